@@ -1,0 +1,1 @@
+"""All that generated Python imports. It depends on NumPy alone."""

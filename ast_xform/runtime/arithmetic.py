@@ -1,0 +1,60 @@
+"""The few operations that derivative code needs and NumPy lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def chain(derivative: Any, partial: Any) -> Any:
+    """`derivative * partial`, except that a zero derivative stays zero through inf and NaN."""
+    product = derivative * partial
+    if not isinstance(product, np.ndarray):
+        return product if product == product or derivative != 0 else type(product)(0)
+    if np.isnan(product).any():
+        np.copyto(product, 0, where=derivative == 0)
+    return product
+
+
+def add_at(array: Any, index: Any, values: Any) -> None:
+    """`array[index] += values`, where an element that is indexed twice receives both."""
+    items = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(item, (np.ndarray, list, tuple, range)) for item in items):
+        np.add.at(array, index, values)
+    else:
+        array[index] += values
+
+
+def last_writes(shape: tuple[int, ...], index: Any) -> Any:
+    """For each position of an index, whether a store through it is the one that remains."""
+    slots = np.empty(shape, np.intp)
+    picked = slots[index]
+    order = np.arange(picked.size).reshape(picked.shape)
+    slots[index] = order
+    return slots[index] == order
+
+
+def unbroadcast(values: Any, shape: tuple[int, ...]) -> Any:
+    """Sum `values` over the axes along which an array of `shape` was broadcast to meet them."""
+    found = np.shape(values)
+    if found == shape:
+        return values
+    extra = len(found) - len(shape)
+    stretched = [extra + k for k, n in enumerate(shape) if n != found[extra + k]]
+    total = np.sum(values, axis=(*range(extra), *stretched))
+    return total.reshape(shape) if shape else total
+
+
+def extent(array: Any, axis: int) -> int:
+    return int(array.shape[axis])
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """A new array, or a NumPy scalar, of that dtype."""
+    return value.astype(dtype) if isinstance(value, np.ndarray) else np.dtype(dtype).type(value)
+
+
+def stop_gradient(value: Any) -> Any:
+    """`value`, treated as a constant by every derivative."""
+    return value

@@ -1,0 +1,146 @@
+"""Making arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.records import definition, linear, loops, result
+from ast_xform.core.types import (
+    Array,
+    NotStaticError,
+    Scalar,
+    Shape,
+    Size,
+    as_extent,
+    as_shape,
+    least,
+    numeric,
+)
+from ast_xform.runtime.arithmetic import cast
+
+
+def _numeric_dtype(dtype: Any) -> np.dtype[Any]:
+    found = np.dtype(dtype)
+    if found.kind not in "biufc" or not found.isnative:
+        raise NotStaticError(f"{found} is not a plain numeric dtype")
+    return found
+
+
+def _never_negative(shape: Any, dtype: Any) -> bool:
+    sizes = shape if isinstance(shape, (tuple, list)) else [shape]
+    return all(
+        not isinstance(n, Scalar) or (n.size and n.size.least is not None and n.size.least >= 0)
+        for n in sizes
+    )
+
+
+@result(np.empty, np.zeros, np.ones, constant=True, safe=_never_negative)
+def _blank_type(shape: Any, dtype: Any = None) -> Any:
+    return Array(_numeric_dtype(dtype), as_shape(shape))
+
+
+@result(np.empty_like, np.zeros_like, np.ones_like, constant=True, safe=lambda a, dtype: True)
+def _like_type(a: Any, /, dtype: Any = None) -> Any:
+    model = numeric(a)
+    contiguous = len(model.shape) < 2 or getattr(model, "contiguous", True)
+    return Array(_numeric_dtype(model.dtype if dtype is None else dtype), model.shape, contiguous)
+
+
+@definition(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    out = np.empty(shape, np.asarray(fill_value).dtype if dtype is None else dtype)
+    out[...] = fill_value
+    return out
+
+
+@definition(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    out = np.empty_like(a, dtype)
+    out[...] = fill_value
+    return out
+
+
+@result(np.arange)
+def _arange_type(stop: Any, /) -> Any:
+    if numeric(stop).dtype != np.int64 or numeric(stop).shape:
+        raise NotStaticError("the range is not of integers")
+    size = numeric(stop).size  # type: ignore[union-attr]
+    never_negative = size is not None and size.least is not None and size.least >= 0
+    return Array(np.dtype(np.int64), (as_extent(stop) if never_negative else Size(),))
+
+
+@definition(np.arange)
+def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    kind = np.result_type(start, stop, step, np.int64) if dtype is None else np.dtype(dtype)
+    if np.result_type(start, stop, step).kind == "f":
+        count = int(np.ceil((stop - start) / step))
+    else:
+        count = int(-((start - stop) // step))
+    first = cast(start, kind)
+    return first + cast(np.arange(count), kind) * (cast(start + step, kind) - first)
+
+
+def _layout(items: Any) -> tuple[Shape, list[np.dtype[Any]]]:
+    if not isinstance(items, (list, tuple)):
+        return numeric(items).shape, [numeric(items).dtype]
+    layouts = [_layout(item) for item in items]
+    shapes = [shape for shape, _ in layouts] or [()]
+    if len({len(shape) for shape in shapes}) > 1:
+        raise NotStaticError("the items of an array have different ranks")
+    inner = []
+    for extents in zip(*shapes, strict=True):
+        exact = {extent for extent in extents if isinstance(extent, int)}
+        if len(exact) > 1:
+            raise NotStaticError("the items of an array have different shapes")
+        inner.append(exact.pop() if exact else max(extents, key=least))
+    return (len(items), *inner), [dtype for _, dtypes in layouts for dtype in dtypes]
+
+
+@result(np.array, safe=lambda items, dtype: all(isinstance(n, int) for n in _layout(items)[0]))
+def _array_type(items: Any, /, dtype: Any = None) -> Any:
+    shape, dtypes = _layout(items)
+    found = _numeric_dtype(np.result_type(*dtypes or [float]) if dtype is None else dtype)
+    return Array(found, shape, len(shape) < 2 or getattr(items, "contiguous", True))
+
+
+@linear(np.array)
+def _array(dy: Any, items: Any, /, dtype: Any = None) -> Any:
+    if not isinstance(items, (list, tuple)):
+        return dy
+    return [_array(dy[k], item) for k, item in enumerate(items)]
+
+
+@definition(np.array)
+def _array_with_options(
+    object: Any, dtype: Any = None, *, copy: Any = True, subok: bool = False, ndmin: int = 0
+) -> Any:
+    out = np.array(object, dtype) if copy else np.asarray(object, dtype)
+    return out[(None,) * (ndmin - out.ndim)] if out.ndim < ndmin else out
+
+
+@definition(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None) -> Any:
+    if isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype):
+        return a
+    return np.array(a, dtype)
+
+
+@loops(np.triu_indices, constant=True)
+def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    width = n if m is None else m
+    count = 0
+    for i in range(n):
+        count += max(width - max(i + k, 0), 0)
+    rows, columns = np.empty(count, np.intp), np.empty(count, np.intp)
+    start = 0
+    for i in range(n):
+        first = max(i + k, 0)
+        stop = start + max(width - first, 0)
+        rows[start:stop] = i
+        columns[start:stop] = first + np.arange(stop - start)
+        start = stop
+    return rows, columns
