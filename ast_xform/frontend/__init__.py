@@ -1,0 +1,1 @@
+"""From functions to trees, and from trees back to source and functions."""
