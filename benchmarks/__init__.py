@@ -1,0 +1,1 @@
+"""Timings beside JAX, PyTorch and autograd, and checks against published results."""

@@ -1,0 +1,104 @@
+"""Time one contestant on one workload, in a process of its own.
+
+Sharing a process would let one library's idle threads compete with another's work.
+"""
+
+import importlib
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import workloads
+
+# An allocator that never returns memory. Without it, page faults dominate some peers' times.
+ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "8000000000",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+class Timing(NamedTuple):
+    first: float  # seconds for the first call, which includes any compiling
+    steady: float  # seconds for a later call
+    result: list[np.ndarray]  # on arguments that were not timed; empty unless asked for
+
+
+class ContestantError(Exception):
+    """A contestant crashed or gave a wrong result."""
+
+
+def timed(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = fn(*args)
+    return time.perf_counter() - start, result
+
+
+def median_time(fn: Callable[..., Any], args: tuple[Any, ...], budget: float = 0.4) -> float:
+    """The median of at least three calls, after dropping the first third as warm-up."""
+    times: list[float] = []
+    deadline = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < deadline:
+        times.append(timed(fn, args)[0])
+    return statistics.median(times[len(times) // 3 :])
+
+
+def measure(
+    name: str, who: str, sizes: list[str], *, keep_result: bool, stock_allocator: bool
+) -> dict[str, Timing]:
+    """Timings by size. `who` is "native", "python", "plain" (`f` itself) or a peer's name."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "timings.pickle")
+        env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+        env |= {"AST_XFORM_CACHE_DIR": scratch} | ({} if stock_allocator else ALLOCATOR)
+        job = [str(output), name, who, "keep" if keep_result else "drop", *sizes]
+        child = subprocess.run(
+            [sys.executable, "-m", __name__, *job],
+            cwd=Path(__file__).parent.parent,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
+        if child.returncode:
+            lines = child.stderr.strip().splitlines()
+            raise ContestantError("\n    ".join([f"{who} exited {child.returncode}", *lines[-6:]]))
+        return {size: Timing(*row) for size, row in pickle.loads(output.read_bytes()).items()}
+
+
+def _contestant(workload: ModuleType, who: str, args: tuple[Any, ...]) -> Callable[..., Any]:
+    if who == "plain":
+        return workload.f
+    if who in workload.PEERS:
+        return workload.PEERS[who](args)
+    ax = importlib.import_module("ast_xform")
+    gradient = ax.grad(workload.f, workload.WRT)
+    return ax.jit(gradient, strict=True) if who == "native" else gradient
+
+
+def _child(output: str, name: str, who: str, keep: str, *sizes: str) -> None:
+    workload, rows = workloads.load(name), {}
+    for size in sizes:
+        args = workload.make_args(size, np.random.default_rng(0))
+        fn = _contestant(workload, who, args)
+        first, steady, result = timed(fn, args)[0], median_time(fn, args), []
+        if keep == "keep":
+            fresh = workload.make_args(size, np.random.default_rng(1))
+            # A peer's maker may have built the timed arguments into its function.
+            checked = _contestant(workload, who, fresh) if who in workload.PEERS else fn
+            result = [np.asarray(part) for part in checked(*fresh)]
+        rows[size] = first, steady, result
+    Path(output).write_bytes(pickle.dumps(rows))
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])

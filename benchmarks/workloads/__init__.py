@@ -1,0 +1,17 @@
+"""Gradient workloads, a module each.
+
+A module has `f` in plain NumPy, the positions `WRT` to differentiate, `make_args(size, rng)`, and
+`PEERS`, which maps a library to a maker of that gradient as an expert in the library would write
+it. A library is imported only when its maker is called.
+"""
+
+import importlib
+import pkgutil
+from types import ModuleType
+
+NAMES = tuple(info.name for info in pkgutil.iter_modules(__path__) if info.name[0] != "_")
+SIZES = ("small", "large")
+
+
+def load(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,1 @@
+"""Plain functions with known behaviour, on which the transforms are tested."""
