@@ -4,9 +4,11 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import inspect
+import threading
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -20,6 +22,15 @@ _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 _CLASS_LOCATION = ("__qualname__", "__firstlineno__")
+_warning_filters = threading.RLock()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hide the parser's warnings, which the user saw when the code was first compiled."""
+    with _warning_filters, warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        warnings.simplefilter("ignore", DeprecationWarning)
+        yield
 
 
 def enclosing_class(code: CodeType) -> str:
@@ -46,12 +57,13 @@ def recompile(node: Any, like: CodeType) -> CodeType | None:
         node.name, node.decorator_list, node.type_params = "<lambda>", [], []
         statement = node
     owner = enclosing_class(like)
-    inside = f"class {owner}: pass" if owner else "pass"
+    # Leading underscores leave mangling alone, and keep the class from capturing its own name.
+    inside = f"class ________{owner}: pass" if owner else "pass"
     module: Any = ast.parse(f"def scope({', '.join(like.co_freevars)}):\n {inside}")
     (module.body[0].body[0] if owner else module.body[0]).body = [statement]
     flags = like.co_flags & __future__.annotations.compiler_flag
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             code = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     except SyntaxError:
         return None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import linecache
-import warnings
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 import gast
 
+from ast_xform.frontend.bytecode import quietly
 from ast_xform.frontend.origins import SOURCE_MAP
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References
@@ -34,7 +34,7 @@ def load(functions: list[gast.FunctionDef], title: str = "generated") -> Module:
     source_map = render(functions, references)
     source = source_map.text
     filename = f"<ast_xform {title} {next(_serial_numbers)}>"
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+    with quietly():
         code = compile(source, filename, "exec", dont_inherit=True)
 
     # The functions' globals keep the source map alive, and it keeps the lines in the cache.

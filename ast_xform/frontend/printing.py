@@ -10,7 +10,7 @@ from typing import Any
 
 import gast
 from astor.code_gen import SourceGenerator, set_precedence
-from astor.op_util import Precedence
+from astor.op_util import Precedence, get_op_precedence, get_op_symbol
 
 from ast_xform.errors import Origin
 from ast_xform.frontend.origins import SourceMap
@@ -228,8 +228,24 @@ class _Printer(SourceGenerator):
         if type(node.op) is ast.Pow and _is_simple(node.left) and _is_simple(node.right):
             with self.delimit(node, node.op):
                 self.write(node.left, "**", node.right)
-        else:
+        elif type(node.op) is ast.Pow:
             super().visit_BinOp(node)
+        else:
+            self.left_chain(node)
+
+    def left_chain(self, node: Any) -> None:
+        """Print `a + b - c ...` in a loop, since a sum may have thousands of terms."""
+        level, chain = get_op_precedence(node.op), [node]
+        while type(left := chain[-1].left) is ast.BinOp and get_op_precedence(left.op) == level:
+            chain.append(left)
+        with self.delimit(node, node.op):
+            start = len(self.result)
+            set_precedence(level, left)
+            self.write(left)
+            for link in reversed(chain):
+                set_precedence(level + 1, link.right)
+                self.write(get_op_symbol(link.op, " %s "), link.right)
+                self.record(link, start)
 
     def visit_Slice(self, node: Any) -> None:
         parts = [node.lower, node.upper, *([node.step] if node.step else [])]

@@ -44,7 +44,7 @@ def _parse(template: str, mode: str) -> Any:
 
 
 def _fill(node: Any, parts: dict[str, Any]) -> Any:
-    kind = type(node)
+    kind: Any = type(node)
     if kind is gast.Name and node.id in parts:
         return _expression(parts[node.id], type(node.ctx))
     new = kind.__new__(kind)

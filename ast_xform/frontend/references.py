@@ -127,9 +127,9 @@ class References:
 
     def _import(self, module: types.ModuleType) -> str | None:
         path = module.__name__
-        if not _importable(path):
-            return None
         root, _, rest = path.partition(".")
+        if not _importable(path) or not _reachable(path):
+            return None
         if root == "numpy" and rest in ("linalg", "fft", "random"):
             return f"{self._path(np)}.{rest}"
         if root == "scipy" and path in _LIBRARIES and self._path(sys.modules[root]) == root:
@@ -169,6 +169,12 @@ def _holds(module: str, member: str, value: object) -> bool:
 
 def _importable(module: str) -> bool:
     return all(part.isidentifier() for part in module.split("."))
+
+
+def _reachable(module: str) -> bool:
+    """Whether `import a.b as c` gives the module, which it does not if `a.b` was rebound."""
+    parent, _, child = module.rpartition(".")
+    return not parent or (_holds(parent, child, sys.modules.get(module)) and _reachable(parent))
 
 
 def _dotted(path: str) -> gast.expr:

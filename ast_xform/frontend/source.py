@@ -6,7 +6,6 @@ import ast
 import functools
 import linecache
 import types
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import Any
 import gast
 
 from ast_xform.errors import Origin, SourceNotFoundError, UnsupportedError
-from ast_xform.frontend.bytecode import enclosing_class, nested_codes, recompile, same_program
+from ast_xform.frontend.bytecode import enclosing_class, nested_codes, quietly, recompile, same_program
 from ast_xform.frontend.origins import SOURCE_MAP, SourceMap, caller_origin, function_origin
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 
@@ -108,7 +107,7 @@ def _definitions_by_line(text: str) -> dict[int, list[Any]]:
 def _parse(text: str) -> ast.Module:
     """The text's tree, which is empty if the text is not Python."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # they were shown at import
+        with quietly():
             return ast.parse(text)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
