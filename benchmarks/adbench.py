@@ -22,7 +22,7 @@ import numpy as np
 
 from benchmarks import workloads
 from benchmarks.measure import timed
-from benchmarks.speed import duration
+from benchmarks.speed import PEERS, duration
 
 TOLERANCE = 1e-8
 INPUT_NAME = re.compile(r"(gmm|lstm|ba).*\.txt")
@@ -70,6 +70,9 @@ def check(file: Path, name: str, figures: dict[str, Any] | None, paths: list[str
     want_value, want_gradient = published(figures, args) if figures else (workload.f(*args), None)
     passed = True
     for path in paths:
+        if path in PEERS and path not in workload.PEERS:
+            print_row(file.name, path, "-", "-", "-", "-", "no such peer")
+            continue
         fn = value_and_grad(workload, path, args)
         first, _ = timed(fn, args)
         later, (value, gradient) = timed(fn, args)
@@ -94,7 +97,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.adbench", description=__doc__)
     parser.add_argument("folder", type=Path)
     paths = ["python", "native"]
-    parser.add_argument("--paths", nargs="+", choices=[*paths, "jax", "torch"], default=paths)
+    parser.add_argument("--paths", nargs="+", choices=[*paths, *PEERS], default=paths)
     options = parser.parse_args(argv)
     try:
         expected = json.loads((options.folder / "expected.json").read_text())

@@ -14,7 +14,7 @@ from astor.op_util import Precedence, get_op_precedence, get_op_symbol
 
 from ast_xform.errors import Origin
 from ast_xform.frontend.origins import SourceMap
-from ast_xform.frontend.references import References, is_singleton
+from ast_xform.frontend.references import References, is_literal, is_singleton
 from ast_xform.frontend.trees import node_to_ast, rebuild
 
 _COMPOUND = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -79,7 +79,7 @@ class _Speller:
     def spell(self, node: gast.Constant, parent: Any, field: str) -> gast.expr:
         value, references = node.value, self.references
         if self.standalone:
-            if type(value) is float and not value < 0:
+            if type(value) is float and (is_literal(value) or math.isnan(value)):
                 return node
         elif _tests_identity(parent) and not is_singleton(value):
             return references.reference(value, getattr(node, "label", None))

@@ -14,7 +14,13 @@ from typing import Any
 import gast
 
 from ast_xform.errors import Origin, SourceNotFoundError, UnsupportedError
-from ast_xform.frontend.bytecode import enclosing_class, nested_codes, quietly, recompile, same_program
+from ast_xform.frontend.bytecode import (
+    enclosing_class,
+    nested_codes,
+    quietly,
+    recompile,
+    same_program,
+)
 from ast_xform.frontend.origins import SOURCE_MAP, SourceMap, caller_origin, function_origin
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 

@@ -56,7 +56,8 @@ def make_args(size, rng):
 
 
 # Peers (torch and autograd left out: one large call takes over 5 s)
-# The peer iterates without derivatives and differentiates one last Newton step (the implicit function theorem).
+# The peer iterates without derivatives and differentiates one last Newton step (the implicit
+# function theorem).
 
 
 def _jax(args):

@@ -36,7 +36,8 @@ def make_args(size, rng):
 
 
 # Peers
-# Along a row the update is a linear recurrence: a scalar scan in JAX, a triangular matrix product in the others.
+# Along a row the update is a linear recurrence: a scalar scan in JAX, a triangular matrix product
+# in the others.
 
 
 def _row_solver(n, omega=1.5):

@@ -1,0 +1,35 @@
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks import adbench, speed, workloads
+from benchmarks.measure import Timing
+
+
+def test_a_table_is_printed_from_real_timings(capsys):
+    options = ["--size", "small", "--ours", "autograd", "--peers", "autograd", "--markdown"]
+    assert speed.main(["rosenbrock", *options]) == 0
+    header, rule, row, _, summary = capsys.readouterr().out.splitlines()
+    assert header.count("|") == rule.count("|") == row.count("|")
+    assert row.startswith("| rosenbrock | small |") and summary.startswith("Geometric mean")
+
+
+def test_a_wrong_gradient_fails_the_run(monkeypatch, capsys):
+    def measure(name, who, **options):
+        return {"small": Timing(1.0, 1.0, [np.array([1.0 if who == "native" else 2.0])])}
+
+    monkeypatch.setattr(speed, "measure", measure)
+    assert speed.main(["rosenbrock"]) == 1
+    assert "gradient differs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("offset", "status"), [(0.0, 0), (1e-7, 1)])
+def test_adbench_holds_figures_to_the_tolerance(tmp_path, offset, status):
+    # One standard normal component in one dimension, and one point at 2.
+    file = tmp_path / "gmm_one.txt"
+    file.write_text("1 1 1  0  0  0  2  1 0")
+    gmm = workloads.load("gmm")
+    figures = {"objective": gmm.f(*gmm.load(file)), "gradient": [0, 2, -2 + offset]}
+    (tmp_path / "expected.json").write_text(json.dumps({file.name: figures}))
+    assert adbench.main([str(tmp_path), "--paths", "autograd"]) == status
