@@ -33,3 +33,15 @@ def test_adbench_holds_figures_to_the_tolerance(tmp_path, offset, status):
     figures = {"objective": gmm.f(*gmm.load(file)), "gradient": [0, 2, -2 + offset]}
     (tmp_path / "expected.json").write_text(json.dumps({file.name: figures}))
     assert adbench.main([str(tmp_path), "--paths", "autograd"]) == status
+
+
+def test_cost_without_jit_and_missing_peers(monkeypatch, capsys):
+    def measure(name, who, **options):
+        seconds = {"python": (2.0, 8.0), "plain": (1.0, 1.0)}[who]
+        return {size: Timing(1.0, time, []) for size, time in zip(workloads.SIZES, seconds)}
+
+    monkeypatch.setattr(speed, "measure", measure)
+    monkeypatch.setattr(speed.importlib.util, "find_spec", lambda name: None)
+    assert speed.main(["gmm", "--no-jit"]) == 0
+    printed = capsys.readouterr().out
+    assert "skipped: JAX, PyTorch, autograd" in printed and "4.00x (worst 8.00x" in printed

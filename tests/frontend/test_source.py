@@ -189,7 +189,11 @@ def test_library_functions_are_found(module):
     holders = [module, *(cls for cls in vars(module).values() if inspect.isclass(cls))]
     members = [member for holder in holders for member in vars(holder).values()]
     fns = [fn for fn in members if isinstance(fn, types.FunctionType)]
-    fns = [fn for fn in fns if fn.__code__.co_filename != "<string>" and fn.__name__[0] != "<"]
+    fns = [
+        fn
+        for fn in fns
+        if fn.__code__.co_filename != "<string>" and fn.__name__ not in ("<lambda>", "__annotate__")
+    ]
     fns = [fn for fn in fns if not fn.__module__.startswith("namedtuple")]
     assert fns and [parse_function(fn).name for fn in fns] == [fn.__code__.co_name for fn in fns]
 
