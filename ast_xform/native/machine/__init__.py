@@ -1,0 +1,174 @@
+"""The instruction set that lowered code calls, and the compiler for it.
+
+A kernel is one flat Python function of scalar loops over raw pointers, with masked SIMD in its
+innermost loops. Dtypes are NumPy scalar classes. Counts, offsets and strides are in elements.
+
+compiling
+    compile_kernel(function, [(dtype, ndim or None, contiguous, writable), ...])
+    A kernel returns None or a tuple of scalars and arrays. It compiles fastest if each name keeps
+    one type, so start a float32 sum with `cast(0.0, np.float32)` and a vector one with `splat`.
+arrays and pointers
+    address(array), stride(array, axis), new_array(shape, dtype), p[i], p[i] = v, advance(p, k),
+    null(dtype), stack_buffer(count, dtype)
+workspace
+    Workspace(slots).state, work = begin(state), buffer(work, slot, count, dtype),
+    buffer_apart(work, slot, count, dtype, *pointers), keep(work, count, dtype), mark(work),
+    release(work, position). An allocation that fails raises MemoryError.
+tape
+    top = tape_start(work), top = push(work, top, *items), top = rewind(top, n),
+    peek(top, k, dtype), peek_pointer(top, k, dtype)
+vectors
+    LANES, lanes(remaining), iota(start), splat(x), load(p, offset, mask),
+    store(p, offset, v, mask), load_strided(p, offset, stride, mask),
+    store_strided(p, offset, stride, v, mask), gather(p, offsets, mask),
+    scatter(p, offsets, v, mask), scatter_add(p, offsets, v, mask),
+    reduce_add, reduce_mul, reduce_max, reduce_min, reduce_any, reduce_all
+arithmetic, on scalars, vectors or a mix
+    Python's operators, with NumPy's results: dtypes are kept, integers wrap and nothing traps.
+    Integer literals adapt to the other operand, and so does a float64 scalar beside a float32.
+    cast(x, dtype), select(c, a, b), fma, chain, absolute, maximum, minimum, sqrt, floor, ceil,
+    trunc, rint, copysign, isnan, isinf, isfinite, floor_divide, remainder, power, shift_left,
+    shift_right, add_overflows, subtract_overflows, multiply_overflows
+maths, within 3 ulp
+    exp, expm1, log, log1p, tanh, sinh, cosh, sin, cos, and libm("atan2", a, b) for the rest
+products
+    matmul(work, m, n, k, a, a_row_stride, a_column_stride, b, b_row_stride, b_column_stride,
+    c, c_row_stride, accumulate)
+"""
+
+from .arithmetic import (
+    absolute,
+    add_overflows,
+    ceil,
+    chain,
+    copysign,
+    floor,
+    floor_divide,
+    fma,
+    isfinite,
+    isinf,
+    isnan,
+    maximum,
+    minimum,
+    multiply_overflows,
+    remainder,
+    rint,
+    shift_left,
+    shift_right,
+    sqrt,
+    subtract_overflows,
+    trunc,
+)
+from .arrays import address, new_array, stride
+from .c_maths import libm
+from .compiler import compile_kernel
+from .host import LANES
+from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
+from .memory import null, stack_buffer
+from .products import matmul
+from .values import advance, cast, select, splat
+from .vectors import (
+    gather,
+    iota,
+    lanes,
+    load,
+    load_strided,
+    reduce_add,
+    reduce_all,
+    reduce_any,
+    reduce_max,
+    reduce_min,
+    reduce_mul,
+    scatter,
+    scatter_add,
+    store,
+    store_strided,
+)
+from .workspace import (
+    Workspace,
+    begin,
+    buffer,
+    buffer_apart,
+    keep,
+    mark,
+    peek,
+    peek_pointer,
+    push,
+    release,
+    rewind,
+    tape_start,
+)
+
+__all__ = [
+    "LANES",
+    "Workspace",
+    "absolute",
+    "add_overflows",
+    "address",
+    "advance",
+    "begin",
+    "buffer",
+    "buffer_apart",
+    "cast",
+    "ceil",
+    "chain",
+    "compile_kernel",
+    "copysign",
+    "cos",
+    "cosh",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fma",
+    "gather",
+    "iota",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "keep",
+    "lanes",
+    "libm",
+    "load",
+    "load_strided",
+    "log",
+    "log1p",
+    "mark",
+    "matmul",
+    "maximum",
+    "minimum",
+    "multiply_overflows",
+    "new_array",
+    "null",
+    "peek",
+    "peek_pointer",
+    "power",
+    "push",
+    "reduce_add",
+    "reduce_all",
+    "reduce_any",
+    "reduce_max",
+    "reduce_min",
+    "reduce_mul",
+    "release",
+    "remainder",
+    "rewind",
+    "rint",
+    "scatter",
+    "scatter_add",
+    "select",
+    "shift_left",
+    "shift_right",
+    "sin",
+    "sinh",
+    "splat",
+    "sqrt",
+    "stack_buffer",
+    "store",
+    "store_strided",
+    "stride",
+    "subtract_overflows",
+    "tanh",
+    "tape_start",
+    "trunc",
+]

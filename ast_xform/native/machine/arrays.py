@@ -1,0 +1,109 @@
+"""The NumPy arrays that cross a kernel's boundary, handled through NumPy's C interface."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+
+from .control import require_memory, stack_slot
+from .datatypes import Pointer, Type, itemsize, llvm_type
+from .memory import as_pointer, as_word
+from .values import Value, builder, call, cast, emitter, value
+
+OBJECT = Pointer(types.uint8)
+THREAD_STATE, NEW_ARRAYS = range(2)  # the words of the frame that a kernel gets from its entry
+_DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + field for field in (0, 2, 3))
+_NUMPY_API = {"PyArray_Type": 2, "PyArray_New": 93}
+
+
+def python_api(name: str, result: Type, *arguments: Value) -> Value:
+    returned = ir.VoidType() if result == types.none else llvm_type(result)
+    return Value(call(name, returned, *(x.ir for x in arguments)), result)
+
+
+def release_gil(frame: Value) -> None:
+    frame[THREAD_STATE] = as_word(python_api("PyEval_SaveThread", OBJECT))
+
+
+def acquire_gil(frame: Value) -> None:
+    python_api("PyEval_RestoreThread", types.none, as_pointer(frame[THREAD_STATE], types.uint8))
+
+
+@functools.cache
+def _link_numpy() -> None:
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    for name, index in _NUMPY_API.items():
+        binding.add_symbol(f"ast_xform.{name}", table[index])
+
+
+def _position(type_: Type, field: str) -> int:
+    return int(emitter().context.data_model_manager[type_].get_field_position(field))
+
+
+def field(array: Value, name: str) -> Any:
+    return builder().extract_value(array.ir, _position(array.type, name))
+
+
+def unbox_array(array_object: Value, type_: Type) -> Value:
+    """Numba's view of an ndarray, which borrows the reference."""
+    words = as_pointer(as_word(array_object), types.int64)
+    shape, strides = (
+        [as_pointer(words[table], types.int64)[axis] for axis in range(type_.ndim)]
+        for table in (_SHAPE, _STRIDES)
+    )
+    fields = {
+        "parent": array_object.ir,
+        "nitems": functools.reduce(Value.__mul__, shape, value(1)).ir,
+        "itemsize": value(itemsize(type_.dtype)).ir,
+        "data": as_pointer(words[_DATA], type_.dtype).ir,
+        "shape": cgutils.pack_array(builder(), [x.ir for x in shape], llvm_type(types.int64)),
+        "strides": cgutils.pack_array(builder(), [x.ir for x in strides], llvm_type(types.int64)),
+    }
+    array = emitter().context.get_constant_null(type_)
+    for name, item in fields.items():
+        array = builder().insert_value(array, item, _position(type_, name))
+    return Value(array, type_)
+
+
+def new_array(shape: tuple[Value, ...], dtype: Type) -> Value:
+    """An uninitialised C-contiguous ndarray, which lives at least until the kernel returns."""
+    _link_numpy()
+    extents = Value(stack_slot(llvm_type(types.int64), len(shape) + 1), Pointer(types.int64))
+    for axis, extent in enumerate(shape):
+        extents[axis] = extent
+    frame, module = emitter().frame, builder().module
+    name = "ast_xform.PyArray_Type"
+    ndarray = module.globals.get(name) or ir.GlobalVariable(module, ir.IntType(8), name)
+    ndim, code, zero = (cast(n, types.int32) for n in (len(shape), np.dtype(str(dtype)).num, 0))
+    nothing = as_pointer(0, types.uint8)
+    arguments = (Value(ndarray, OBJECT), ndim, extents, code, nothing, nothing, zero, zero, nothing)
+
+    acquire_gil(frame)
+    array = python_api("ast_xform.PyArray_New", OBJECT, *arguments)
+    owner = as_pointer(frame[NEW_ARRAYS], types.uint8)
+    failed = python_api("PyList_Append", types.int32, owner, array)  # fails on a null array too
+    python_api("Py_DecRef", types.none, array)
+    release_gil(frame)
+    require_memory(failed == 0)
+    return unbox_array(array, types.Array(dtype, len(shape), "C"))
+
+
+def address(array: Value) -> Value:
+    """A pointer to an array's first element."""
+    return Value(field(array, "data"), Pointer(array.dtype))
+
+
+def stride(array: Value, axis: Value) -> Value:
+    """The step along an axis, in elements."""
+    step = builder().extract_value(field(array, "strides"), range(array.type.ndim)[axis.literal])
+    return Value(step, types.int64) >> (itemsize(array.dtype).bit_length() - 1)

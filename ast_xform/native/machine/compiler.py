@@ -1,0 +1,131 @@
+"""Compile a kernel with three of Numba's stages: bytecode to IR, type inference and lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba.core import compiler, errors, funcdesc, ir, lowering, targetconfig, types
+from numba.core.bytecode import ByteCode, FunctionIdentity
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.interpreter import Interpreter
+from numba.core.ssa import reconstruct_ssa
+from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
+from numba.np.numpy_support import from_dtype
+
+from .contexts import Use, is_static, operand, target_context, typing_context
+from .datatypes import Type
+from .entry import FRAME, add_entry, python_function
+from .library import engine, new_library
+from .values import Emitter, Value, emitting
+
+ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, writable
+
+
+@global_compiler_lock
+def compile_kernel(
+    function: Callable[..., Any], argument_types: Sequence[ArgumentType]
+) -> Callable[..., Any]:
+    """A builtin function that runs `function` without the GIL. It does not check its arguments."""
+    context, library = target_context(), new_library(function.__name__)
+    flags = compiler.Flags()
+    flags.error_model = "numpy"
+    with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
+        body, inferred = _infer(function, [_numba_type(*argument) for argument in argument_types])
+        description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            body, *inferred, mangler=context.mangler, inline=False, noalias=False, abi_tags=()
+        )
+        description.args = (*description.args, "frame")
+        description.argtypes = (*description.argtypes, FRAME)
+        lower = _Lower(context, library, description, body, metadata={})
+        lower.lower_normal_function(description)
+        method = add_entry(lower.context, lower.function, description)
+        library.add_ir_module(lower.module)
+        library.finalize()
+    return python_function(engine()._engine.get_global_value_address(method))
+
+
+def _numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) -> Type:
+    scalar = from_dtype(np.dtype(dtype))
+    if ndim is None:
+        return scalar
+    return types.Array(scalar, ndim, "C" if contiguous else "A", readonly=not writable)
+
+
+def _infer(function: Callable[..., Any], arguments: Sequence[Type]) -> tuple[Any, tuple[Any, ...]]:
+    """Numba's IR, with its variables' types, result type and call signatures."""
+    identity = FunctionIdentity.from_function(function)
+    body, context = Interpreter(identity).interpret(ByteCode(identity)), typing_context()
+    infer = functools.partial(type_inference_stage, context, target_context())
+    context.widens = False
+    try:
+        return body, tuple(infer(body, arguments, None)[:3])
+    except errors.TypingError:  # a name may have several types, which needs the slow SSA pass
+        context.widens = True
+    body = reconstruct_ssa(body)
+    inferred = tuple(infer(body, arguments, None)[:3])
+    return PreLowerStripPhis()._strip_phi_nodes(body), inferred
+
+
+class _Lower(lowering.Lower):
+    """Emits the instructions, and leaves other statements to Numba."""
+
+    def lower_function_body(self) -> Any:
+        target = Emitter(self.builder, self.context, Value(self.fnargs[-1], FRAME))
+        with emitting(target):
+            tail = super().lower_function_body()
+        if target.out_of_memory is not None:
+            self.builder.position_at_end(target.out_of_memory)
+            self.call_conv.return_user_exc(self.builder, MemoryError)
+        return tail
+
+    def pre_block(self, block: Any) -> None:
+        """Kernels have no `del` and no `try` to prepare for."""
+
+    def decref(self, type_: Type, item: Any) -> None:
+        """Nothing is reference counted."""
+
+    def loadvar(self, name: str) -> Any:
+        type_ = self.typeof(name)
+        if isinstance(type_, types.IntegerLiteral | types.BooleanLiteral):
+            return operand(type_, self.context.get_dummy_value).ir
+        if is_static(type_):
+            return self.context.get_constant_null(type_)
+        return super().loadvar(name)
+
+    def lower_inst(self, statement: Any) -> None:
+        if isinstance(statement, ir.Assign) and is_static(self.typeof(statement.target.name)):
+            return
+        use = self.fndesc.calltypes.get(statement) if isinstance(statement, ir.SetItem) else None
+        if isinstance(use, Use):
+            self._emit(use, [statement.target, statement.index, statement.value])
+        else:
+            super().lower_inst(statement)
+
+    def lower_expr(self, result_type: Type, expression: Any) -> Any:
+        if expression.op in ("pair_first", "pair_second"):
+            pair = self.loadvar(expression.value.name)
+            return self.builder.extract_value(pair, int(expression.op == "pair_second"))
+        use = self.fndesc.calltypes.get(expression)
+        if not isinstance(use, Use):
+            return super().lower_expr(result_type, expression)
+        result = self._emit(use, _arguments(expression))
+        llvm = self.context.get_dummy_value() if result is None else result.ir
+        return self.context.cast(self.builder, llvm, use.return_type, result_type)
+
+    def _emit(self, use: Use, variables: Sequence[Any]) -> Value | None:
+        fetchers = (functools.partial(self.loadvar, variable.name) for variable in variables)
+        return use.emit(*map(operand, use.args, fetchers))
+
+
+def _arguments(expression: Any) -> list[Any]:
+    match expression.op:
+        case "call":
+            return list(expression.args)
+        case "binop" | "inplace_binop":
+            return [expression.lhs, expression.rhs]
+        case "getitem":
+            return [expression.value, expression.index]
+    return [expression.value]

@@ -1,0 +1,153 @@
+"""A kernel's entry point: a CPython fast-call function that trusts its caller about types."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from .arrays import (
+    NEW_ARRAYS,
+    OBJECT,
+    acquire_gil,
+    field,
+    python_api,
+    release_gil,
+    unbox_array,
+)
+from .control import either, give, stack_slot, when
+from .datatypes import Pointer, Type, is_bool, is_float, llvm_type
+from .memory import as_pointer, as_word, null
+from .values import Emitter, Value, builder, cast, emitter, emitting, value
+
+FRAME = Pointer(types.int64)
+_METH_FASTCALL = 0x80
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def add_entry(context: Any, kernel: ir.Function, description: Any) -> str:
+    """Add the entry point to the kernel's module, and name its `PyMethodDef`."""
+    module, pointer, word = kernel.module, llvm_type(OBJECT), llvm_type(types.int64)
+    prototype = ir.FunctionType(pointer, [pointer, llvm_type(FRAME), word])
+    entry = ir.Function(module, prototype, f"entry.{kernel.name}")
+    entry.linkage = kernel.linkage = "internal"
+    first, start = entry.append_basic_block("entry"), entry.append_basic_block("start")
+    ir.IRBuilder(first).branch(start)
+    with emitting(Emitter(ir.IRBuilder(start), context)):
+        _call(kernel, description, Value(entry.args[1], FRAME), Value(entry.args[2], types.int64))
+    name = context.insert_const_string(module, description.qualname)
+    fields = [name, entry, ir.IntType(32)(_METH_FASTCALL), pointer(None)]
+    method = ir.Constant.literal_struct(fields)
+    definition = ir.GlobalVariable(module, method.type, f"method.{kernel.name}")
+    definition.initializer = method
+    return str(definition.name)
+
+
+def python_function(definition_address: int) -> Callable[..., Any]:
+    return _new_function(definition_address, None, None)
+
+
+def _call(kernel: ir.Function, description: Any, objects: Value, count: Value) -> None:
+    context, parameters = emitter().context, description.argtypes[:-1]
+    api, nothing = context.get_python_api(builder()), null(types.uint8)
+    with when(count != len(parameters), likely=False):
+        api.err_set_string("PyExc_TypeError", f"the kernel takes {len(parameters)} arguments")
+        give(nothing)
+    arguments = [_unbox(as_pointer(objects[i], types.uint8), t) for i, t in enumerate(parameters)]
+    frame = Value(stack_slot(llvm_type(types.int64), 2), FRAME)
+    allocates = "PyList_Append" in kernel.module.globals
+    owner = python_api("PyList_New", OBJECT, value(0)) if allocates else nothing
+    frame[NEW_ARRAYS] = as_word(owner)
+    with when(as_word(python_api("PyErr_Occurred", OBJECT)) != 0, likely=False):
+        python_api("Py_DecRef", types.none, owner)
+        give(nothing)
+
+    release_gil(frame)
+    result_type = description.restype
+    status, result = context.call_conv.call_function(
+        builder(), kernel, result_type, description.argtypes, [x.ir for x in (*arguments, frame)]
+    )
+    acquire_gil(frame)
+
+    def raised() -> Value:
+        api.err_clear()
+        api.raise_object(api.unserialize(status.excinfoptr))
+        return nothing
+
+    boxed = either(
+        Value(status.is_error, types.boolean),
+        raised,
+        lambda: _box(Value(result, result_type)),
+        likely=False,
+    )
+    python_api("Py_DecRef", types.none, owner)
+    give(boxed)
+
+
+def _unbox(item: Value, type_: Type) -> Value:
+    if isinstance(type_, types.Array):
+        return unbox_array(item, type_)
+    if is_float(type_):
+        return cast(python_api("PyFloat_AsDouble", types.float64, item), type_)
+    if is_bool(type_):
+        return python_api("PyObject_IsTrue", types.int32, item) != 0
+    if type_ == types.uint64:
+        return python_api("PyLong_AsUnsignedLongLongMask", type_, item)
+    return cast(python_api("PyLong_AsLongLong", types.int64, item), type_)
+
+
+def _box(item: Value) -> Value:
+    """A new reference to the Python object for a result."""
+    context, type_ = emitter().context, types.unliteral(item.type)
+    api = context.get_python_api(builder())
+    if type_ == types.none:
+        return Value(api.make_none(), OBJECT)
+    if isinstance(type_, types.Optional):
+        optional = context.make_helper(builder(), type_, item.ir)
+        return either(
+            Value(cgutils.as_bool_bit(builder(), optional.valid), types.boolean),
+            lambda: _box(Value(optional.data, type_.type)),
+            lambda: _box(Value(None, types.none)),
+        )
+    if isinstance(type_, types.Array):
+        array = Value(field(item, "parent"), OBJECT)
+        python_api("Py_IncRef", types.none, array)
+        return array
+    if isinstance(type_, types.BaseTuple):
+        return _box_tuple(item)
+    return _box_number(Value(item.ir, type_))
+
+
+def _box_tuple(items: Value) -> Value:
+    boxes = [
+        _box(Value(builder().extract_value(items.ir, index), type_))
+        for index, type_ in enumerate(items.type)
+    ]
+    api, complete = emitter().context.get_python_api(builder()), value(True)
+    for box in boxes:
+        complete &= as_word(box) != 0
+    packed = either(
+        complete,
+        lambda: Value(api.tuple_pack([box.ir for box in boxes]), OBJECT),
+        lambda: null(types.uint8),
+    )
+    for box in boxes:
+        python_api("Py_DecRef", types.none, box)
+    return packed
+
+
+def _box_number(number: Value) -> Value:
+    if is_float(number.type):
+        return python_api("PyFloat_FromDouble", OBJECT, cast(number, types.float64))
+    if is_bool(number.type):
+        return python_api("PyBool_FromLong", OBJECT, cast(number, types.long_))
+    if number.type == types.uint64:
+        return python_api("PyLong_FromUnsignedLongLong", OBJECT, number)
+    if not isinstance(number.type, types.Integer):
+        raise TypeError(f"a kernel cannot return {number.type}")
+    return python_api("PyLong_FromLongLong", OBJECT, cast(number, types.int64))

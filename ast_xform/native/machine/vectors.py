@@ -1,0 +1,192 @@
+"""Masks, masked memory access and reductions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba.core import types
+
+from .arithmetic import maximum, minimum
+from .control import either, stack_slot
+from .datatypes import Vector, is_bool, itemsize, llvm_type, mangled, stored
+from .host import HAS_AVX512, LANES
+from .values import Operand, Value, advance, builder, call, cast, constant, select, shuffle, splat
+
+_UNALIGNED = ir.IntType(32)(1)
+_SHUFFLED_STRIDES = (2, 3, 4)
+
+
+def iota(start: Operand) -> Value:
+    """start, start + 1, ..."""
+    type_ = Vector(types.int64)
+    return Value(llvm_type(type_)(list(range(LANES))), type_) + start
+
+
+def lanes(remaining: Operand) -> Value:
+    """A mask of the first `remaining` lanes."""
+    return iota(0) < remaining
+
+
+def _read(pointer: Value, mask: ir.Value) -> ir.Value:
+    type_ = llvm_type(Vector(stored(pointer.dtype)))
+    address = builder().bitcast(pointer.ir, type_.as_pointer())
+    name = f"llvm.masked.load.{mangled(type_)}.p0"
+    return call(name, type_, address, _UNALIGNED, mask, type_(None))
+
+
+def _write(pointer: Value, items: ir.Value, mask: ir.Value) -> None:
+    address = builder().bitcast(pointer.ir, items.type.as_pointer())
+    name = f"llvm.masked.store.{mangled(items.type)}.p0"
+    call(name, ir.VoidType(), items, address, _UNALIGNED, mask)
+
+
+def _loaded(items: ir.Value, pointer: Value) -> Value:
+    return cast(Value(items, Vector(stored(pointer.dtype))), pointer.dtype)
+
+
+def _storable(items: Operand, pointer: Value) -> Value:
+    return splat(cast(cast(items, pointer.dtype), stored(pointer.dtype)))
+
+
+def _under(mask: Value, access: Callable[[ir.Value], Value | None]) -> Value | None:
+    """Make a masked access. Masks cost time without AVX-512, so a full one has a fast path."""
+    if HAS_AVX512:
+        return access(mask.ir)
+    full = constant(1, mask.type)
+    return either(reduce_all(mask), lambda: access(full.ir), lambda: access(mask.ir), likely=True)
+
+
+def load(pointer: Value, offset: Operand, mask: Value) -> Value:
+    """Consecutive elements, and zero in the lanes that are masked off."""
+    start = advance(pointer, offset)
+    items = _under(mask, lambda active: _loaded(_read(start, active), pointer))
+    assert items is not None
+    return items
+
+
+def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
+    start, vector = advance(pointer, offset), _storable(items, pointer)
+    _under(mask, lambda active: _write(start, vector.ir, active))
+
+
+def _addresses(pointer: Value, offsets: Value) -> Value:
+    base = Value(builder().ptrtoint(pointer.ir, llvm_type(types.int64)), types.int64)
+    return splat(cast(offsets, types.int64) * itemsize(pointer.dtype) + base)
+
+
+def gather(pointer: Value, offsets: Value, mask: Value) -> Value:
+    type_ = llvm_type(Vector(stored(pointer.dtype)))
+    pointers_type = ir.VectorType(pointer.ir.type, LANES)
+    pointers = builder().inttoptr(_addresses(pointer, offsets).ir, pointers_type)
+    name = f"llvm.masked.gather.{mangled(type_)}.{mangled(pointers_type)}"
+    return _loaded(call(name, type_, pointers, _UNALIGNED, mask.ir, type_(None)), pointer)
+
+
+def _targets(pointer: Value, offsets: Value, mask: Value) -> list[Value]:
+    """A pointer for each lane. Those masked off point at a spare zero, which saves branching."""
+    spare = Value(stack_slot(llvm_type(stored(pointer.dtype))), pointer.type)
+    spare[0] = 0
+    addresses = select(mask, _addresses(pointer, offsets), _addresses(spare, splat(0)))
+    lane_addresses = (addresses.lane(lane).ir for lane in range(LANES))
+    return [Value(builder().inttoptr(x, pointer.ir.type), pointer.type) for x in lane_addresses]
+
+
+def scatter(pointer: Value, offsets: Value, items: Operand, mask: Value) -> None:
+    """Where offsets repeat, the last lane wins."""
+    vector = splat(items)
+    for lane, target in enumerate(_targets(pointer, offsets, mask)):
+        target[0] = vector.lane(lane)
+
+
+def scatter_add(pointer: Value, offsets: Value, items: Operand, mask: Value) -> None:
+    """Add lane by lane, so that repeated offsets accumulate."""
+    vector = splat(cast(items, pointer.dtype))
+    for lane, target in enumerate(_targets(pointer, offsets, mask)):
+        target[0] = target[0] + vector.lane(lane)
+
+
+def _spread(vector: ir.Value, stride: int, part: int) -> ir.Value:
+    """Register number `part` of the lanes laid `stride` apart, with zeros between."""
+    places = range(part * LANES, (part + 1) * LANES)
+    picks = [LANES if place % stride else place // stride for place in places]
+    return shuffle(vector, vector.type(None), picks)
+
+
+def _load_shuffled(start: Value, stride: int, mask: Value) -> Value:
+    items = llvm_type(Vector(stored(start.dtype)))(None)
+    for part in range(stride):
+        block = _read(advance(start, part * LANES), _spread(mask.ir, stride, part))
+        places = [divmod(lane * stride, LANES) for lane in range(LANES)]
+        picks = [LANES + at if home == part else lane for lane, (home, at) in enumerate(places)]
+        items = shuffle(items, block, picks)
+    return _loaded(items, start)
+
+
+def _reversed(vector: Value) -> Value:
+    return Value(shuffle(vector.ir, vector.ir, range(LANES)[::-1]), vector.type)
+
+
+def load_strided(pointer: Value, offset: Operand, stride: Value, mask: Value) -> Value:
+    start = advance(pointer, offset)
+    if stride.literal == -1:
+        return _reversed(load(start, 1 - LANES, _reversed(mask)))
+    if HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
+        return _load_shuffled(start, stride.literal, mask)
+    return either(
+        stride == 1, lambda: load(start, 0, mask), lambda: gather(start, iota(0) * stride, mask)
+    )
+
+
+def store_strided(
+    pointer: Value, offset: Operand, stride: Value, items: Operand, mask: Value
+) -> None:
+    start, vector = advance(pointer, offset), _storable(items, pointer)
+    if stride.literal == -1:
+        store(start, 1 - LANES, _reversed(vector), _reversed(mask))
+    elif HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
+        for part in range(stride.literal):
+            block, active = (_spread(x.ir, stride.literal, part) for x in (vector, mask))
+            _write(advance(start, part * LANES), block, active)
+    else:
+        either(
+            stride == 1,
+            lambda: store(start, 0, vector, mask),
+            lambda: scatter(start, iota(0) * stride, vector, mask),
+        )
+
+
+def _reduction(combine: Callable[[Value, Value], Value]) -> Callable[[Value], Value]:
+    def reduce(vector: Value) -> Value:
+        if not vector.is_vector:
+            return vector
+        width = LANES
+        while width := width // 2:
+            partners = shuffle(vector.ir, vector.ir, [lane ^ width for lane in range(LANES)])
+            vector = combine(vector, Value(partners, vector.type))
+        return vector.lane(0)
+
+    return reduce
+
+
+reduce_mul, reduce_max, reduce_min = map(_reduction, (operator.mul, maximum, minimum))
+
+
+def reduce_add(vector: Value) -> Value:
+    """The sum of the lanes. Booleans are counted."""
+    return _reduction(operator.add)(cast(vector, types.int64) if is_bool(vector.dtype) else vector)
+
+
+def _mask_reduction(name: str) -> Callable[[Value], Value]:
+    def reduce(vector: Value) -> Value:
+        mask = cast(vector, types.boolean)
+        if not mask.is_vector:
+            return mask
+        result = call(f"llvm.vector.reduce.{name}.v{LANES}i1", ir.IntType(1), mask.ir)
+        return Value(result, types.boolean)
+
+    return reduce
+
+
+reduce_any, reduce_all = map(_mask_reduction, ("or", "and"))
