@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 
 from .arrays import (
     NEW_ARRAYS,
@@ -79,12 +79,14 @@ def _call(kernel: ir.Function, description: Any, objects: Value, count: Value) -
         api.raise_object(api.unserialize(status.excinfoptr))
         return nothing
 
-    boxed = either(
-        Value(status.is_error, types.boolean),
-        raised,
-        lambda: _box(Value(result, result_type)),
-        likely=False,
-    )
+    def returned() -> Value:
+        return either(
+            Value(status.is_none, types.boolean),
+            lambda: _box(Value(None, types.none)),
+            lambda: _box(Value(result, getattr(result_type, "type", result_type))),  # if optional
+        )
+
+    boxed = either(Value(status.is_error, types.boolean), raised, returned, likely=False)
     python_api("Py_DecRef", types.none, owner)
     give(boxed)
 
@@ -107,13 +109,6 @@ def _box(item: Value) -> Value:
     api = context.get_python_api(builder())
     if type_ == types.none:
         return Value(api.make_none(), OBJECT)
-    if isinstance(type_, types.Optional):
-        optional = context.make_helper(builder(), type_, item.ir)
-        return either(
-            Value(cgutils.as_bool_bit(builder(), optional.valid), types.boolean),
-            lambda: _box(Value(optional.data, type_.type)),
-            lambda: _box(Value(None, types.none)),
-        )
     if isinstance(type_, types.Array):
         array = Value(field(item, "parent"), OBJECT)
         python_api("Py_IncRef", types.none, array)

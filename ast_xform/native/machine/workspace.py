@@ -38,7 +38,7 @@ class Workspace:
     def __init__(self, slots: int) -> None:
         self.state = np.zeros(_SLOTS + 3 * slots, np.int64)
         # A daemon thread may still be inside a kernel at exit.
-        weakref.finalize(self, _free_all, self.state).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _free_all, self.state).atexit = False
 
 
 def _free_all(state: NDArray[np.int64]) -> None:
