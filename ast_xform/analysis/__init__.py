@@ -1,0 +1,1 @@
+"""Analyses return facts and leave the tree alone."""

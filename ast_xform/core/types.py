@@ -163,6 +163,12 @@ def product(extents: Iterable[Extent]) -> Extent:
     return bound if all(isinstance(factor, int) for factor in factors) else Size(bound)
 
 
+def is_tiny(type_: Type) -> bool:
+    """Whether it is an array of a few elements, which native code keeps in registers."""
+    size = product(type_.shape) if isinstance(type_, Array) else None
+    return isinstance(size, int) and 0 < size <= 12
+
+
 def aligned(shapes: Sequence[Shape]) -> list[list[Extent]]:
     """For each axis of the broadcast result, the extents other than 1 that meet there."""
     rank = max(map(len, shapes), default=0)

@@ -1,0 +1,138 @@
+"""Primitives of the engine itself. Generated Python spells each of them with plain syntax."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ast_xform.core.records import elementwise, result
+from ast_xform.core.types import (
+    INT,
+    NotStaticError,
+    Opaque,
+    Scalar,
+    Size,
+    Type,
+    join,
+    numeric,
+)
+from ast_xform.runtime.arithmetic import extent
+
+TEXT, TAPE = Opaque(str), Opaque(list)
+
+
+def _always(*operands: Any, **keywords: Any) -> bool:
+    return True
+
+
+@result(extent, constant=True, safe=_always)
+def _extent_type(array: Any, axis: int) -> Type:
+    return replace(INT, size=array.shape[axis])
+
+
+def select(condition: Any, a: Any, b: Any) -> Any:
+    return a if condition else b
+
+
+def larger(a: Any, b: Any) -> Any:
+    return max(a, b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return min(a, b)
+
+
+@elementwise(select, singular=False, selects=True)
+def _select(y: Any, condition: Any, a: Any, b: Any) -> Any:
+    return None, condition, not condition
+
+
+@elementwise(larger, singular=False, selects=True)
+def _larger(y: Any, a: Any, b: Any) -> Any:
+    return not b > a, b > a
+
+
+@elementwise(smaller, singular=False, selects=True)
+def _smaller(y: Any, a: Any, b: Any) -> Any:
+    return not b < a, b < a
+
+
+@result(smaller, safe=_always)
+def _either_type(a: Any, b: Any) -> Scalar:
+    either = join(numeric(a), numeric(b))
+    if not isinstance(either, Scalar):
+        raise NotStaticError("a choice between values of different kinds")
+    floors = [size.least for x in (a, b) if (size := getattr(numeric(x), "size", None))]
+    if either.size and None not in floors:
+        return replace(either, size=Size(min(floors)))
+    return either
+
+
+@result(select, safe=_always)
+def _select_type(condition: Any, a: Any, b: Any) -> Scalar:
+    return _either_type(a, b)
+
+
+@result(larger, safe=_always)
+def _larger_type(a: Any, b: Any) -> Scalar:
+    either = _either_type(a, b)
+    if not either.size:
+        return either
+    floors = [getattr(numeric(x), "size").least for x in (a, b)]  # noqa: B009
+    return replace(either, size=Size(max([f for f in floors if f is not None], default=None)))
+
+
+# Text and exceptions
+
+
+def text(formatter: Any, *args: Any) -> Any:
+    """Text made from run-time values. It can be printed or raised, and nothing else."""
+    return formatter(*args)
+
+
+def throw(kind: type[BaseException], *args: Any) -> None:
+    raise kind(*args)
+
+
+@result(text, constant=True)
+def _text_type(formatter: Any, *args: Any) -> Type:
+    return TEXT
+
+
+def show(printer: Any, *args: Any, **keywords: Any) -> None:
+    printer(*args, **keywords)
+
+
+@result(throw, show, constant=True, effect=True)
+def _no_type(what: Any, *args: Any, **keywords: Any) -> None:
+    return None
+
+
+# The tape. `site` pairs each pop with its push.
+
+
+def new_tape() -> list[Any]:
+    return []
+
+
+def push(tape: list[Any], value: Any, site: object) -> None:
+    tape.append(value)
+
+
+def pop(tape: list[Any], type_: Type, site: object) -> Any:
+    return tape.pop()
+
+
+@result(new_tape, effect=True, safe=_always)
+def _tape_type() -> Type:
+    return TAPE
+
+
+@result(push, effect=True, safe=_always)
+def _push_type(tape: Any, value: Any, site: Any) -> None:
+    return None
+
+
+@result(pop, effect=True, safe=_always)
+def _pop_type(tape: Any, type_: Type, site: Any) -> Type:
+    return type_

@@ -1,0 +1,305 @@
+"""Functions that act on what is known when compiling: containers, iterators and types."""
+
+from __future__ import annotations
+
+import functools
+import operator as op
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.core.form import Var, typed
+from ast_xform.core.intrinsics import larger, show, smaller, text
+from ast_xform.core.types import NotStaticError, numeric
+from ast_xform.specialise import iteration, objects
+from ast_xform.specialise.iteration import Adapter
+from ast_xform.specialise.values import Method, Range, is_constant, mapped, specimens
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+Handler = Callable[..., Any]
+HANDLERS: dict[int, Handler] = {}
+
+
+def handles(*fns: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update({id(fn): handler for fn in fns})
+        return handler
+
+    return register
+
+
+# Types
+
+
+def _type_query(fn: Any) -> None:
+    @handles(fn)
+    def ask(s: Specialiser, value: Any, /, *rest: Any) -> Any:
+        answers = [fn(specimen, *objects.key(rest)) for specimen in specimens(value)]
+        if any(answer != answers[0] for answer in answers):
+            raise NotStaticError("the class of a value depends on the path taken")
+        return answers[0]
+
+
+for _fn in (isinstance, issubclass, type, callable, np.isscalar):
+    _type_query(_fn)
+
+
+def _as_array(s: Specialiser, value: Any) -> Any:
+    value = objects.operand(s, value)
+    return s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
+
+
+@handles(np.shape)
+def _shape(s: Specialiser, a: Any) -> Any:
+    return s.shape(_as_array(s, a))
+
+
+@handles(np.ndim)
+def _ndim(s: Specialiser, a: Any) -> Any:
+    return len(numeric(typed(_as_array(s, a))).shape)
+
+
+@handles(np.iscomplexobj)
+def _is_complex(s: Specialiser, x: Any) -> Any:
+    return numeric(typed(_as_array(s, x))).dtype.kind == "c"
+
+
+@handles(np.isrealobj)
+def _is_real(s: Specialiser, x: Any) -> Any:
+    return not _is_complex(s, x)
+
+
+def _on_specimens(fn: Any) -> None:
+    @handles(fn)
+    def ask(s: Specialiser, /, *args: Any) -> Any:
+        return fn(*mapped(objects.operand(s, args), lambda value: specimens(value)[0]))
+
+
+for _fn in (np.result_type, np.can_cast):
+    _on_specimens(_fn)
+
+
+@handles(hasattr)
+def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
+    if objects.is_instance(value):
+        raise NotStaticError("an object is asked whether it has an attribute")
+    answers = {hasattr(specimen, objects.key(attribute)) for specimen in specimens(value)}
+    if len(answers) > 1:
+        raise NotStaticError("the class of a value depends on the path taken")
+    return answers.pop()
+
+
+@handles(getattr)
+def _getattr(s: Specialiser, value: Any, attribute: str, /, *default: Any) -> Any:
+    if default and not _hasattr(s, value, attribute):
+        return default[0]
+    return objects.get_attribute(s, value, objects.key(attribute))
+
+
+@handles(np.ravel)
+def _ravel(s: Specialiser, a: Any) -> Any:
+    """Whether it copies matters only if the memory is written, which later stages check."""
+    return s.emit(np.reshape, s.call(np.asarray, a), -1)
+
+
+@handles(np.ndarray.item)
+def _item(s: Specialiser, a: Var) -> Any:
+    if any(n != 1 for n in a.type.shape):
+        raise NotStaticError("an array of unknown size is used as one number")
+    element = s.emit(op.getitem, a, (0,) * len(a.type.shape)) if a.is_array else a
+    return s.call({"b": bool, "f": float, "c": complex}.get(a.type.dtype.kind, int), element)
+
+
+# Iterators
+
+
+@handles(len)
+def _len(s: Specialiser, value: Any, /) -> Any:
+    if objects.is_instance(value):
+        return s.call(objects.special_method(s, value, "__len__"))
+    if objects.kind(value) not in (None, list, dict):
+        raise NotStaticError("this kind of value has no length")
+    return iteration.series(s, value).length
+
+
+@handles(range)
+def _range(s: Specialiser, first: Any, /, *rest: Any) -> Any:
+    bounds = [s.call(op.index, bound) for bound in ((first, *rest) if rest else (0, first))]
+    if len(bounds) > 3 or bounds[2:] == [0]:
+        raise NotStaticError("the arguments of range are wrong")
+    return Range(*[*bounds, 1][:3])
+
+
+@handles(slice)
+def _slice(s: Specialiser, first: Any, /, *rest: Any) -> Any:
+    return slice(first, *rest)
+
+
+@handles(zip)
+def _zip(s: Specialiser, /, *iterables: Any, strict: bool = False) -> Any:
+    return s.new(zip, Adapter(zip, iterables, objects.key(strict)))
+
+
+@handles(enumerate)
+def _enumerate(s: Specialiser, iterable: Any, start: Any = 0) -> Any:
+    return s.new(enumerate, Adapter(enumerate, (iterable,), start))
+
+
+@handles(reversed)
+def _reversed(s: Specialiser, sequence: Any, /) -> Any:
+    return s.new(reversed, Adapter(reversed, (sequence,)))
+
+
+@handles(map)
+def _map(s: Specialiser, fn: Any, /, *iterables: Any) -> Any:
+    return s.new(map, Adapter(map, iterables, fn))
+
+
+def _extreme(pick: Any, iterable: Any) -> Any:
+    best, empty = 0, True
+    for item in iterable:
+        best = item if empty else pick(best, item)
+        empty = False
+    if empty:
+        raise ValueError("the iterable argument is empty")
+    return best
+
+
+@handles(max)
+def _max(s: Specialiser, first: Any, /, *rest: Any) -> Any:
+    return s.call(_extreme, larger, (first, *rest) if rest else first)
+
+
+@handles(min)
+def _min(s: Specialiser, first: Any, /, *rest: Any) -> Any:
+    return s.call(_extreme, smaller, (first, *rest) if rest else first)
+
+
+def _finds(iterable: Any, wanted: bool) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if (not item) != wanted:
+            return True
+    return False
+
+
+@handles(any)
+def _any(s: Specialiser, iterable: Any, /) -> Any:
+    return s.call(_finds, iterable, True)
+
+
+@handles(all)
+def _all(s: Specialiser, iterable: Any, /) -> Any:
+    return s.call(op.not_, s.call(_finds, iterable, False))
+
+
+@handles(sorted)
+def _sorted(s: Specialiser, iterable: Any, /, *, reverse: bool = False) -> Any:
+    return s.new(list, tuple(sorted(objects.key(s.items(iterable)), reverse=objects.key(reverse))))
+
+
+@handles(functools.partial)
+def _partial(s: Specialiser, fn: Any, /, *args: Any, **keywords: Any) -> Any:
+    return Method(fn, args, keywords)
+
+
+# Containers
+
+
+@handles(tuple)
+def _tuple(s: Specialiser, iterable: Any = (), /) -> Any:
+    return tuple(s.items(iterable))
+
+
+@handles(list, list.copy)
+def _list(s: Specialiser, iterable: Any = (), /) -> Any:
+    return iteration.collected(s, iterable)
+
+
+@handles(list.append)
+def _append(s: Specialiser, holder: Any, item: Any, /) -> None:
+    objects.change(s, holder, (*objects.contents(s, holder), item))
+
+
+@handles(list.extend)
+def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
+    for item in s.items(iterable):
+        _append(s, holder, item)
+
+
+def _list_method(method: Any) -> None:
+    @handles(method)
+    def apply(s: Specialiser, holder: Any, /, *args: Any) -> Any:
+        items = list(objects.contents(s, holder))
+        objects.key(args[:1])
+        if method is list.pop and not -len(items) <= (args or [-1])[0] < len(items):
+            raise NotStaticError("a list has no such item to pop")
+        value = method(items, *args)
+        objects.change(s, holder, tuple(items))
+        return value
+
+
+for _fn in (list.pop, list.insert, list.reverse):
+    _list_method(_fn)
+
+
+@handles(list.index, tuple.index)
+def _index(s: Specialiser, holder: Any, item: Any, /) -> Any:
+    items = objects.key(s.items(holder))
+    if objects.key(item) not in items:
+        raise NotStaticError("an item is not in the list")
+    return items.index(item)
+
+
+@handles(dict, dict.copy)
+def _dict(s: Specialiser, source: Any = (), /, **entries: Any) -> Any:
+    if objects.kind(source) is dict:
+        return s.new(dict, objects.entries(s, source) | entries)
+    pairs = [iteration.unpack(s, pair, 2) for pair in s.items(source)]
+    return s.new(dict, {objects.key(key): value for key, value in pairs} | entries)
+
+
+def _dict_view(method: Any) -> None:
+    @handles(method)
+    def view(s: Specialiser, holder: Any, /) -> Any:
+        return s.new(map, Adapter(map, (tuple(method(objects.entries(s, holder))),), _itself))
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+for _fn in (dict.keys, dict.values, dict.items):
+    _dict_view(_fn)
+
+
+@handles(dict.get)
+def _get(s: Specialiser, holder: Any, key: Any, default: Any = None, /) -> Any:
+    return objects.usable(objects.entries(s, holder).get(objects.key(key), default))
+
+
+# Text
+
+
+def _printer(fn: Any) -> None:
+    @handles(fn)
+    def emit(s: Specialiser, /, *args: Any, **keywords: Any) -> None:
+        s.emit(show, fn, *objects.operand(s, args), **objects.operand(s, keywords))
+
+
+for _fn in (print, warnings.warn):
+    _printer(_fn)
+
+
+def _formatter(fn: Any) -> None:
+    @handles(fn)
+    def emit(s: Specialiser, /, *args: Any) -> Any:
+        values = objects.operand(s, args)
+        return fn(*values) if is_constant(values) else s.emit(text, fn, *values)
+
+
+for _fn in (str, repr, format):
+    _formatter(_fn)

@@ -1,0 +1,195 @@
+"""Calls: inlining functions, and emitting primitives."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.core.form import Var, next_serial
+from ast_xform.core.records import Record, lookup
+from ast_xform.core.transforms import Transform
+from ast_xform.core.types import Array, NotStaticError, is_number
+from ast_xform.passes.jumps import RESULT
+from ast_xform.specialise import algebra, builtins, objects
+from ast_xform.specialise.builder import without_symbols_after
+from ast_xform.specialise.frames import Code, Frame, code_of
+from ast_xform.specialise.outside import is_library
+from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+_DEEPEST_CALL, _DEEPEST_RECURSION = 120, 8
+_PURE = (
+    *(abs, bool, complex, divmod, float, int, max, min, ord, pow, repr, round, str),
+    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.broadcast_shapes),
+)
+
+
+def imported(module: str) -> Any:
+    if module not in sys.modules:
+        raise NotStaticError(f"{module} has not been imported yet")
+    return sys.modules[module]
+
+
+def evaluated(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Make a pure call now. If it raises, so will the user's code, should it get there."""
+    try:
+        return fn(*args, **kwargs)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise NotStaticError(f"a call raises {type(error).__name__}: {error}") from error
+
+
+def _is_pure(fn: Any) -> bool:
+    owner = getattr(fn, "__self__", None)
+    on_constant = isinstance(owner, (str, tuple)) or is_number(owner)
+    return on_constant or owner is math or any(fn is pure for pure in _PURE)
+
+
+def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if isinstance(fn, Method):
+        return call(s, fn.fn, (*fn.args, *args), {**fn.keywords, **kwargs})
+    if isinstance(fn, Closure):
+        frame = replace(fn.frame.inside(fn.code.locals, fn.code), caller=s.origin)
+        return _inline(s, frame, args, kwargs, fn.defaults.__getitem__)
+    if isinstance(fn, Outside) and isinstance(fn.value, Transform):
+        return s.call_transform(fn, args, kwargs)
+    if isinstance(fn, Outside) and type(fn.value) is types.FunctionType:
+        return _inline_function(s, fn, args, kwargs)
+    if isinstance(fn, (Outside, Ref, Frozen)):
+        return call(s, objects.special_method(s, fn, "__call__"), args, kwargs)
+    if not is_constant(fn):
+        raise NotStaticError("what is called is not a known function")
+    if _is_pure(fn) and is_constant(args) and is_constant(dict(kwargs)):
+        value = evaluated(fn, args, kwargs)
+        return s.new(list, tuple(value)) if isinstance(value, list) else value
+    if handler := builtins.HANDLERS.get(id(fn)):
+        _bound(inspect.signature(handler), fn, (s, *args), kwargs)
+        return handler(s, *args, **kwargs)
+    if record := lookup(fn):
+        return _known(s, record, args, kwargs)
+    module = getattr(fn, "__module__", None) or ""
+    if isinstance(fn, type) and not is_library(module):
+        return objects.instantiate(s, fn, args, kwargs)
+    if type(fn) is types.FunctionType and module.startswith("ast_xform."):
+        return call_rule(s, fn, *args, **kwargs)
+    raise NotStaticError(f"nothing is known about {getattr(fn, '__qualname__', fn)}")
+
+
+def call_rule(s: Specialiser, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Inline a registered function itself, whatever is recorded about it."""
+    if type(rule) is not types.FunctionType:
+        return call(s, s.reader.fixed(rule), args, kwargs)
+    return _inline_function(s, s.reader.fixed(rule), args, kwargs)
+
+
+def _bound(
+    signature: inspect.Signature, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    try:
+        return signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise NotStaticError(f"the call of {getattr(fn, '__name__', fn)}: {error}") from error
+
+
+def _inline_function(
+    s: Specialiser, function: Outside, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    fn = function.value
+    code = code_of(fn)
+    hidden = (fn.__globals__.get("__name__") or "").startswith("ast_xform.")
+    frame = Frame(code.locals, code, None, function, s.origin, hidden)
+    return _inline(s, frame, args, kwargs, lambda name: s.reader.default(function, name))
+
+
+def _inline(
+    s: Specialiser, frame: Frame, args: Sequence[Any], kwargs: Mapping[str, Any], default: Any
+) -> Any:
+    code: Code = frame.code  # type: ignore[assignment]
+    if s.active_code.count(code) >= _DEEPEST_RECURSION or len(s.active_code) >= _DEEPEST_CALL:
+        raise NotStaticError(f"the recursion of {code.tree.name} has no fixed depth")
+    given = _bound(code.signature, code.tree.name, args, kwargs)
+    outer, s.frame = s.frame, frame
+    s.active_code.append(code)
+    try:
+        for name, parameter in code.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                s.store(name, s.new(dict, given.get(name, {})))
+            elif parameter.kind is parameter.VAR_POSITIONAL:
+                s.store(name, given.get(name, ()))
+            else:
+                s.state[frame, name] = given[name] if name in given else default(name)
+        s.run(code.tree.body)
+        value = s.load(RESULT)
+    finally:
+        s.frame = outer
+        s.active_code.pop()
+    if not frame.captured:
+        for name in code.locals:
+            s.state.pop((frame, name), None)
+    return value
+
+
+def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if bound := record.bind(args, kwargs):
+        return primitive(s, record, *objects.operand(s, bound))
+    if record.definition:
+        return call_rule(s, record.definition, *args, **kwargs)
+    if record.elementwise and isinstance(record.fn, np.ufunc):
+        inputs, outputs = args[: record.fn.nin], args[record.fn.nin :]
+        return call(s, _ufunc_with_options, (record.fn, tuple(inputs), *outputs), kwargs)
+    raise NotStaticError(f"{record.name} is not known with these arguments")
+
+
+def _ufunc_with_options(fn: Any, inputs: Any, out: Any = None, *, where: Any = True) -> Any:
+    value = fn(*inputs)
+    if out is None:
+        return value
+    if not np.can_cast(value.dtype, out.dtype, "same_kind"):
+        raise TypeError("cannot cast ufunc output with casting rule 'same_kind'")
+    out[...] = value if where is True else np.where(where, value, out)
+    return out
+
+
+def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
+    if s.derived and (simpler := algebra.simplified(s, record, args)) is not None:
+        return simpler
+    try:
+        return _typed(s, record, args, keywords)
+    except NotStaticError:
+        # NumPy takes a list wherever it takes an array.
+        lists = [isinstance(arg, (list, tuple)) for arg in args]
+        if record.fn is np.array or record.writes or not any(lists):
+            raise
+        first = lists.index(True)
+        array = s.emit(np.array, args[first])
+        return primitive(s, record, (*args[:first], array, *args[first + 1 :]), keywords)
+
+
+def _typed(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
+    if record.result or record.elementwise or not record.loops:
+        return s.primitive(record, args, keywords)
+    first_local = next_serial()
+    with s.nested():
+        value = expanded(s, record, args, keywords)
+
+    def type_of(part: Any) -> Any:
+        if not isinstance(part, Var):
+            raise NotStaticError(f"the loop form of {record.name} does not give arrays")
+        type_ = without_symbols_after(part.type, first_local)
+        return replace(type_, contiguous=False) if isinstance(type_, Array) else type_
+
+    types_ = tuple(map(type_of, value)) if isinstance(value, tuple) else type_of(value)
+    return s.append(record, args, keywords, types_)
+
+
+def expanded(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
+    """Inline a primitive's loop form."""
+    return call_rule(s, record.loops, *objects.from_operand(s, args), **keywords)

@@ -1,0 +1,297 @@
+"""Iterating: as one loop where the types allow, and otherwise an item at a time."""
+
+from __future__ import annotations
+
+import operator as op
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ast_xform.core.form import Span, Var, is_loop, walk
+from ast_xform.core.intrinsics import larger
+from ast_xform.core.types import NotStaticError, is_tiny
+from ast_xform.specialise import objects
+from ast_xform.specialise.control import Keep, PathEndsError, keep_all
+from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+Body: TypeAlias = Callable[[Any], Any]  # takes an item, and returns whether to stop
+_MOST_UNROLLED = 256
+_SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
+
+
+@dataclass(frozen=True, eq=False)
+class Generator(Compound):
+    """A comprehension that has not run yet."""
+
+    node: Any
+    element: Any
+    frame: Any
+    first: Any  # its first iterable, which Python evaluates at once
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter(Compound):
+    """What `zip`, `enumerate`, `reversed` or `map` returned."""
+
+    kind: type
+    sources: tuple[Any, ...]
+    extra: Any = None  # whether it is strict, where it starts, or what it applies
+
+
+class Series(NamedTuple):
+    length: Any
+    item: Callable[[Any], Any]
+    uniform: bool  # whether `item` takes a run-time position
+    span: Span | None = None  # the items themselves, if they are a range
+
+
+def _opened(s: Specialiser, value: Any) -> Any:
+    """Use up an iterator, and return what it iterates over."""
+    if isinstance(value, Ref) and isinstance(s.state[value], (Generator, Adapter)):
+        source = s.state[value]
+        s.state[value] = Conflict("is an iterator that has been used")
+        return source
+    return value
+
+
+def _fixed(values: Sequence[Any]) -> Series:
+    return Series(len(values), lambda k: objects.usable(values[k]), uniform=False)
+
+
+def _plus(s: Specialiser, a: Any, b: Any) -> Any:
+    return b if a == 0 else a if b == 0 else s.call(op.add, a, b)
+
+
+def _range(s: Specialiser, value: Range) -> Series:
+    start, stop, step = value.start, value.stop, value.step
+    span = Span(start, stop, step)
+
+    def item(k: Any) -> Any:
+        return _plus(s, start, k if step == 1 else s.call(op.mul, k, step))
+
+    if is_constant((start, stop, step)):
+        return Series(len(range(start, stop, step)), item, True, span)
+    distance = stop if start == 0 else s.call(op.sub, stop, start)
+    if step != 1:
+        distance = s.call(op.neg, s.call(op.floordiv, s.call(op.neg, distance), step))
+    is_positive = s.call(op.ge, distance, 0) is True
+    return Series(distance if is_positive else s.call(larger, distance, 0), item, True, span)
+
+
+def _adapted(s: Specialiser, adapter: Adapter) -> Series:
+    parts = [series(s, source) for source in adapter.sources]
+    uniform, length = all(part.uniform for part in parts), parts[0].length if parts else 0
+    for part in parts[1:]:
+        differs = s.call(op.ne, length, part.length)
+        if adapter.kind is zip and adapter.extra:
+            s.branch(differs, lambda: s.fail(ValueError, "zip() lengths differ"), lambda: None)
+        elif differs is not False:
+            length = s.call(min, length, part.length)
+    if adapter.kind is reversed:
+        span = parts[0].span and parts[0].span._replace(backwards=not parts[0].span.backwards)
+        last = s.call(op.sub, length, 1)
+        return Series(length, lambda k: parts[0].item(s.call(op.sub, last, k)), uniform, span)
+
+    def item(k: Any) -> Any:
+        found = [part.item(k) for part in parts]
+        if adapter.kind is map:
+            return s.call(adapter.extra, *found)
+        return (_plus(s, adapter.extra, k), *found) if adapter.kind is enumerate else tuple(found)
+
+    return Series(length, item, uniform)
+
+
+def series(s: Specialiser, value: Any) -> Series:
+    value = _opened(s, value)
+    if isinstance(value, Range):
+        return _range(s, value)
+    if isinstance(value, Adapter):
+        return _adapted(s, value)
+    if isinstance(value, Var) and getattr(value.type, "shape", ()):
+        return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
+    if isinstance(value, Generator):
+        return _fixed(items(s, value))
+    if isinstance(value, (tuple, str, frozenset)) or objects.kind(value) is dict:
+        return _fixed(list(value if objects.kind(value) is None else objects.contents(s, value)))
+    if objects.kind(value) is not list:
+        raise NotStaticError("this kind of value cannot be iterated")
+    length = len(objects.contents(s, value))
+
+    def item(k: int) -> Any:
+        if len(objects.contents(s, value)) != length:
+            raise NotStaticError("a list changes its length while it is iterated")
+        return objects.get_item(s, value, k)
+
+    return Series(length, item, uniform=False)
+
+
+def collected(s: Specialiser, iterable: Any) -> Ref:
+    """A new list of an iterable's items."""
+    found = s.new(list, ())
+
+    def append(item: Any) -> bool:
+        s.call(list.append, found, item)
+        return False
+
+    for_each(s, iterable, append)
+    return found
+
+
+def items(s: Specialiser, iterable: Any) -> list[Any]:
+    """The items of an iterable whose length is known now."""
+    iterable = _opened(s, iterable)
+    if isinstance(iterable, Generator):
+        return items(s, collected(s, iterable))
+    found = series(s, iterable)
+    if isinstance(found.length, Var) or found.length > _MOST_UNROLLED:
+        raise NotStaticError("the number of items is not a small constant")
+    return [found.item(k) for k in range(found.length)]
+
+
+def unpack(s: Specialiser, value: Any, count: int, star: int | None = None) -> list[Any]:
+    if star is None and isinstance(value, Var) and isinstance(n := series(s, value).length, Var):
+        message = f"wrong number of values to unpack (expected {count})"
+        s.branch(s.call(op.ne, n, count), lambda: s.fail(ValueError, message), lambda: None)
+        return [s.emit(op.getitem, value, k) for k in range(count)]
+    found = list(value) if isinstance(value, tuple) else items(s, value)
+    if star is not None and len(found) >= count - 1:
+        stop = len(found) - (count - 1 - star)
+        found[star:stop] = [s.new(list, tuple(found[star:stop]))]
+    if len(found) != count:
+        raise NotStaticError("the wrong number of values is unpacked")
+    return found
+
+
+def _generate(s: Specialiser, source: Generator, body: Body, keep: Keep, clause: int = 0) -> None:
+    outer, (current, *later) = s.frame, source.node.generators[clause:]
+
+    def inside(action: Callable[[], Any]) -> Any:
+        s.frame = source.frame
+        try:
+            return action()
+        finally:
+            s.frame = outer
+
+    def filtered(tests: Sequence[Any]) -> Any:
+        if tests:
+            passes = inside(lambda: s.truth(s.visit(tests[0])))
+            return s.branch(passes, lambda: filtered(tests[1:]), lambda: False)
+        if later:
+            _generate(s, source, body, keep, clause + 1)
+            return False
+        stop = body(inside(lambda: s.visit(source.element)))
+        if clause and stop is not False:
+            raise NotStaticError("nested loops of a generator are left early")
+        return stop
+
+    def step(item: Any) -> Any:
+        inside(lambda: s.assign(current.target, item))
+        return filtered(current.ifs)
+
+    def needed(key: Any) -> bool:
+        is_own = type(key) is tuple and key[0] is source.frame and not source.frame.captured
+        return (key[1] in before) if is_own else keep(key)
+
+    before = {name for name in source.frame.locals if (source.frame, name) in s.state}
+    iterable = inside(lambda: s.visit(current.iter)) if clause else source.first
+    for_each(s, iterable, step, needed)
+
+
+def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
+    """Keep what `emit` does if it can be typed and loses no variable; otherwise say why not."""
+    before = s.state
+    s.state = dict(before)
+    try:
+        with s.nested() as block:
+            emit()
+        for key, value in s.state.items():
+            is_iterator = isinstance(before.get(key), (Generator, Adapter))
+            if isinstance(value, Conflict) and value is not before.get(key) and not is_iterator:
+                raise NotStaticError(f"a variable of this loop {value.reason}", s.origin)
+    except NotStaticError as error:
+        s.state = before
+        return error
+    s.block += block
+    return None
+
+
+def _pays_to_unroll(s: Specialiser, source: Series, body: Body) -> bool:
+    """Whether a loop is short scalar code, whose constant indices keep arrays in registers."""
+    if s.frame.hidden and source.length <= 4:
+        return True
+    if not s.native or source.length > _SHORT_LOOP:
+        return False
+    before, s.state = s.state, dict(s.state)
+    try:
+        with s.nested() as block:
+            body(source.item(0))
+    except (NotStaticError, PathEndsError):
+        return True
+    finally:
+        s.state = before
+    stmts = list(walk(block))
+    results = [var for stmt in stmts if stmt.op for var in stmt.op.targets if var.is_array]
+    on_scalars = not any(map(is_loop, stmts)) and all(is_tiny(var.type) for var in results)
+    return on_scalars and len(stmts) * source.length <= _SMALL_CODE
+
+
+def _unroll(s: Specialiser, source: Series, body: Body, start: int = 0) -> None:
+    for k in range(start, source.length):
+        stop = body(source.item(k))
+        if stop is not False:
+            s.branch(stop, lambda: None, lambda rest=k + 1: _unroll(s, source, body, rest))  # type: ignore[misc]
+            return
+
+
+def _roll(s: Specialiser, source: Series, body: Body, keep: Keep, start: int = 0) -> None:
+    runs = s.call(op.gt, source.length, start) is True
+    if source.span and not start:
+        s.count_loop(source.span, body, keep, runs)
+    else:
+        s.count_loop(Span(start, source.length), lambda k: body(source.item(k)), keep, runs)
+
+
+def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -> None:
+    iterable = _opened(s, iterable)
+    if isinstance(iterable, Generator):
+        return _generate(s, iterable, body, keep)
+    source = series(s, iterable)
+    is_short = type(source.length) is int and source.length <= _MOST_UNROLLED
+    if is_short and (source.length < 2 or not source.uniform or _pays_to_unroll(s, source, body)):
+        return _unroll(s, source, body)
+    if not source.uniform:
+        raise NotStaticError("the number of items is not a small constant")
+    failure = _attempt(s, lambda: _roll(s, source, body, keep))
+    if failure is None:
+        return None
+
+    def peeled() -> None:
+        """A first iteration often settles the types, as when a sum of arrays starts at 0."""
+        s.branch(body(source.item(0)), lambda: None, lambda: _roll(s, source, body, keep, 1))
+
+    is_few = is_short and source.length <= _SHORT_LOOP
+    if not is_few and s.call(op.gt, source.length, 0) is True and not _attempt(s, peeled):
+        return None
+    if not is_short:
+        raise failure
+    return _unroll(s, source, body)
+
+
+def repeat(s: Specialiser, test: Any, body: Callable[[], Any], keep: Keep) -> None:
+    """A `while` loop. `body` returns whether to go on."""
+    first_failure = None
+    for _ in range(_MOST_UNROLLED):
+        if not (isinstance(test, Var) or test):
+            return
+        failure = _attempt(s, lambda going=test: s.while_loop(going, body, keep))  # type: ignore[misc]
+        if failure is None:
+            return
+        first_failure = first_failure or failure
+        if isinstance(test, Var):
+            break
+        test = body()
+    assert first_failure
+    raise first_failure

@@ -1,0 +1,283 @@
+"""Attributes and items of arrays, containers and instances."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator as op
+import types
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.core.form import Var
+from ast_xform.core.indexing import items_of
+from ast_xform.core.records import lookup
+from ast_xform.core.transforms import Transform
+from ast_xform.core.types import NotStaticError, Opaque, is_number, sample
+from ast_xform.specialise.outside import is_library
+from ast_xform.specialise.values import (
+    Conflict,
+    Frozen,
+    Method,
+    Outside,
+    Range,
+    Ref,
+    children,
+    is_constant,
+    with_children,
+)
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+_PLAIN_DATA = (np.dtype, np.finfo, np.iinfo, np.ufunc, str, slice, types.SimpleNamespace)
+
+
+def kind(value: Any) -> type | None:
+    """The class of a list, a dict or an instance."""
+    if isinstance(value, Outside):
+        return type(value.value)
+    return value.kind if isinstance(value, (Ref, Frozen)) else None
+
+
+def is_instance(value: Any) -> bool:
+    """Whether it is an object of one of the user's classes."""
+    cls = kind(value)
+    return bool(cls and not is_library(cls.__module__) and not issubclass(cls, Transform))
+
+
+def usable(value: Any) -> Any:
+    if isinstance(value, Conflict):
+        raise NotStaticError(f"a value {value.reason}")
+    return value
+
+
+def contents(s: Specialiser, value: Any) -> Any:
+    return value.contents if isinstance(value, Frozen) else usable(s.state[value])
+
+
+def change(s: Specialiser, value: Any, new: Any) -> None:
+    if not isinstance(value, Ref) or value.sealed:
+        raise NotStaticError("an object that the function did not just make is changed")
+    s.state[value] = new
+
+
+def key(value: Any) -> Any:
+    if not is_constant(value):
+        raise NotStaticError("a key or a position in a container is not a constant")
+    return value
+
+
+def entries(s: Specialiser, value: Any) -> dict[Any, Any]:
+    if kind(value) is not dict:
+        raise NotStaticError("a dict is needed")
+    return dict(contents(s, value))
+
+
+def operand(s: Specialiser, value: Any) -> Any:
+    """A value as an operand of a statement: variables and constants in tuples and lists."""
+    if kind(value) is list:
+        return [operand(s, item) for item in s.items(value)]
+    if isinstance(value, Range):
+        return s.items(value)
+    if isinstance(value, (tuple, list, slice, dict)):
+        parts = [operand(s, part) for part in children(value) or ()]
+        return tuple(parts) if isinstance(value, tuple) else with_children(value, parts)
+    if not (isinstance(usable(value), Var) or is_constant(value)):
+        raise NotStaticError("an object is passed where numbers or arrays are expected")
+    return value
+
+
+def from_operand(s: Specialiser, value: Any) -> Any:
+    if type(value) not in (list, tuple):
+        return value
+    items = tuple([from_operand(s, item) for item in value])
+    return s.new(list, items) if isinstance(value, list) else items
+
+
+# Items
+
+
+def array_index(s: Specialiser, index: Any) -> Any:
+    def item(part: Any) -> Any:
+        if isinstance(part, Range):
+            return s.call(np.arange, part.start, part.stop, part.step)
+        part = operand(s, part)
+        return s.emit(np.array, part) if isinstance(part, (list, tuple)) else part
+
+    parts = tuple(map(item, items_of(index)))
+    return parts if isinstance(index, tuple) else parts[0]
+
+
+def _look_up(table: Any, position: Any) -> Any:
+    try:
+        return usable(table[key(position)])
+    except (LookupError, TypeError) as error:
+        raise NotStaticError(f"a look-up raises {type(error).__name__}") from error
+
+
+def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
+    if isinstance(holder, Var):
+        array = holder if holder.is_array else s.emit(np.array, holder)
+        if not holder.is_array and holder.type.python is not False:
+            raise NotStaticError("a Python number is indexed")
+        return s.emit(op.getitem, array, array_index(s, index))
+    if is_instance(holder):
+        return s.call(special_method(s, holder, "__getitem__"), index)
+    if isinstance(holder, (tuple, str)):
+        return _look_up(holder, index)
+    if kind(holder) not in (list, dict):
+        raise NotStaticError("this kind of value cannot be indexed")
+    found = _look_up(contents(s, holder), index)
+    return s.new(list, found) if isinstance(index, slice) else found
+
+
+def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
+    if isinstance(holder, Var):
+        value = operand(s, value)
+        stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
+        s.emit(op.setitem, holder, array_index(s, index), stored)
+    elif kind(holder) is dict:
+        change(s, holder, {**contents(s, holder), key(index): value})
+    elif kind(holder) is list:
+        items = list(contents(s, holder))
+        _look_up(items, index)
+        items[index] = s.items(value) if isinstance(index, slice) else value
+        change(s, holder, tuple(items))
+    else:
+        s.call(special_method(s, holder, "__setitem__"), index, value)
+
+
+# Attributes
+
+
+def _array_attribute(s: Specialiser, value: Var, attribute: str) -> Any:
+    type_ = value.type
+    if isinstance(type_, Opaque) or not hasattr(sample(type_), attribute):
+        raise NotStaticError(f"a run-time value has no attribute {attribute!r}")
+    if attribute == "shape":
+        return s.shape(value)
+    if attribute == "ndim":
+        return len(type_.shape)
+    if attribute == "dtype":
+        return type_.dtype
+    if attribute == "flags" and s.frame.hidden:  # templates allow for a cautious answer
+        return types.SimpleNamespace(c_contiguous=type_.contiguous)
+    descriptor = getattr(np.ndarray, attribute, None)
+    if descriptor is None:
+        raise NotStaticError(f"nothing is known about the attribute {attribute!r}")
+    return Method(descriptor, (value,)) if callable(descriptor) else s.call(descriptor, value)
+
+
+def _class_attribute(s: Specialiser, value: Any, cls: type, attribute: str) -> Any:
+    found = inspect.getattr_static(cls, attribute, None)
+    if found is None and not hasattr(cls, attribute):
+        raise NotStaticError(f"a {cls.__name__} has no attribute {attribute!r}")
+    member = s.reader.member(cls, attribute)
+    if isinstance(found, property):
+        return s.call(s.reader.fixed(found.fget), value)
+    if isinstance(found, (types.FunctionType, types.MethodDescriptorType, Transform)):
+        return Method(member, (value,))
+    if hasattr(found, "__get__") and not isinstance(found, (staticmethod, classmethod)):
+        raise NotStaticError(f"{cls.__name__}.{attribute} is a descriptor")
+    return member
+
+
+def special_method(s: Specialiser, value: Any, hook: str) -> Any:
+    if not is_instance(value):
+        raise NotStaticError(f"{hook} of this kind of value is not known")
+    return _class_attribute(s, value, kind(value) or object, hook)
+
+
+def _stored(instance: Any, attribute: str) -> bool:
+    """Whether reading the attribute of a real object runs none of the user's code."""
+    found = inspect.getattr_static(type(instance), attribute, None)
+    if isinstance(found, types.MemberDescriptorType):
+        return hasattr(instance, attribute)
+    return not isinstance(found, property) and attribute in getattr(instance, "__dict__", ())
+
+
+def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
+    if isinstance(value, Var):
+        return _array_attribute(s, value, attribute)
+    if isinstance(value, (types.ModuleType, type)):
+        return s.reader.member(value, attribute)
+    if isinstance(value, tuple) and attribute in getattr(value, "_fields", ()):
+        return usable(value[value._fields.index(attribute)])  # type: ignore[attr-defined]
+    if isinstance(value, (Range, slice)) and attribute in ("start", "stop", "step"):
+        return getattr(value, attribute)
+    cls = kind(value) or type(value)
+    if isinstance(value, Outside):
+        if cls.__getattribute__ is not object.__getattribute__ and not is_library(cls.__module__):
+            raise NotStaticError(f"{cls.__name__} defines __getattribute__")
+        if _stored(value.value, attribute):
+            return usable(s.reader.field(value, attribute))
+        s.reader.require_inherited(value, attribute)
+    elif is_instance(value) and attribute in contents(s, value):
+        return usable(contents(s, value)[attribute])
+    elif is_constant(value) and not lookup(inspect.getattr_static(cls, attribute, None)):
+        if (is_number(value) or isinstance(value, _PLAIN_DATA)) and hasattr(value, attribute):
+            return getattr(value, attribute)
+    return usable(_class_attribute(s, value, cls, attribute))
+
+
+def set_attribute(s: Specialiser, holder: Any, attribute: str, value: Any) -> None:
+    cls: Any = kind(holder)
+    if not is_instance(holder) or cls.__setattr__ is not object.__setattr__:
+        raise NotStaticError("an attribute of this kind of object is assigned")
+    found = inspect.getattr_static(cls, attribute, None)
+    if isinstance(found, property) and found.fset:
+        s.call(s.reader.fixed(found.fset), holder, value)
+    elif isinstance(holder, Outside) or (
+        hasattr(found, "__set__") and not isinstance(found, types.MemberDescriptorType)
+    ):
+        raise NotStaticError("an attribute of an object that outlives the call is assigned")
+    else:
+        if isinstance(value, Var):
+            value.label = value.label or attribute
+        change(s, holder, {**contents(s, holder), attribute: value})
+
+
+# Making objects
+
+
+def _fields(s: Specialiser, cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The arguments of a generated constructor, by name, with its defaults."""
+    signature = inspect.signature(cls)
+    try:
+        given = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise NotStaticError(f"the call of {cls.__name__}: {error}") from error
+    fields = {}
+    for name, parameter in signature.parameters.items():
+        default = parameter.default
+        if name not in given and not (is_number(default) or isinstance(default, (str, type(None)))):
+            raise NotStaticError(f"the default of {cls.__name__}.{name} is an object")
+        fields[name] = given.get(name, default)
+    return fields
+
+
+def _is_generated(function: Any) -> bool:
+    return bool(getattr(getattr(function, "__code__", None), "co_filename", "") == "<string>")
+
+
+def instantiate(s: Specialiser, cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and _is_generated(cls.__new__):
+        return tuple.__new__(cls, _fields(s, cls, args, kwargs).values())
+    is_plain = cls.__new__ is object.__new__ and cls.__getattribute__ is object.__getattribute__
+    if not is_plain or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
+        raise NotStaticError(f"a {cls.__name__} is not made in the usual way")
+    if dataclasses.is_dataclass(cls) and _is_generated(cls.__init__):
+        fields = _fields(s, cls, args, kwargs)  # type: ignore[arg-type]
+        if list(fields) != [field.name for field in dataclasses.fields(cls)]:
+            raise NotStaticError(f"{cls} has fields that are not plain arguments")
+        instance = s.new(cls, fields)  # type: ignore[arg-type]
+        if hasattr(cls, "__post_init__"):
+            s.call(special_method(s, instance, "__post_init__"))
+        return instance
+    instance = s.new(cls, {})
+    if cls.__init__ is not object.__init__ or args or kwargs:
+        s.call(special_method(s, instance, "__init__"), *args, **kwargs)
+    return instance

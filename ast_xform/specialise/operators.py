@@ -1,0 +1,194 @@
+"""Python's operators, on every kind of value."""
+
+from __future__ import annotations
+
+import operator as op
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import gast
+import numpy as np
+
+from ast_xform.core.form import Var, typed
+from ast_xform.core.indexing import is_advanced
+from ast_xform.core.intrinsics import TEXT, text
+from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
+from ast_xform.runtime.arithmetic import add_at
+from ast_xform.specialise import calls, objects
+from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+FUNCTIONS = {
+    **{gast.Add: op.add, gast.Sub: op.sub, gast.Mult: op.mul, gast.Div: op.truediv},
+    **{gast.FloorDiv: op.floordiv, gast.Mod: op.mod, gast.Pow: op.pow, gast.MatMult: op.matmul},
+    **{gast.LShift: op.lshift, gast.RShift: op.rshift},
+    **{gast.BitAnd: op.and_, gast.BitOr: op.or_, gast.BitXor: op.xor},
+    **{gast.USub: op.neg, gast.UAdd: op.pos, gast.Invert: op.invert, gast.Not: op.not_},
+    **{gast.Lt: op.lt, gast.LtE: op.le, gast.Gt: op.gt, gast.GtE: op.ge},
+    **{gast.Eq: op.eq, gast.NotEq: op.ne},
+}
+
+
+def _is_numeric(value: Any) -> bool:
+    return is_number(value) or (isinstance(value, Var) and value.type != TEXT)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Var) and value.is_array
+
+
+def _stem(fn: Any) -> str:
+    return str(fn.__name__).rstrip("_")
+
+
+def truth(s: Specialiser, value: Any) -> Any:
+    if isinstance(value, Var):
+        if value.is_array:
+            value = s.call(np.ndarray.item, value)
+        is_flag = numeric(value.type).dtype == bool
+        return value if is_flag else s.call(op.ne, value, 0)
+    if objects.kind(value) in (list, dict):
+        return s.call(len, value) != 0 and truth(s, s.call(len, value))
+    if objects.is_instance(value):
+        if any(hasattr(objects.kind(value), hook) for hook in ("__bool__", "__len__")):
+            raise NotStaticError("an object is tested for truth")
+        return True
+    if isinstance(value, (tuple, Closure, Method, Outside)) or is_constant(value):
+        return bool(value)
+    raise NotStaticError("a value is tested for truth")
+
+
+def unary(s: Specialiser, fn: Any, value: Any) -> Any:
+    if objects.is_instance(value) and fn is not op.not_:
+        return s.call(objects.special_method(s, value, f"__{_stem(fn)}__"))
+    return s.call(fn, truth(s, value) if fn is op.not_ else value)
+
+
+def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
+    for own, other, hook in ((left, right, "__{}__"), (right, left, "__r{}__")):
+        if objects.is_instance(own) and not _is_array(left):
+            value = s.call(objects.special_method(s, own, hook.format(_stem(fn))), other)
+            if value is NotImplemented:
+                raise NotStaticError("an operator gives NotImplemented")
+            return value
+    is_text = isinstance(left, str) or getattr(left, "type", None) == TEXT
+    if is_text and not is_constant((left, right)):
+        return s.emit(text, fn, left, objects.operand(s, right))
+    if (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right):
+        return s.call(fn, left, right)
+    kinds = objects.kind(left), objects.kind(right)
+    if list in kinds and fn in (op.add, op.mul) and (fn is op.mul or kinds[0] is kinds[1]):
+        parts = [tuple(s.items(x)) if objects.kind(x) is list else x for x in (left, right)]
+        return s.new(list, binary(s, fn, *parts))
+    joins = fn is op.add and isinstance(left, tuple) and isinstance(right, tuple)
+    repeats = fn is op.mul and {type(left), type(right)} == {tuple, int}
+    if joins or repeats or is_constant((left, right)):
+        return calls.evaluated(fn, (left, right), {})
+    raise NotStaticError(f"`{_stem(fn)}` is applied to values that are not numbers")
+
+
+def _identical(left: Any, right: Any) -> bool:
+    for constant, other in ((left, right), (right, left)):
+        if isinstance(constant, bool) and getattr(getattr(other, "type", None), "python", 0) != 0:
+            if other.type.dtype == bool:
+                raise NotStaticError("a run-time flag is compared with `is`")
+            return False
+        if is_constant(constant) and not isinstance(constant, (tuple, float, str)):
+            return constant is other
+    if left is right and isinstance(left, (Ref, Outside)):
+        return True
+    raise NotStaticError("objects are compared with `is`")
+
+
+def _all(s: Specialiser, tests: list[Any], fn: Any, neutral: bool) -> Any:
+    """`and` or `or` over tests that have no effects."""
+    pending = [test for test in tests if isinstance(test, Var)]
+    if any(bool(test) is not neutral for test in tests if not isinstance(test, Var)):
+        return not neutral
+    outcome = pending[0] if pending else neutral
+    for test in pending[1:]:
+        outcome = s.call(fn, outcome, test)
+    return outcome
+
+
+def _equal(s: Specialiser, left: Any, right: Any) -> Any:
+    if objects.kind(left) is list is objects.kind(right):
+        left, right = tuple(s.items(left)), tuple(s.items(right))
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        pairs = zip(left, right, strict=False)
+        tests = [len(left) == len(right), *[truth(s, _equal(s, a, b)) for a, b in pairs]]
+        return _all(s, tests, op.and_, neutral=True)
+    for scalar, other in ((left, right), (right, left)):
+        if isinstance(getattr(scalar, "type", None), Scalar) and type(other) in (str, type(None)):
+            return False
+    return binary(s, op.eq, left, right)
+
+
+def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
+    negated = isinstance(operator, (gast.IsNot, gast.NotIn, gast.NotEq))
+    if isinstance(operator, (gast.Is, gast.IsNot)):
+        return _identical(left, right) is not negated
+    if isinstance(operator, (gast.In, gast.NotIn)):
+        if is_constant((left, right)):
+            return calls.evaluated(op.contains, (right, left), {}) is not negated
+        if _is_array(right):
+            raise NotStaticError("`in` is applied to an array")
+        tests = [truth(s, _equal(s, left, item)) for item in s.items(right)]
+        outcome = _all(s, tests, op.or_, neutral=False)
+    elif isinstance(operator, (gast.Eq, gast.NotEq)) and not (
+        (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right)
+    ):
+        outcome = _equal(s, left, right)
+    else:
+        return binary(s, FUNCTIONS[type(operator)], left, right)
+    return unary(s, op.not_, outcome) if negated else outcome
+
+
+def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
+    """`old op= operand`: an array or a list changes, and anything else gives a new value."""
+    if _is_array(old):
+        s.emit(op.setitem, old, ..., _in_place(s, fn, old, operand))
+        return old
+    if objects.kind(old) is list and fn is op.add:
+        s.call(objects.get_attribute(s, old, "extend"), operand)
+        return old
+    if isinstance(old, (Ref, Frozen, Outside)):
+        hook = f"__i{_stem(fn)}__"
+        if hasattr(objects.kind(old), hook):
+            return s.call(objects.special_method(s, old, hook), operand)
+    return binary(s, fn, old, operand)
+
+
+def _in_place(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
+    new = binary(s, fn, old, operand)
+    if old.is_array and not np.can_cast(new.type.dtype, old.type.dtype, "same_kind"):
+        raise NotStaticError(f"{new.type.dtype} cannot be stored in place in {old.type.dtype}")
+    return new
+
+
+def update_item(
+    s: Specialiser, fn: Any, holder: Any, index: Any, evaluate: Callable[[], Any]
+) -> None:
+    """`holder[index] op= evaluate()`."""
+    if not _is_array(holder):
+        old = objects.get_item(s, holder, index)
+        new = update(s, fn, old, evaluate())
+        if new is not old or isinstance(holder, tuple):
+            objects.set_item(s, holder, index, new)
+        return
+    index = objects.array_index(s, index)
+    old, load, writes = s.emit(op.getitem, holder, index), s.block[-1], s.writes
+    operand = evaluate()
+    with s.nested() as arithmetic:
+        new = _in_place(s, fn, old, operand)
+    plain = s.writes == writes and not is_advanced(typed(index)) and _is_numeric(operand)
+    if fn in (op.add, op.sub) and plain and holder.type.dtype == new.type.dtype:
+        given = numeric(typed(operand))
+        if holder.type.dtype.kind in "fc" and given.dtype.kind in "ifc":
+            s.block.remove(load)
+            s.emit(add_at, holder, index, operand if fn is op.add else s.call(op.neg, operand))
+            return
+    s.block += arithmetic
+    s.emit(op.setitem, holder, index, new)

@@ -1,0 +1,291 @@
+"""Reading the arguments and the globals, and keeping the assumptions made about them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import types
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.form import Block, Var
+from ast_xform.core.records import lookup
+from ast_xform.core.transforms import Transform
+from ast_xform.core.types import INT, Array, Extent, NotStaticError, Size, is_number, numeric
+from ast_xform.frontend.naming import Names
+from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.specialise.values import Conflict, Frozen, Method, Outside
+
+MISS = object()  # what an entry returns when a guard fails
+_LONGEST_SEQUENCE = 256
+_MUTABLE = (np.ndarray, list, dict)
+_LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
+_IMMUTABLE = (
+    *(types.NoneType, types.EllipsisType, types.ModuleType, type, enum.Enum),
+    *(bool, np.bool_, np.dtype, np.ufunc),
+)
+
+
+def is_library(module: str | None) -> bool:
+    """Whether nobody rebinds the names of this module, so that reading them needs no guard."""
+    package = (module or "").partition(".")[0]
+    return package in _LIBRARIES or package in ("builtins", "ast_xform", "warnings")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How much to assume. A function that keeps being specialised again assumes less."""
+
+    native: bool = False
+    exact_extents: int = 4  # extents up to this are constants
+    equal_sizes: bool = True  # sizes that are equal now are taken to stay so
+    constant_globals: bool = True  # numbers in global variables are constants
+    constant_integers: bool = False  # so are all Python ints
+
+
+class Reader:
+    """Turns real objects into values. `guards` are statements that return `MISS` on a change."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.guards: Block = []
+        self.inputs: dict[Var, Any] = {}  # the path of each run-time input
+        self.held: dict[Var, str] = {}  # the name that the guards give it
+        self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
+        self.names = Names(["args", "kwargs"])
+        self._by_key: dict[Any, Any] = {}
+        self._by_identity: dict[int, tuple[Any, Any, str]] = {}
+        self._sizes: dict[int, tuple[Size, Any]] = {}
+        self._open: set[int] = set()
+
+    def require(self, template: str, **parts: Any) -> None:
+        self.guards += quote(f"if not ({template}): return miss", miss=constant(MISS), **parts)
+
+    def hold(self, path: Any) -> str:
+        held = self.names.fresh("found")
+        self.guards += quote("held = path", held=held, path=path)
+        return held
+
+    def cached(self, key: Any, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
+        """`read`, once for each key."""
+        if key not in self._by_key:
+            self._by_key[key] = self.read(value, path, label, fold=fold)
+        return self._by_key[key]
+
+    def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
+        """The value of an object found at `path`. With `fold`, numbers are constants."""
+        if isinstance(value, _IMMUTABLE) or _is_known_function(value):
+            self.require("path is value", path=path, value=constant(value))
+            return value
+        held = self.hold(path)
+        if id(value) in self._by_identity:
+            _, found, first = self._by_identity[id(value)]
+            self.require("held is first", held=held, first=first)
+            return found
+        self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
+        is_fixed = type(value) is int and self.policy.constant_integers
+        if type(value) is str or (is_number(value) and (fold or is_fixed) and value == value):
+            return self._constant(value, held)
+        if is_number(value):
+            return self.number(value, path, held, label)
+        if id(value) in self._open:
+            return Conflict("holds itself")
+        self._open.add(id(value))
+        found = self._object(value, path, held, label, fold)
+        self._open.remove(id(value))
+        if not isinstance(value, (tuple, types.MethodType)):
+            self._by_identity[id(value)] = value, found, held
+        return found
+
+    def _constant(self, value: Any, held: str) -> Any:
+        self.require("held == value", held=held, value=constant(value))
+        if isinstance(value, float) and value == 0:
+            self.require("repr(held) == text", held=held, text=constant(repr(value)), repr=repr)
+        return value
+
+    def number(self, value: Any, path: Any, held: str, label: str) -> Any:
+        type_ = numeric(value)
+        if type(value) is not int:
+            return self._input(type_, path, held, label)
+        if not -(2**63) <= value < 2**63:
+            self.require("not -2 ** 63 <= held < 2 ** 63", held=held)
+            return Conflict("is an integer of more than 64 bits")
+        if value < 2:
+            self.require("-2 ** 63 <= held < 2", held=held)
+            return self._input(INT, path, held, label)
+        self.require("2 <= held < 2 ** 63", held=held)
+        known = self._known_size(value, name(held))
+        var = self._input(replace(INT, size=known or Size(2)), path, held, label)
+        self._sizes.setdefault(value, (var.type.size, name(held)))
+        return var
+
+    def _known_size(self, value: int, node: Any) -> Size | None:
+        if not self.policy.equal_sizes or value not in self._sizes:
+            return None
+        size, first = self._sizes[value]
+        self.require("node == first", node=node, first=first)
+        return size
+
+    def array(self, value: np.ndarray[Any, Any], path: Any, held: str, label: str) -> Any:
+        self.require("held.dtype == dtype", held=held, dtype=constant(value.dtype))
+        if value.dtype.kind not in "biufc" or not value.dtype.isnative:
+            return Conflict(f"is an array of {value.dtype}")
+        self.require("held.ndim == rank", held=held, rank=value.ndim)
+        flags = self.hold(quote_expr("held.flags", held=held))
+        for flag in ("c_contiguous", "aligned"):
+            self.require(f"{'' if getattr(value.flags, flag) else 'not '}flags.{flag}", flags=flags)
+        if not value.flags.aligned:
+            return Conflict("is not aligned in memory")
+        extents = [self.names.fresh("n") for _ in value.shape]
+        if extents:
+            self.guards += quote("extents = held.shape", extents=extents, held=held)
+        shape = tuple(map(self._extent, value.shape, map(name, extents)))
+        var = self._input(Array(value.dtype, shape, value.flags.c_contiguous), path, held, label)
+        for length, size, node in zip(value.shape, var.type.shape, extents, strict=True):
+            if isinstance(size, Size):
+                self._sizes.setdefault(length, (size, name(node)))
+        self.arrays[var] = value
+        return var
+
+    def _extent(self, length: int, node: Any) -> Extent:
+        if length <= self.policy.exact_extents:
+            self.require("node == length", node=node, length=length)
+            return length
+        self.require("node > limit", node=node, limit=self.policy.exact_extents)
+        known = self._known_size(length, node) or Size()
+        return replace(known, least=self.policy.exact_extents + 1)
+
+    def _input(self, type_: Any, path: Any, held: str, label: str) -> Var:
+        var = Var(type_, label)
+        self.inputs[var], self.held[var] = path, held
+        return var
+
+    def _object(self, value: Any, path: Any, held: str, label: str, fold: bool) -> Any:
+        if type(value) is np.ndarray:
+            return self.array(value, path, held, label)
+        if isinstance(value, tuple) or type(value) in (list, dict):
+            return self.container(value, path, held, label, functools.partial(self.read, fold=fold))
+        if type(value) is types.FunctionType:
+            self.require("held.__code__ is code", held=held, code=constant(value.__code__))
+            if value.__closure__:  # a plain function's code belongs to one module
+                self.require("held.__globals__ is g", held=held, g=constant(value.__globals__))
+        outside = Outside(value, path)
+        if type(value) is types.MethodType:
+            return Method(self.field(outside, "__func__"), (self.field(outside, "__self__"),))
+        if type(value) is functools.partial:
+            keywords = self.field(outside, "keywords").contents
+            return Method(self.field(outside, "func"), self.field(outside, "args"), keywords)
+        if isinstance(value, (Transform, types.BuiltinFunctionType)):
+            self.require("held is value", held=held, value=constant(value))
+            return outside if isinstance(value, Transform) else value
+        return outside
+
+    def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
+        """A tuple, list or dict, with `read(item, path, label)` in place of each item."""
+        if len(value) > _LONGEST_SEQUENCE:
+            self.require("len(held) > limit", held=held, limit=_LONGEST_SEQUENCE, len=len)
+            return Conflict(f"has more than {_LONGEST_SEQUENCE} items")
+        keys = list(value if isinstance(value, dict) else range(len(value)))
+        if isinstance(value, dict):
+            self.require("[*held] == keys", held=held, keys=constant(keys))
+        else:
+            self.require("len(held) == length", held=held, length=len(value), len=len)
+        labels = getattr(value, "_fields", None) or [f"{label}_{key}" for key in keys]
+        items = [
+            read(value[key], quote_expr("path[key]", path=path, key=constant(key)), item_label)
+            for key, item_label in zip(keys, labels, strict=True)
+        ]
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), items) if _is_plain_tuple(value) else Conflict("is odd")
+        is_list = isinstance(value, list)
+        return Frozen(type(value), tuple(items) if is_list else dict(zip(keys, items, strict=True)))
+
+    def field(self, owner: Outside, attribute: str, *, fold: bool = False) -> Any:
+        path = quote_expr("owner.attribute", owner=owner.path)
+        path.attr = attribute
+        value = getattr(owner.value, attribute)
+        return self.cached((owner, attribute), value, path, attribute.strip("_"), fold=fold)
+
+    def require_inherited(self, owner: Outside, attribute: str) -> None:
+        if hasattr(owner.value, "__dict__") and (owner, attribute) not in self._by_key:
+            self._by_key[owner, attribute] = None
+            self.require("key not in owner.__dict__", key=constant(attribute), owner=owner.path)
+
+    def member(self, owner: Any, attribute: str) -> Any:
+        """An attribute of a module or a class."""
+        module = owner.__name__ if inspect.ismodule(owner) else owner.__module__
+        if not hasattr(owner, attribute):
+            raise NotStaticError(f"{owner.__name__} has no attribute {attribute!r}")
+        if is_library(module):
+            return self.trusted(getattr(owner, attribute))
+        outside = self._by_key.setdefault(id(owner), Outside(owner, constant(owner)))
+        return self.field(outside, attribute, fold=self.policy.constant_globals)
+
+    def fixed(self, value: Any) -> Any:
+        """The value of an object that the generated code refers to directly."""
+        if type(value) is types.FunctionType:
+            return self._by_key.setdefault(id(value), Outside(value, constant(value)))
+        return self.cached(id(value), value, constant(value), "table")
+
+    def trusted(self, value: Any) -> Any:
+        """The value of a library's variable, which nobody rebinds."""
+        is_unknown = type(value) is types.FunctionType and not _is_known_function(value)
+        return self.fixed(value) if is_unknown or type(value) in _MUTABLE else value
+
+    def default(self, function: Outside, parameter: str) -> Any:
+        fn = function.value
+        if parameter in (fn.__kwdefaults__ or {}):
+            table, key = "__kwdefaults__", parameter
+        else:
+            position = fn.__code__.co_varnames.index(parameter)
+            table, key = "__defaults__", position - fn.__code__.co_argcount
+        value = getattr(fn, table)[key]
+        if is_library(fn.__module__):
+            return self.trusted(value)
+        path = quote_expr(f"fn.{table}[key]", fn=function.path, key=constant(key))
+        fold = self.policy.constant_globals
+        return self.cached((function, table, key), value, path, parameter, fold=fold)
+
+    def variable(self, function: Outside, identifier: str) -> Any:
+        """A free variable of a function: one of its cells, a global or a builtin."""
+        fn = function.value
+        ours = (fn.__globals__.get("__name__") or "").startswith("ast_xform.")
+        if identifier in fn.__code__.co_freevars:
+            position = fn.__code__.co_freevars.index(identifier)
+            try:
+                value = fn.__closure__[position].cell_contents
+            except ValueError as error:
+                raise NotStaticError(f"{identifier!r} has no value") from error
+            path = quote_expr("fn.__closure__[k].cell_contents", fn=function.path, k=position)
+            key = (function, identifier)
+            return self.trusted(value) if ours else self.cached(key, value, path, identifier)
+        namespace, key = fn.__globals__, (id(fn.__globals__), identifier)
+        if identifier not in namespace and identifier not in fn.__builtins__:
+            raise NotStaticError(f"{identifier!r} is not defined")
+        value = namespace.get(identifier, fn.__builtins__.get(identifier))
+        if ours:
+            return self.trusted(value)
+        table = constant(namespace)
+        table.label = f"{fn.__module__}_globals".strip("_")
+        if identifier in namespace:
+            path = quote_expr("table[key]", table=table, key=constant(identifier))
+            return self.cached(key, value, path, identifier, fold=self.policy.constant_globals)
+        if key not in self._by_key:
+            self._by_key[key] = value
+            self.require("key not in table", key=constant(identifier), table=table)
+        return value
+
+
+def _is_plain_tuple(value: tuple[Any, ...]) -> bool:
+    return type(value) is tuple or hasattr(value, "_fields")
+
+
+def _is_known_function(value: Any) -> bool:
+    if not callable(value) or isinstance(value, Transform):
+        return False
+    from_library = is_library(getattr(value, "__module__", None))
+    is_function = inspect.isroutine(value) or hasattr(value, "__wrapped__")
+    return bool(lookup(value)) or (from_library and is_function and not inspect.ismethod(value))

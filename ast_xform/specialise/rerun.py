@@ -1,0 +1,140 @@
+"""Specialising the core form again.
+
+That folds constants, removes copies and gives each operation new variables, so a pass may leave
+variables assigned in many places. Subclasses change how single operations are emitted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gast
+
+from ast_xform.analysis.liveness import Live
+from ast_xform.core.form import (
+    COPY,
+    Block,
+    Op,
+    Program,
+    Span,
+    Stmt,
+    Var,
+    is_exit,
+    make_with,
+    substitute,
+)
+from ast_xform.core.intrinsics import throw
+from ast_xform.core.types import NotStaticError
+from ast_xform.runtime.arithmetic import extent
+from ast_xform.specialise import calls
+from ast_xform.specialise.control import Keep, PathEndsError
+from ast_xform.specialise.frames import Frame
+from ast_xform.specialise.objects import usable
+from ast_xform.specialise.specialiser import Specialiser
+from ast_xform.specialise.values import NOTHING, Maybe
+
+
+class Rerun:
+    """`expands` picks the operations whose loop form is inlined."""
+
+    def __init__(
+        self, s: Specialiser, program: Program, expands: Callable[[Op], bool] = lambda op: False
+    ) -> None:
+        self.s, self.program, self.expands = s, program, expands
+        self.frame, self.live = Frame(set()), Live(program)
+        self.inputs = set(program.inputs())
+
+    def result(self) -> Program:
+        s = self.s
+        outer, s.state = (s.state, s.origin, s.derived), {}
+        try:
+            with s.nested() as body:
+                self.enter()
+                self.block(self.program.body)
+                return Program(body, substitute(self.program.outputs, self.whole))
+        except NotStaticError as error:
+            error.origin = error.origin or s.origin
+            raise
+        finally:
+            s.state, s.origin, s.derived = outer
+
+    def enter(self) -> None:
+        """Runs before the first statement."""
+
+    def value(self, var: Var) -> Any:
+        found = self.s.state.get((self.frame, var), var if var in self.inputs else NOTHING)
+        found = found.value if isinstance(found, Maybe) else found
+        return self.s.placeholder(var.type) if found is NOTHING else usable(found)
+
+    def whole(self, var: Var) -> Any:
+        """The value of a variable as an operand."""
+        return self.value(var)
+
+    def assign(self, var: Var, value: Any) -> None:
+        if isinstance(value, Var):
+            value.label = value.label or var.label
+        self.s.state[self.frame, var] = value
+
+    def operation(self, op: Op) -> Any:
+        """Emit an operation, and return its value."""
+        s, op = self.s, op.with_operands(self.whole)
+        if op.record is COPY:
+            return op.args[0]
+        if op.fn is extent:
+            return s.extent(*op.args)
+        if op.record.loops and self.expands(op):
+            return calls.expanded(s, op.record, op.args, op.keywords)
+        value = calls.primitive(s, op.record, op.args, op.keywords)
+        if op.fn is throw:
+            raise PathEndsError
+        return value
+
+    def block(self, stmts: Block) -> None:
+        for stmt in stmts:
+            self.s.origin = stmt.origin
+            if not (op := stmt.op):
+                self.compound(stmt)
+                continue
+            self.s.derived = op.derived
+            value = self.operation(op)
+            for target, part in zip(op.targets, value if op.unpacks else [value], strict=False):
+                self.assign(target, part)
+
+    def _needed(self, live: frozenset[Var]) -> Keep:
+        return lambda key: type(key) is tuple and key[0] is self.frame and key[1] in live
+
+    def _test(self, stmt: Stmt) -> Any:
+        test = self.value(stmt.test.var)
+        return test if isinstance(test, Var) else bool(test)
+
+    def compound(self, stmt: Stmt) -> None:
+        s = self.s
+        if isinstance(stmt, gast.If):
+            sides = (lambda: self.block(stmt.body)), (lambda: self.block(stmt.orelse))
+            s.branch(self._test(stmt), *sides, self._needed(self.live.after(stmt)))
+        elif isinstance(stmt, gast.With):
+            with s.nested() as body:
+                self.block(stmt.body)
+            s.block.append(make_with(stmt.manager, stmt.settings, body, stmt.origin))
+        elif isinstance(stmt, gast.While):
+
+            def iteration() -> Any:
+                self.block(stmt.body)
+                return self._test(stmt)
+
+            if self._test(stmt) is not False:
+                s.while_loop(self._test(stmt), iteration, self._needed(self.live.before(stmt)))
+        else:
+            self._count(stmt)
+
+    def _count(self, loop: Stmt) -> None:
+        exits = bool(loop.body) and is_exit(loop.body[-1])
+
+        def iteration(index: Var) -> Any:
+            self.assign(loop.target.var, index)
+            self.block(loop.body[:-1] if exits else loop.body)
+            return exits and self._test(loop.body[-1])
+
+        span = Span(*substitute(tuple(loop.span), self.value))
+        self.s.count_loop(span, iteration, self._needed(self.live.before(loop)), runs=False)

@@ -1,0 +1,402 @@
+"""The walk over the user's statements and expressions."""
+
+from __future__ import annotations
+
+import operator as op
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.scopes import bound_names
+from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
+from ast_xform.core.intrinsics import text, throw
+from ast_xform.core.types import NotStaticError
+from ast_xform.passes.jumps import is_synthetic
+from ast_xform.specialise import calls, iteration, objects, operators
+from ast_xform.specialise.control import Control, Keep, PathEndsError
+from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
+from ast_xform.specialise.iteration import Generator
+from ast_xform.specialise.outside import Reader
+from ast_xform.specialise.values import (
+    NOTHING,
+    UNBOUND,
+    Closure,
+    Conflict,
+    Maybe,
+    Ref,
+    is_constant,
+)
+
+_CONVERSIONS = {-1: "", 97: "!a", 114: "!r", 115: "!s"}
+
+
+class Specialiser(Control):
+    """Evaluates a tree to values (see `values`), emitting what must wait for run time."""
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__()
+        self.reader, self.native = reader, reader.policy.native
+        self.frame = Frame(set())
+        self.active_code: list[Any] = []  # the functions being inlined
+
+    # What the other modules of this package call back into.
+
+    def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return calls.call(self, fn, args, kwargs)
+
+    def call_transform(self, transform: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise NotStaticError("a transformed function is called")
+
+    def truth(self, value: Any) -> Any:
+        return operators.truth(self, value)
+
+    def items(self, iterable: Any) -> list[Any]:
+        return iteration.items(self, iterable)
+
+    def new(self, kind: type, contents: Any) -> Ref:
+        ref = Ref(kind)
+        self.state[ref] = contents
+        return ref
+
+    def fail(self, kind: type[BaseException], *args: Any) -> None:
+        self.emit(throw, kind, *args)
+        raise PathEndsError
+
+    def visit(self, node: Any) -> Any:
+        outer, frame = self.origin, self.frame
+        if not frame.hidden and hasattr(node, "origin"):
+            inlined = frame.caller is not None and node.origin.caller is None
+            self.origin = replace(node.origin, caller=frame.caller) if inlined else node.origin
+        try:
+            visitor = getattr(self, f"visit_{type(node).__name__}", None)
+            if visitor is None:
+                raise NotStaticError(f"`{type(node).__name__.lower()}` cannot be specialised")
+            return visitor(node)
+        except NotStaticError as error:
+            error.origin = error.origin or self.origin
+            raise
+        finally:
+            self.origin, self.frame = outer, frame
+
+    def run(self, block: Block) -> None:
+        for stmt in block:
+            self.visit(stmt)
+
+    # Variables
+
+    def load(self, identifier: str) -> Any:
+        owner = self.frame.owner(identifier)
+        if owner is None:
+            assert self.frame.function
+            value = self.reader.variable(self.frame.function, identifier)
+        else:
+            value = self.state.get((owner, identifier), UNBOUND)
+        if isinstance(value, Maybe):
+            if value.value is NOTHING:
+                raise NotStaticError(f"{identifier!r} is read before it is assigned")
+            if not is_synthetic(identifier):
+                message = f"cannot access local variable {identifier!r} before it has a value"
+                kind = UnboundLocalError if owner is self.frame else NameError
+                self.branch(value.bound, lambda: None, lambda: self.fail(kind, message))
+            value = value.value
+        if isinstance(value, Conflict):
+            subject = "the result" if is_synthetic(identifier) else repr(identifier)
+            raise NotStaticError(f"{subject} {value.reason}")
+        return value
+
+    def store(self, identifier: str, value: Any) -> None:
+        owner = self.frame.owner(identifier)
+        if owner is None:
+            raise NotStaticError(f"{identifier!r} belongs to a scope that outlives the call")
+        if isinstance(value, Var) and not (self.frame.hidden or is_synthetic(identifier)):
+            value.label = value.label or identifier
+        self.state[owner, identifier] = value
+
+    def assign(self, target: Any, value: Any) -> None:
+        match target:
+            case gast.Name():
+                self.store(target.id, value)
+            case gast.Attribute():
+                objects.set_attribute(self, self.visit(target.value), target.attr, value)
+            case gast.Subscript():
+                objects.set_item(self, self.visit(target.value), self.visit(target.slice), value)
+            case gast.Starred():
+                self.assign(target.value, value)
+            case _:
+                stars = [k for k, item in enumerate(target.elts) if isinstance(item, gast.Starred)]
+                parts = iteration.unpack(self, value, len(target.elts), *stars)
+                for item, part in zip(target.elts, parts, strict=True):
+                    self.assign(item, part)
+
+    def _needed(self, stmt: Stmt, *, again: bool = False) -> Keep:
+        """Which keys of the state matter after a statement, or when it runs `again`."""
+        frame, code = self.frame, self.frame.code
+        assert code
+        live = (code.live.before(stmt) if again else code.live.after(stmt)) | code.shared
+        return lambda key: type(key) is not tuple or key[0] is not frame or key[1] in live
+
+    # Statements
+
+    def visit_Pass(self, node: Stmt) -> None:
+        pass
+
+    visit_Global = visit_Nonlocal = visit_Pass
+
+    def visit_Expr(self, node: Stmt) -> None:
+        self.visit(node.value)
+
+    def visit_Assign(self, node: Stmt) -> None:
+        value = self.visit(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def visit_AnnAssign(self, node: Stmt) -> None:
+        if node.value:
+            self.assign(node.target, self.visit(node.value))
+
+    def visit_AugAssign(self, node: Stmt) -> None:
+        target, fn = node.target, operators.FUNCTIONS[type(node.op)]
+        if isinstance(target, gast.Subscript):
+            holder, index = self.visit(target.value), self.visit(target.slice)
+            operators.update_item(self, fn, holder, index, lambda: self.visit(node.value))
+        elif isinstance(target, gast.Attribute):
+            holder = self.visit(target.value)
+            old = objects.get_attribute(self, holder, target.attr)
+            new = operators.update(self, fn, old, self.visit(node.value))
+            if new is not old:
+                objects.set_attribute(self, holder, target.attr, new)
+        else:
+            old = self.load(target.id)
+            self.store(target.id, operators.update(self, fn, old, self.visit(node.value)))
+
+    def visit_Delete(self, node: Stmt) -> None:
+        for target in node.targets:
+            if not isinstance(target, gast.Name):
+                raise NotStaticError("only names can be deleted")
+            self.load(target.id)
+            self.store(target.id, UNBOUND)
+
+    def visit_If(self, node: Stmt) -> None:
+        test = self.truth(self.visit(node.test))
+        then, other = (lambda: self.run(node.body)), (lambda: self.run(node.orelse))
+        self.branch(test, then, other, self._needed(node))
+
+    def _iteration(self, loop: Stmt) -> Any:
+        """Run a loop's body, and return whether it asks to stop."""
+        if not (loop.body and is_exit(loop.body[-1])):
+            self.run(loop.body)
+            return False
+        self.run(loop.body[:-1])
+        return self.visit(loop.body[-1].test)
+
+    def visit_For(self, node: Stmt) -> None:
+        def body(item: Any) -> Any:
+            self.assign(node.target, item)
+            return self._iteration(node)
+
+        iteration.for_each(self, self.visit(node.iter), body, self._needed(node, again=True))
+
+    def visit_While(self, node: Stmt) -> None:
+        def test() -> Any:
+            return self.truth(self.visit(node.test))
+
+        def body() -> Any:
+            stop = self._iteration(node)
+            if isinstance(node.test, gast.Constant):
+                return operators.unary(self, op.not_, stop)
+            return self.branch(stop, lambda: False, test)
+
+        iteration.repeat(self, test(), body, self._needed(node, again=True))
+
+    def visit_With(self, node: Stmt) -> None:
+        (item, *others) = node.items
+        made = item.context_expr
+        is_call = isinstance(made, gast.Call) and not (others or item.optional_vars)
+        if not is_call or self.visit(made.func) is not np.errstate:
+            raise NotStaticError("only `with np.errstate(...)` can be specialised")
+        _, settings = self._arguments(made)
+        if not all(mode in ("ignore", "warn") for mode in settings.values()):
+            raise NotStaticError("floating-point errors are asked to raise")
+        with self.nested() as body:
+            try:
+                self.run(node.body)
+            except PathEndsError:
+                raise NotStaticError("a `with` block always raises") from None
+        self.block += body if self.native else [make_with(np.errstate, settings, body, self.origin)]
+
+    def visit_Raise(self, node: Stmt) -> None:
+        if node.exc is None or node.cause:
+            raise NotStaticError("only `raise Error(...)` can be specialised")
+        is_call = isinstance(node.exc, gast.Call)
+        kind = self.visit(node.exc.func if is_call else node.exc)
+        args, kwargs = self._arguments(node.exc) if is_call else ([], {})
+        if kwargs or not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise NotStaticError("only `raise Error(...)` can be specialised")
+        self.fail(kind, *objects.operand(self, args))
+
+    def visit_Assert(self, node: Stmt) -> None:
+        def failed() -> None:
+            message = [self.visit(node.msg)] if node.msg else []
+            self.fail(AssertionError, *objects.operand(self, message))
+
+        if __debug__:
+            self.branch(self.truth(self.visit(node.test)), lambda: None, failed)
+
+    def visit_Import(self, node: Stmt) -> None:
+        for alias in node.names:
+            path = alias.name if alias.asname else alias.name.partition(".")[0]
+            calls.imported(alias.name)
+            self.store(alias.asname or path, calls.imported(path))
+
+    def visit_ImportFrom(self, node: Stmt) -> None:
+        module = calls.imported("." * (node.level or 0) + (node.module or ""))
+        for alias in node.names:
+            self.store(alias.asname or alias.name, self.reader.member(module, alias.name))
+
+    def visit_FunctionDef(self, node: Stmt) -> None:
+        decorators = [self.visit(decorator) for decorator in node.decorator_list]
+        function = self.visit_Lambda(node)
+        for decorator in reversed(decorators):
+            function = self.call(decorator, function)
+        self.store(node.name, function)
+
+    # Expressions
+
+    def visit_Lambda(self, node: Any) -> Any:
+        defaults = {name: self.visit(value) for name, value in default_nodes(node.args).items()}
+        self.frame.capture()
+        return Closure(code_of_tree(node), self.frame, defaults)
+
+    def visit_Constant(self, node: Any) -> Any:
+        return node.value
+
+    def visit_Name(self, node: Any) -> Any:
+        return self.load(node.id)
+
+    def visit_NamedExpr(self, node: Any) -> Any:
+        self.assign(node.target, value := self.visit(node.value))
+        return value
+
+    def visit_Attribute(self, node: Any) -> Any:
+        return objects.get_attribute(self, self.visit(node.value), node.attr)
+
+    def visit_Subscript(self, node: Any) -> Any:
+        return objects.get_item(self, self.visit(node.value), self.visit(node.slice))
+
+    def visit_Slice(self, node: Any) -> Any:
+        bounds = (node.lower, node.upper, node.step)
+        return slice(*[bound and self.visit(bound) for bound in bounds])
+
+    def _spread(self, nodes: Sequence[Any]) -> list[Any]:
+        values = []
+        for node in nodes:
+            starred = isinstance(node, gast.Starred)
+            values += self.items(self.visit(node.value)) if starred else [self.visit(node)]
+        return values
+
+    def visit_Tuple(self, node: Any) -> Any:
+        return tuple(self._spread(node.elts))
+
+    def visit_List(self, node: Any) -> Any:
+        return self.new(list, self.visit_Tuple(node))
+
+    def visit_Set(self, node: Any) -> Any:
+        return frozenset(map(objects.key, self._spread(node.elts)))
+
+    def visit_Dict(self, node: Any) -> Any:
+        entries: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            if key is None:
+                entries |= objects.entries(self, self.visit(value))
+            else:
+                name = objects.key(self.visit(key))
+                entries[name] = self.visit(value)
+        return self.new(dict, entries)
+
+    def _arguments(self, node: Any) -> tuple[list[Any], dict[str, Any]]:
+        args, kwargs = self._spread(node.args), {}
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            given = {keyword.arg: value} if keyword.arg else objects.entries(self, value)
+            if given.keys() & kwargs.keys():
+                raise NotStaticError("a keyword argument is repeated")
+            kwargs |= given
+        return args, kwargs
+
+    def visit_Call(self, node: Any) -> Any:
+        fn = self.visit(node.func)
+        return calls.call(self, fn, *self._arguments(node))
+
+    def visit_BinOp(self, node: Any) -> Any:
+        left, right = self.visit(node.left), self.visit(node.right)
+        return operators.binary(self, operators.FUNCTIONS[type(node.op)], left, right)
+
+    def visit_UnaryOp(self, node: Any) -> Any:
+        return operators.unary(self, operators.FUNCTIONS[type(node.op)], self.visit(node.operand))
+
+    def _short_circuit(self, value: Any, rest: Callable[[], Any], *, is_and: bool) -> Any:
+        sides = (rest, lambda: value) if is_and else (lambda: value, rest)
+        return self._chosen(self.branch(self.truth(value), *sides))
+
+    def _chosen(self, value: Any) -> Any:
+        if isinstance(value, Conflict):
+            raise NotStaticError(f"an expression {value.reason}")
+        return value
+
+    def visit_BoolOp(self, node: Any, start: int = 0) -> Any:
+        value = self.visit(node.values[start])
+        if start + 1 == len(node.values):
+            return value
+        is_and = isinstance(node.op, gast.And)
+        return self._short_circuit(value, lambda: self.visit_BoolOp(node, start + 1), is_and=is_and)
+
+    def visit_Compare(self, node: Any) -> Any:
+        def link(left: Any, k: int) -> Any:
+            right = self.visit(node.comparators[k])
+            outcome = operators.compare(self, node.ops[k], left, right)
+            if k + 1 == len(node.ops):
+                return outcome
+            return self._short_circuit(outcome, lambda: link(right, k + 1), is_and=True)
+
+        return link(self.visit(node.left), 0)
+
+    def visit_IfExp(self, node: Any) -> Any:
+        then, other = (lambda: self.visit(node.body)), (lambda: self.visit(node.orelse))
+        return self._chosen(self.branch(self.truth(self.visit(node.test)), then, other))
+
+    def _template(self, node: Any, values: list[Any]) -> str:
+        """An f-string as the argument of `str.format`, whose other arguments go to `values`."""
+        if isinstance(node, gast.Constant):
+            return str(node.value).replace("{", "{{").replace("}", "}}")
+        if isinstance(node, gast.JoinedStr):
+            return "".join([self._template(part, values) for part in node.values])
+        values.append(objects.operand(self, self.visit(node.value)))
+        spec = f":{self._template(node.format_spec, values)}" if node.format_spec else ""
+        return "{" + _CONVERSIONS[node.conversion] + spec + "}"
+
+    def visit_JoinedStr(self, node: Any) -> Any:
+        values: list[Any] = []
+        template = self._template(node, values)
+        if is_constant(values):
+            return calls.evaluated(template.format, values, {})
+        return self.emit(text, str.format, template, *values)
+
+    def visit_GeneratorExp(self, node: Any) -> Any:
+        self.frame.capture()
+        return self.new(types.GeneratorType, self._generator(node, node.elt))
+
+    def _generator(self, node: Any, element: Any) -> Generator:
+        names = bound_names(clause.target for clause in node.generators)
+        first = self.visit(node.generators[0].iter)
+        return Generator(node, element, self.frame.inside(names), first)
+
+    def visit_ListComp(self, node: Any) -> Any:
+        return iteration.collected(self, self._generator(node, node.elt))
+
+    def visit_DictComp(self, node: Any) -> Any:
+        pairs = self.items(self._generator(node, gast.Tuple([node.key, node.value], gast.Load())))
+        return self.new(dict, {objects.key(key): value for key, value in pairs})

@@ -1,0 +1,162 @@
+"""What an expression evaluates to while specialising.
+
+A constant is itself, a run-time value is a `Var`, and tuples and slices hold values. The classes
+here cover the rest.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ast_xform.core.form import Var, next_serial
+from ast_xform.core.types import NotStaticError, sample
+
+
+class Compound:
+    """A value that is only the sum of its fields, so that two can be merged field by field."""
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Compound):
+    start: Any
+    stop: Any
+    step: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Compound):
+    """A function with some arguments given: a bound method or a partial."""
+
+    fn: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Compound):
+    """A function defined by the code that is being specialised."""
+
+    code: Any
+    frame: Any
+    defaults: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Frozen(Compound):
+    """A list (`contents` is a tuple), a dict or an instance (a dict) that must not be changed."""
+
+    kind: type
+    contents: Any
+
+
+@dataclass(eq=False)
+class Ref:
+    """A list, dict, instance or iterator made by the code. The state holds its contents."""
+
+    kind: type
+    sealed: bool = False  # a merge took a copy of the contents, so they must not change
+    serial: int = dataclasses.field(default_factory=next_serial)
+
+
+@dataclass(eq=False)
+class Outside:
+    """An object that exists already. `path` is the expression that reaches it at each call."""
+
+    value: Any
+    path: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe(Compound):
+    """A variable that has a value only if `bound` is true at run time."""
+
+    value: Any
+    bound: Any
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Paths gave values that cannot be merged. It matters only if the variable is read."""
+
+    reason: str
+
+
+class _Nothing:
+    def __repr__(self) -> str:
+        return "NOTHING"
+
+
+NOTHING = _Nothing()
+UNBOUND = Maybe(NOTHING, False)
+
+
+def children(value: Any) -> Sequence[Any] | None:
+    """The values inside a structured value; None for any other."""
+    if isinstance(value, (tuple, list)):
+        return value
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, Compound):
+        return list(vars(value).values())
+    return None
+
+
+def with_children(value: Any, parts: Sequence[Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), parts)
+    if isinstance(value, list):
+        return list(parts)
+    if isinstance(value, dict):
+        return dict(zip(value, parts, strict=True))
+    return type(value)(*parts)
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The value with `change` applied to each leaf."""
+    parts = children(value)
+    if parts is None:
+        return change(value)
+    return with_children(value, [mapped(part, change) for part in parts])
+
+
+def leaves(value: Any) -> list[Any]:
+    parts = children(value)
+    return [value] if parts is None else [leaf for part in parts for leaf in leaves(part)]
+
+
+def is_constant(value: Any) -> bool:
+    if isinstance(value, (Var, Ref, Outside, Compound, Conflict)):
+        return False
+    return all(map(is_constant, children(value) or ()))
+
+
+def specimens(value: Any) -> list[Any]:
+    """Real objects of each class that the value may have, for answering questions about types."""
+    if isinstance(value, Var):
+        if hasattr(value.type, "kind"):
+            return [value.type.kind()]
+        if getattr(value.type, "python", False) is None:
+            return [sample(value.type), sample(value.type).item(), 1]
+        return [sample(value.type)]
+    if isinstance(value, (Ref, Frozen)):
+        return [value.kind() if value.kind in (list, dict) else _blank(value.kind)]
+    if isinstance(value, Outside):
+        return [value.value]
+    if isinstance(value, Closure):
+        return [lambda: None]
+    if isinstance(value, Range):
+        return [range(0)]
+    if isinstance(value, (Compound, Conflict)):
+        raise NotStaticError("the class of a value is not known")
+    return [value]
+
+
+def _blank(kind: type) -> Any:
+    if kind.__new__ is not object.__new__:
+        raise NotStaticError(f"the class of a {kind.__name__} is asked for")
+    return object.__new__(kind)
