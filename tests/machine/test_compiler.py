@@ -1,4 +1,3 @@
-import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,7 +43,7 @@ def test_calls_from_several_threads():
 
 def test_scalars_cross_the_boundary():
     def kernel(a, b, c, d, e):
-        return a, b, not c, d, e, 3, True, math.sqrt(4.0), mc.new_array((), np.bool_)
+        return a, b, not c, d, e, 3, True, mc.sqrt(4.0), mc.new_array((), np.bool_)
 
     arguments = 0.1, np.float32(0.1), np.True_, np.int32(-5), np.uint64(2**64 - 1)
     echo = compiled(kernel, *arguments)
@@ -105,3 +104,38 @@ def test_other_numba_code_keeps_its_meaning():
     x = np.float32(3)
     assert run(kernel, x) == (float(x * np.float32(0.1)),)
     assert numba.njit(kernel)(x) == (3 * 0.1,)
+
+
+def test_constants_tuples_and_elements():
+    third = np.float32(1 / 3)
+
+    def kernel(x, n):
+        out = mc.new_array((2, 3), np.float64)
+        rows, columns = x.shape
+        step = 1
+        while step < n:
+            for i in range(0, rows, step):
+                for j in range(columns):
+                    out[i, j] = x[i, j] * third + step
+            step *= 2
+        if n > 100:
+            return out, 0, -np.inf
+        return out, 1, np.float32(n)
+
+    x = np.arange(6.0, dtype=np.float32).reshape(3, 2).T
+    out, *rest = run(kernel, x, 3)
+    assert_array_equal(out, x * third + np.float32([[2], [1]]))
+    assert rest == [1, 3.0]
+
+
+def test_long_argument_lists_and_results():
+    items = ", ".join(f"n + {i}" for i in range(40))
+    words = ", ".join(f"peek(top, {i}, np.int64)" for i in range(40))
+    kernel = from_source(f"""
+        def kernel(state, n):
+            work = begin(state)
+            top = rewind(push(work, tape_start(work), {items}), 40)
+            return {words}
+        """)
+    space = mc.Workspace(0)
+    assert run(kernel, space.state, 5) == tuple(range(5, 45))

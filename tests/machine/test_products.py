@@ -1,4 +1,7 @@
 import itertools
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,3 +56,12 @@ def test_infinities_stay_in_their_own_rows_and_columns():
         a[4, 0] = np.inf
         multiply(space.state, a, b, c, False)
         assert_array_equal(c, np.broadcast_to(a.sum(1, keepdims=True), c.shape))
+
+
+def test_with_scipy_blas():
+    script = (
+        "import numpy; from ast_xform.native.machine import blas; blas._NUMPY_SYMBOL = 'no_{}';"
+        "from tests.machine.test_products import test_every_layout_and_size as check;"
+        "check(numpy.float32)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

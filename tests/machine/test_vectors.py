@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ast_xform.native import machine as mc
+from ast_xform.native.machine.host import HAS_AVX512
 from tests.machine.kernels import compiled, from_source, run
 
 DTYPES = [np.float64, np.float32, np.int64, np.int32, np.bool_]
@@ -78,7 +79,7 @@ def test_reductions_see_zeros_in_masked_lanes(dtype):
             assert np.isnan(reduce(np.where(lane, np.nan, x), mc.LANES)[2]).all()
 
 
-@pytest.mark.skipif(mc.LANES == 4, reason="this run already has four lanes")
+@pytest.mark.skipif(mc.LANES == 4 or not HAS_AVX512, reason="needs to start from AVX-512")
 def test_with_four_lanes_and_no_avx512():
     settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     selection = "float64 or power or maths or tape"

@@ -7,6 +7,9 @@ compiling
     compile_kernel(function, [(dtype, ndim or None, contiguous, writable), ...])
     A kernel returns None or a tuple of scalars and arrays. It compiles fastest if each name keeps
     one type, so start a float32 sum with `cast(0.0, np.float32)` and a vector one with `splat`.
+    Besides the instructions it may use `if`, `while`, `for` over a `range`, tuples, `abs`, `min`,
+    `max`, `int`, `float`, `bool`, and an array's `shape`, `size`, `len` and single elements.
+    Numba's own library (`math.*`, `np.*` functions, slices, jitted functions) is not available.
 arrays and pointers
     address(array), stride(array, axis), new_array(shape, dtype), p[i], p[i] = v, advance(p, k),
     null(dtype), stack_buffer(count, dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import math
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def unbox_array(array_object: Value, type_: Type) -> Value:
     )
     fields = {
         "parent": array_object.ir,
-        "nitems": functools.reduce(Value.__mul__, shape, value(1)).ir,
+        "nitems": math.prod(shape, start=value(1)).ir,
         "itemsize": value(itemsize(type_.dtype)).ir,
         "data": as_pointer(words[_DATA], type_.dtype).ir,
         "shape": cgutils.pack_array(builder(), [x.ir for x in shape], llvm_type(types.int64)),
@@ -105,5 +106,9 @@ def address(array: Value) -> Value:
 
 def stride(array: Value, axis: Value) -> Value:
     """The step along an axis, in elements."""
-    step = builder().extract_value(field(array, "strides"), range(array.type.ndim)[axis.literal])
+    position = range(array.type.ndim)[axis.literal]
+    if array.type.layout == "C":
+        later = cgutils.unpack_tuple(builder(), field(array, "shape"))[position + 1 :]
+        return math.prod((Value(extent, types.int64) for extent in later), start=value(1))
+    step = builder().extract_value(field(array, "strides"), position)
     return Value(step, types.int64) >> (itemsize(array.dtype).bit_length() - 1)

@@ -1,8 +1,10 @@
-"""Matrix products by SciPy's BLAS, for any strides and sizes."""
+"""Matrix products by BLAS, for any strides and sizes."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import importlib
 from dataclasses import dataclass
 
 from llvmlite import binding, ir
@@ -11,11 +13,12 @@ from numba.extending import get_cython_function_address
 
 from .arithmetic import maximum, minimum
 from .control import Variable, either, loop, when
-from .datatypes import Pointer
+from .datatypes import Pointer, Type
 from .values import Operand, Value, advance, call, cast, constant, select, value
 from .workspace import keep, mark, release
 
-_LARGEST = 2**30  # BLAS counts in 32 bits
+_LARGEST = 2**30  # SciPy's BLAS counts in 32 bits
+_NUMPY_SYMBOL = "scipy_{}_64_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ def choose(condition: Value, first: Matrix, second: Matrix) -> Matrix:
     return Matrix(*(select(condition, a, b) for a, b in pairs))
 
 
-def packed(work: Value, needed: Value, source: Matrix, rows: Value, columns: Value) -> Matrix:
+def _packed(work: Value, needed: Value, source: Matrix, rows: Value, columns: Value) -> Matrix:
     """A row-major copy in kept storage if it is needed, and otherwise the matrix itself."""
     start = Variable(source.start)
     with when(needed):
@@ -50,20 +53,32 @@ def packed(work: Value, needed: Value, source: Matrix, rows: Value, columns: Val
 
 
 @functools.cache
-def _symbol(routine: str) -> str:
-    address = get_cython_function_address("scipy.linalg.cython_blas", routine)
+def _link(routine: str) -> tuple[str, Type]:
+    """A routine's symbol, and the type of its integers.
+
+    The OpenBLAS in NumPy's wheels comes first: it is loaded already, and a second BLAS would bring
+    a second thread pool to compete with it.
+    """
+    numpy_library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
+    integer: Type
+    if function := getattr(numpy_library, _NUMPY_SYMBOL.format(routine), None):
+        address, integer = ctypes.cast(function, ctypes.c_void_p).value, types.int64
+    else:
+        address = get_cython_function_address("scipy.linalg.cython_blas", routine)
+        integer = types.int32
     binding.add_symbol(f"ast_xform.{routine}", address)
-    return f"ast_xform.{routine}"
+    return f"ast_xform.{routine}", integer
 
 
-def _fortran_call(routine: str, dtype: types.Float, *arguments: Value) -> None:
+def _fortran_call(routine: str, dtype: Type, *arguments: Value) -> None:
+    symbol, integer = _link(("d" if dtype == types.float64 else "s") + routine)
+
     def reference(x: Value) -> ir.Value:
         if isinstance(x.type, Pointer):
             return x.ir
-        return Variable(cast(x, types.int32) if x.type == types.int64 else x).slot
+        return Variable(cast(x, integer) if x.type == types.int64 else x).slot
 
-    prefix = "d" if dtype == types.float64 else "s"
-    call(_symbol(prefix + routine), ir.VoidType(), *map(reference, arguments))
+    call(symbol, ir.VoidType(), *map(reference, arguments))
 
 
 def _is_row_major(matrix: Matrix, rows: Value, columns: Value) -> Value:
@@ -75,7 +90,7 @@ def _operand(work: Value, source: Matrix, rows: Value, columns: Value) -> tuple[
     """An operand as BLAS takes it: whether it is column-major, its start and its leading stride."""
     by_rows = _is_row_major(source, rows, columns)
     flipped = ~by_rows & _is_row_major(source.transposed(), columns, rows)
-    matrix = packed(work, ~(by_rows | flipped), source, rows, columns)
+    matrix = _packed(work, ~(by_rows | flipped), source, rows, columns)
     leading = select(flipped, matrix.column_stride, select(rows == 1, columns, matrix.row_stride))
     return flipped, matrix.start, leading
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numba.core import compiler, errors, funcdesc, ir, lowering, targetconfig, types
 from numba.core.bytecode import ByteCode, FunctionIdentity
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.interpreter import Interpreter
+from numba.core.interpreter import Interpreter, peep_hole_list_to_tuple
 from numba.core.ssa import reconstruct_ssa
 from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
 from numba.np.numpy_support import from_dtype
 
-from .contexts import Use, is_static, operand, target_context, typing_context
+from .contexts import Use, attribute, is_static, operand, target_context, typing_context
 from .datatypes import Type
 from .entry import FRAME, add_entry, python_function
 from .library import engine, new_library
@@ -24,7 +26,20 @@ from .values import Emitter, Value, emitting
 ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, writable
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Collecting while the IR grows frees nothing, and takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @global_compiler_lock
+@_collector_paused()
 def compile_kernel(
     function: Callable[..., Any], argument_types: Sequence[ArgumentType]
 ) -> Callable[..., Any]:
@@ -54,10 +69,18 @@ def _numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) 
     return types.Array(scalar, ndim, "C" if contiguous else "A", readonly=not writable)
 
 
+class _Interpreter(Interpreter):
+    def post_process(self, peepholes: Any, body: Any) -> Any:
+        """Of Numba's clean-ups, kernels need only the one for long tuples and argument lists."""
+        return peep_hole_list_to_tuple(body)
+
+
 def _infer(function: Callable[..., Any], arguments: Sequence[Type]) -> tuple[Any, tuple[Any, ...]]:
     """Numba's IR, with its variables' types, result type and call signatures."""
     identity = FunctionIdentity.from_function(function)
-    body, context = Interpreter(identity).interpret(ByteCode(identity)), typing_context()
+    bytecode = ByteCode(identity)
+    bytecode.labels = frozenset(bytecode.labels)  # searched once for each instruction
+    body, context = _Interpreter(identity).interpret(bytecode), typing_context()
     infer = functools.partial(type_inference_stage, context, target_context())
     context.widens = False
     try:
@@ -87,6 +110,19 @@ class _Lower(lowering.Lower):
     def decref(self, type_: Type, item: Any) -> None:
         """Nothing is reference counted."""
 
+    def alloca(self, name: str, type_: Type) -> Any:
+        """A variable starts at zero, so that reading one that was never set is harmless."""
+        with self.builder.goto_entry_block():
+            slot = self.builder.alloca(self.context.get_value_type(type_))
+            self.builder.store(slot.allocated_type(None), slot)
+        return slot
+
+    def storevar(self, item: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._singly_assigned_vars:
+            self._blk_local_varmap[name] = item
+        else:
+            self.builder.store(item, self.getvar(name))
+
     def loadvar(self, name: str) -> Any:
         type_ = self.typeof(name)
         if isinstance(type_, types.IntegerLiteral | types.BooleanLiteral):
@@ -98,9 +134,9 @@ class _Lower(lowering.Lower):
     def lower_inst(self, statement: Any) -> None:
         if isinstance(statement, ir.Assign) and is_static(self.typeof(statement.target.name)):
             return
-        use = self.fndesc.calltypes.get(statement) if isinstance(statement, ir.SetItem) else None
-        if isinstance(use, Use):
-            self._emit(use, [statement.target, statement.index, statement.value])
+        if isinstance(statement, ir.SetItem):
+            variables = [statement.target, statement.index, statement.value]
+            self._emit(self.fndesc.calltypes[statement], variables)
         else:
             super().lower_inst(statement)
 
@@ -109,15 +145,24 @@ class _Lower(lowering.Lower):
             pair = self.loadvar(expression.value.name)
             return self.builder.extract_value(pair, int(expression.op == "pair_second"))
         use = self.fndesc.calltypes.get(expression)
-        if not isinstance(use, Use):
+        if expression.op == "getattr":
+            use = attribute(self.typeof(expression.value.name), expression.attr)
+        if use is None:
             return super().lower_expr(result_type, expression)
-        result = self._emit(use, _arguments(expression))
+        spread = expression.vararg if expression.op == "call" else None  # as in a long call
+        result = self._emit(use, _arguments(expression), spread)
         llvm = self.context.get_dummy_value() if result is None else result.ir
         return self.context.cast(self.builder, llvm, use.return_type, result_type)
 
-    def _emit(self, use: Use, variables: Sequence[Any]) -> Value | None:
-        fetchers = (functools.partial(self.loadvar, variable.name) for variable in variables)
-        return use.emit(*map(operand, use.args, fetchers))
+    def _load(self, variable: Any) -> Any:
+        return self.loadvar(variable.name)
+
+    def _emit(self, use: Use, variables: Sequence[Any], spread: Any = None) -> Value | None:
+        fetchers = [functools.partial(self._load, variable) for variable in variables]
+        operands = list(map(operand, use.args, fetchers))
+        if spread is not None:
+            operands += operand(self.typeof(spread.name), functools.partial(self._load, spread))
+        return use.emit(*operands)
 
 
 def _arguments(expression: Any) -> list[Any]:
@@ -128,4 +173,6 @@ def _arguments(expression: Any) -> list[Any]:
             return [expression.lhs, expression.rhs]
         case "getitem":
             return [expression.value, expression.index]
+        case "static_getitem" | "getattr":
+            return [expression.value, None]  # the index or the name is in the signature
     return [expression.value]

@@ -9,17 +9,17 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cpu, datamodel, errors, types, typing
+from numba.core.types import containers, misc
 
-from .datatypes import Pointer, Range, Type, Vector, llvm_type
+from .datatypes import Type, Vector, llvm_type
 from .entry import FRAME
 from .library import engine
-from .syntax import SYNTAX, tuple_item
+from .syntax import SYNTAX, get_attribute, get_item, set_item
 from .values import Emitter, Value, builder, cast, emitting, splat, value
 
 _NUMBERS = (types.Integer, types.Float, types.Boolean, Vector)
@@ -38,7 +38,7 @@ class Instruction(types.Dummy):
 
 
 datamodel.register_default(Instruction)(datamodel.models.OpaqueModel)
-_STATIC = (Instruction, types.Function, types.NumberClass, types.Module, types.Literal)
+_STATIC = (Instruction, types.NumberClass, misc.Module, types.Literal)
 
 
 class Use(typing.Signature):
@@ -56,13 +56,13 @@ def operand(type_: Type, llvm: Callable[[], Any]) -> Any:
     """What an instruction is given for an argument. `llvm` fetches its run-time value."""
     if isinstance(type_, types.NumberClass):
         return type_.instance_type
-    if isinstance(type_, types.StringLiteral):
+    if isinstance(type_, misc.StringLiteral):
         return type_.literal_value
     if isinstance(type_, types.IntegerLiteral | types.BooleanLiteral):
         if type_.literal_type == types.uint64:
             return Value(llvm_type(types.uint64)(type_.literal_value), types.uint64)
         return value(type_.literal_value)
-    if isinstance(type_, types.BaseTuple):
+    if isinstance(type_, containers.BaseTuple):
         items = llvm()
         fetch = functools.partial(functools.partial, builder().extract_value, items)
         return tuple(operand(item, fetch(index)) for index, item in enumerate(type_))
@@ -97,43 +97,51 @@ def _conversion(dtype: Type) -> Callable[[Value], Value]:
     return lambda x: cast(x, dtype)
 
 
-class TypingContext(typing.Context):
-    """Types the instructions and the syntax itself, and leaves the rest to Numba."""
+def attribute(owner: Type, name: str) -> Use | None:
+    """The instruction that reads an attribute. A module's attributes are constants instead."""
+    return (
+        None if isinstance(owner, misc.Module) else _use(get_attribute, owner, misc.literal(name))
+    )
+
+
+class TypingContext(typing.BaseContext):
+    """Knows the instructions and the syntax, and nothing of Numba's library."""
 
     widens = False  # whether one variable may be given values of several types
+
+    def refresh(self) -> None:
+        """Numba's registries take longer to load than most kernels take to compile."""
 
     def resolve_value_type(self, item: Any) -> Type:
         if inspect.isfunction(item) and item.__module__.startswith(f"{__package__}."):
             return Instruction(item)
+        if callable(item) and item in SYNTAX:
+            return Instruction(SYNTAX[item])
         return super().resolve_value_type(item)
 
-    def resolve_function_type(self, function: Any, args: Sequence[Type], kws: Any) -> Any:
-        if kws:
-            raise errors.TypingError("calls in a kernel take no keywords")
-        if isinstance(function, Instruction):
-            return _use(function.emit, *args)
+    def resolve_function_type(self, function: Any, args: Sequence[Type], kws: Any) -> Use:
         if isinstance(function, types.NumberClass):
-            return _use(_conversion(function.instance_type), *args)
-        emit = SYNTAX.get(getattr(function, "typing_key", function))
-        if emit is operator.getitem and isinstance(args[0], types.BaseTuple):
-            return _use(tuple_item, *args)
-        if emit and all(isinstance(type_, (*_NUMBERS, Pointer, Range)) for type_ in args):
-            return _use(emit, *args)
-        signature = super().resolve_function_type(function, args, kws)
-        if signature is not None and isinstance(signature.return_type, types.Array):
-            raise errors.TypingError("a kernel's arrays are its arguments and `new_array`s")
-        return signature
+            function = Instruction(_conversion(function.instance_type))
+        emit = function.emit if isinstance(function, Instruction) else SYNTAX.get(function)
+        if emit is None or kws:
+            raise errors.TypingError(f"a kernel cannot make this call to {function}")
+        return _use(emit, *args)
 
-    def resolve_setitem(self, target: Type, index: Type, item: Type) -> Any:
-        if isinstance(target, Pointer):
-            return _use(Value.__setitem__, target, index, item)
-        return super().resolve_setitem(target, index, item)
+    def resolve_getattr(self, owner: Type, name: str) -> Type | None:
+        use = attribute(owner, name)
+        return self.resolve_module_constants(owner, name) if use is None else use.return_type
+
+    def resolve_static_getitem(self, value: Type, index: int) -> Use:
+        return _use(get_item, value, misc.literal(index))
+
+    def resolve_setitem(self, target: Type, index: Type, item: Type) -> Use:
+        return _use(set_item, target, index, item)
 
     def unify_pairs(self, first: Type, second: Type) -> Type | None:
         if first == second or not (isinstance(first, _NUMBERS) and isinstance(second, _NUMBERS)):
             return super().unify_pairs(first, second)
-        if types.unliteral(first) == types.unliteral(second):
-            return types.unliteral(first)
+        if misc.unliteral(first) == misc.unliteral(second):
+            return misc.unliteral(first)
         return _use(_merge, first, second).return_type if self.widens else None
 
 
@@ -153,14 +161,8 @@ class TargetContext(cpu.CPUContext):
         cpu.externals.c_math_functions.install(self)
 
     def load_additional_registries(self) -> None:
-        for name in ("builtins", "iterators", "numbers", "tupleobj"):
-            importlib.import_module(f"numba.cpython.{name}")
-        for name in ("core.optional", "np.arrayobj"):
-            importlib.import_module(f"numba.{name}")
-        self.install_registry(importlib.import_module("numba.cpython.mathimpl").registry)
-
-    def post_lowering(self, module: Any, library: Any) -> None:
-        """There is no runtime library to link."""
+        for name in ("cpython.builtins", "cpython.numbers", "cpython.tupleobj", "core.optional"):
+            importlib.import_module(f"numba.{name}")  # for constants, and casts of results
 
     def cast(self, emit: ir.IRBuilder, item: Any, source: Type, target: Type) -> Any:
         if source == target or not (isinstance(source, _NUMBERS) and isinstance(target, _NUMBERS)):

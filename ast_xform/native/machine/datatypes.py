@@ -36,6 +36,9 @@ class Range(types.Type):
         self.step = step
         super().__init__(f"{type(self).__name__}(step={step})")
 
+    def unify(self, context: Any, other: Type) -> Range | None:
+        return type(self)(None) if type(other) is type(self) else None
+
 
 class Counter(Range):
     """The iterator over a range: the address of a range whose start moves."""
@@ -59,7 +62,7 @@ def is_bool(dtype: Type) -> bool:
 
 
 def is_signed(dtype: Type) -> bool:
-    return isinstance(dtype, types.Integer) and dtype.signed
+    return bool(getattr(dtype, "signed", False))
 
 
 def stored(dtype: Type) -> Type:

@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import types
+from numba.core.types import containers, misc
 
 from .arrays import (
     NEW_ARRAYS,
@@ -36,6 +37,7 @@ def add_entry(context: Any, kernel: ir.Function, description: Any) -> str:
     prototype = ir.FunctionType(pointer, [pointer, llvm_type(FRAME), word])
     entry = ir.Function(module, prototype, f"entry.{kernel.name}")
     entry.linkage = kernel.linkage = "internal"
+    kernel.attributes.add("noinline")  # or LLVM would optimise it a second time
     first, start = entry.append_basic_block("entry"), entry.append_basic_block("start")
     ir.IRBuilder(first).branch(start)
     with emitting(Emitter(ir.IRBuilder(start), context)):
@@ -105,7 +107,7 @@ def _unbox(item: Value, type_: Type) -> Value:
 
 def _box(item: Value) -> Value:
     """A new reference to the Python object for a result."""
-    context, type_ = emitter().context, types.unliteral(item.type)
+    context, type_ = emitter().context, misc.unliteral(item.type)
     api = context.get_python_api(builder())
     if type_ == types.none:
         return Value(api.make_none(), OBJECT)
@@ -113,7 +115,7 @@ def _box(item: Value) -> Value:
         array = Value(field(item, "parent"), OBJECT)
         python_api("Py_IncRef", types.none, array)
         return array
-    if isinstance(type_, types.BaseTuple):
+    if isinstance(type_, containers.BaseTuple):
         return _box_tuple(item)
     return _box_number(Value(item.ir, type_))
 

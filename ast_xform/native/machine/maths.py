@@ -1,7 +1,8 @@
 """Elementary functions as straight-line IR, within 3 ulp.
 
 Related functions begin with the same steps, so LLVM computes those once for `sinh(x)` and
-`cosh(x)`, or for `sin(x)` and `cos(x)`.
+`cosh(x)`, or for `sin(x)` and `cos(x)`. Scalar `exp`, logarithms and powers are left to libm,
+whose tables give them a shorter latency.
 """
 
 from __future__ import annotations
@@ -132,6 +133,8 @@ def _expm1_of_bounded(x: Value) -> Value:
 
 @_in_float64
 def exp(x: Value) -> Value:
+    if not x.is_vector:
+        return libm("exp", x)
     return _exp_of_reduced(*_reduce_by_ln2(_at_least(_at_most(x, 710.0), -746.0)))
 
 
@@ -189,11 +192,13 @@ def _log_plus(x: Value, correction: Operand) -> Value:
 
 @_in_float64
 def log(x: Value) -> Value:
-    return _log_plus(x, -0.0)
+    return _log_plus(x, -0.0) if x.is_vector else libm("log", x)
 
 
 @_in_float64
 def log1p(x: Value) -> Value:
+    if not x.is_vector:
+        return libm("log1p", x)
     rounded = x + 1.0
     return copysign(_log_plus(rounded, (x - (rounded - 1.0)) / rounded), x)
 

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numba.core import cgutils, types
+from numba.core.types import containers
 
 from .arithmetic import absolute, floor_divide, remainder, shift_left, shift_right
+from .arrays import address, field, stride
 from .control import stack_slot, when
 from .datatypes import Counter, Pointer, Range, llvm_type
 from .host import LANES
 from .maths import power
-from .values import Value, builder, cast, emitter, intrinsic, select, value
+from .values import Value, advance, builder, cast, emitter, intrinsic, select, value
 
 
 def _range(*bounds: Value) -> Value:
@@ -49,11 +51,40 @@ def _next(counter: Value) -> Value:
     else:
         inside = select(step > 0, index < stop, index > stop)
     pair = cgutils.make_anonymous_struct(builder(), [index.ir, inside.ir])
-    return Value(pair, types.Pair(types.int64, types.boolean))
+    return Value(pair, containers.Pair(types.int64, types.boolean))
 
 
-def tuple_item(items: tuple[Value, ...], index: Value) -> Value:
-    return items[index.literal]
+def _element(container: Value, index: Value | tuple[Value, ...]) -> Value:
+    """A pointer to an element of an array, or to one behind a pointer."""
+    indices = index if isinstance(index, tuple) else (index,)
+    if isinstance(container.type, Pointer):
+        return advance(container, *indices)
+    if len(indices) != container.type.ndim:
+        raise TypeError("an array needs one index for each axis")
+    offset = sum(cast(i, types.int64) * stride(container, value(k)) for k, i in enumerate(indices))
+    return advance(address(container), offset)
+
+
+def get_item(container: Any, index: Any) -> Value:
+    if isinstance(container, tuple):
+        return container[index.literal]
+    return _element(container, index)[0]
+
+
+def set_item(container: Value, index: Any, item: Value) -> None:
+    _element(container, index)[0] = item
+
+
+def get_attribute(array: Value, name: str) -> Value:
+    if name == "shape":
+        return Value(field(array, "shape"), containers.Tuple([types.int64] * array.type.ndim))
+    if name == "size":
+        return Value(field(array, "nitems"), types.int64)
+    raise AttributeError("an array has only `shape` and `size` in a kernel")
+
+
+def _length(array: Value) -> Value:
+    return Value(builder().extract_value(field(array, "shape"), 0), types.int64)
 
 
 def _truth(x: Value) -> Value:
@@ -66,7 +97,7 @@ def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda *xs: functools.reduce(lambda best, x: select(beats(x, best), x, best), xs)
 
 
-_AS_THEY_ARE = "add sub mul truediv and_ or_ xor neg invert lt le gt ge eq ne getitem"
+_AS_THEY_ARE = "add sub mul truediv and_ or_ xor neg invert lt le gt ge eq ne"
 SYNTAX: dict[Any, Callable[..., Any]] = {
     **{getattr(operator, name): getattr(operator, name) for name in _AS_THEY_ARE.split()},
     operator.floordiv: floor_divide,
@@ -82,7 +113,9 @@ SYNTAX: dict[Any, Callable[..., Any]] = {
     abs: absolute,
     max: _extreme(operator.gt),
     min: _extreme(operator.lt),
+    len: _length,
     range: _range,
+    operator.getitem: get_item,
     "getiter": _iterate,
     "iternext": _next,
 }

@@ -145,8 +145,7 @@ class Value:
 def constant(number: float, type_: Type) -> Value:
     """`number` as a scalar, or in every lane."""
     if isinstance(type_, Vector):
-        lane = constant(number, type_.dtype).ir
-        return Value(ir.Constant(llvm_type(type_), [lane] * LANES), type_)
+        return splat(constant(number, type_.dtype))
     llvm = llvm_type(type_)
     return Value(llvm(float(number) if is_float(type_) else int(number) % 2**llvm.width), type_)
 
@@ -166,9 +165,19 @@ def advance(pointer: Value, offset: Operand) -> Value:
     return Value(builder().gep(pointer.ir, [offset.ir]), pointer.type)
 
 
+@functools.cache
+def constant_vector(bits: int, numbers: tuple[int, ...]) -> ir.Constant:
+    return ir.Constant(ir.VectorType(ir.IntType(bits), len(numbers)), list(numbers))
+
+
 def shuffle(first: ir.Value, second: ir.Value, picks: Sequence[int]) -> ir.Value:
-    indices = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
-    return builder().shuffle_vector(first, second, indices)
+    return builder().shuffle_vector(first, second, constant_vector(32, tuple(picks)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant_splat(lane: ir.Constant) -> ir.Constant:
+    """Cached, because a constant remembers its text."""
+    return ir.Constant(ir.VectorType(lane.type, LANES), [lane] * LANES)
 
 
 def splat(x: Operand) -> Value:
@@ -177,9 +186,9 @@ def splat(x: Operand) -> Value:
     if x.is_vector:
         return x
     type_ = Vector(x.type)
-    undefined = llvm_type(type_)(ir.Undefined)
     if isinstance(x.ir, ir.Constant):
-        return Value(llvm_type(type_)([x.ir] * LANES), type_)
+        return Value(_constant_splat(x.ir), type_)
+    undefined = llvm_type(type_)(ir.Undefined)
     first = builder().insert_element(undefined, x.ir, ir.IntType(32)(0))
     return Value(shuffle(first, undefined, [0] * LANES), type_)
 

@@ -12,7 +12,19 @@ from .arithmetic import maximum, minimum
 from .control import either, stack_slot
 from .datatypes import Vector, is_bool, itemsize, llvm_type, mangled, stored
 from .host import HAS_AVX512, LANES
-from .values import Operand, Value, advance, builder, call, cast, constant, select, shuffle, splat
+from .values import (
+    Operand,
+    Value,
+    advance,
+    builder,
+    call,
+    cast,
+    constant,
+    constant_vector,
+    select,
+    shuffle,
+    splat,
+)
 
 _UNALIGNED = ir.IntType(32)(1)
 _SHUFFLED_STRIDES = (2, 3, 4)
@@ -20,17 +32,20 @@ _SHUFFLED_STRIDES = (2, 3, 4)
 
 def iota(start: Operand) -> Value:
     """start, start + 1, ..."""
-    type_ = Vector(types.int64)
-    return Value(llvm_type(type_)(list(range(LANES))), type_) + start
+    return _lane_numbers() + start
+
+
+def _lane_numbers() -> Value:
+    return Value(constant_vector(64, tuple(range(LANES))), Vector(types.int64))
 
 
 def lanes(remaining: Operand) -> Value:
     """A mask of the first `remaining` lanes."""
-    return iota(0) < remaining
+    return _lane_numbers() < remaining
 
 
 def _read(pointer: Value, mask: ir.Value) -> ir.Value:
-    type_ = llvm_type(Vector(stored(pointer.dtype)))
+    type_ = ir.VectorType(llvm_type(stored(pointer.dtype)), mask.type.count)
     address = builder().bitcast(pointer.ir, type_.as_pointer())
     name = f"llvm.masked.load.{mangled(type_)}.p0"
     return call(name, type_, address, _UNALIGNED, mask, type_(None))
@@ -107,21 +122,11 @@ def scatter_add(pointer: Value, offsets: Value, items: Operand, mask: Value) -> 
         target[0] = target[0] + vector.lane(lane)
 
 
-def _spread(vector: ir.Value, stride: int, part: int) -> ir.Value:
-    """Register number `part` of the lanes laid `stride` apart, with zeros between."""
-    places = range(part * LANES, (part + 1) * LANES)
-    picks = [LANES if place % stride else place // stride for place in places]
+def _spread(vector: ir.Value, stride: int) -> ir.Value:
+    """The lanes laid `stride` apart with zeros between, in two or four registers."""
+    picks = [LANES] * (LANES << (stride - 1).bit_length())
+    picks[: stride * LANES : stride] = range(LANES)
     return shuffle(vector, vector.type(None), picks)
-
-
-def _load_shuffled(start: Value, stride: int, mask: Value) -> Value:
-    items = llvm_type(Vector(stored(start.dtype)))(None)
-    for part in range(stride):
-        block = _read(advance(start, part * LANES), _spread(mask.ir, stride, part))
-        places = [divmod(lane * stride, LANES) for lane in range(LANES)]
-        picks = [LANES + at if home == part else lane for lane, (home, at) in enumerate(places)]
-        items = shuffle(items, block, picks)
-    return _loaded(items, start)
 
 
 def _reversed(vector: Value) -> Value:
@@ -133,9 +138,13 @@ def load_strided(pointer: Value, offset: Operand, stride: Value, mask: Value) ->
     if stride.literal == -1:
         return _reversed(load(start, 1 - LANES, _reversed(mask)))
     if HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
-        return _load_shuffled(start, stride.literal, mask)
+        wide = _read(start, _spread(mask.ir, stride.literal))
+        picks = range(0, stride.literal * LANES, stride.literal)
+        return _loaded(shuffle(wide, wide, picks), pointer)
     return either(
-        stride == 1, lambda: load(start, 0, mask), lambda: gather(start, iota(0) * stride, mask)
+        stride == 1,
+        lambda: load(start, 0, mask),
+        lambda: gather(start, _lane_numbers() * stride, mask),
     )
 
 
@@ -146,14 +155,12 @@ def store_strided(
     if stride.literal == -1:
         store(start, 1 - LANES, _reversed(vector), _reversed(mask))
     elif HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
-        for part in range(stride.literal):
-            block, active = (_spread(x.ir, stride.literal, part) for x in (vector, mask))
-            _write(advance(start, part * LANES), block, active)
+        _write(start, _spread(vector.ir, stride.literal), _spread(mask.ir, stride.literal))
     else:
         either(
             stride == 1,
             lambda: store(start, 0, vector, mask),
-            lambda: scatter(start, iota(0) * stride, vector, mask),
+            lambda: scatter(start, _lane_numbers() * stride, vector, mask),
         )
 
 
