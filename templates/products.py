@@ -10,6 +10,7 @@ import numpy as np
 from ast_xform.core.records import definition, linear, result
 from ast_xform.core.types import (
     Array,
+    FaultyCallError,
     NotStaticError,
     always_broadcast,
     broadcast,
@@ -30,7 +31,7 @@ def _matmul_type(a: Any, b: Any) -> Any:
         raise NotStaticError("a matrix product needs arrays with at least one axis")
     left, right = a.shape[-1], b.shape[-2:][0]
     if isinstance(left, int) and isinstance(right, int) and left != right:
-        raise NotStaticError("the inner extents of a matrix product differ")
+        raise FaultyCallError("the inner extents of a matrix product differ")
     columns = b.shape[-1:] if len(b.shape) > 1 else ()
     shape = (*broadcast([a.shape[:-2], b.shape[:-2]]), *a.shape[-2:-1], *columns)
     return value_of(np.result_type(a.dtype, b.dtype), shape, len(shape) < 3)

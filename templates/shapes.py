@@ -215,7 +215,7 @@ def _diag_loops(v: Any, k: int = 0) -> Any:
     return out
 
 
-@linear(np.diag, view=True)
+@linear(np.diag, view=lambda v, k: len(v.shape) == 2)
 def _diag(dy: Any, v: Any, k: int = 0) -> Any:
     if np.ndim(v) == 1:
         return np.diag(dy, k)

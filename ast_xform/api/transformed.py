@@ -1,13 +1,26 @@
-"""The callable that every transform returns."""
+"""The callable that every transform returns, and its cache of specialisations."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 import types
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
+from ast_xform.core.types import NotStaticError
+from ast_xform.frontend.tracebacks import show_user_lines
+from ast_xform.specialise.outside import MISS, Policy
+
+if TYPE_CHECKING:
+    from ast_xform.api.compiling import Compilation, Entry, Specialisation
+
+_MOST_SPECIALISATIONS = 32
+_compiling = threading.RLock()
 
 
 class Transformed(Transform):
@@ -16,9 +29,77 @@ class Transformed(Transform):
     def __init__(self, fn: Callable[..., Any], request: Request) -> None:
         functools.update_wrapper(self, fn, updated=())
         self.fn, self.request = fn, request
+        self._known: tuple[Specialisation, ...] = ()  # the newest first
+        self._entries: tuple[Entry, ...] = ()
+        self._compilations = 0
+        self._version = registry.version
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.dispatched(*args, **kwargs)
+        try:
+            if self._version == registry.version:
+                for entry in self._entries:
+                    if (result := entry(args, kwargs)) is not MISS:
+                        return result
+            return self._specialised(args, kwargs).function(*args, **kwargs)
+        except Exception as error:
+            show_user_lines(error)
+            raise
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def specialize(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """The plain generated function for arguments like these. It does not check them."""
+        return self.specialisation(args, kwargs).function
+
+    def specialisation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        """What a call with these arguments would run; with none, what was compiled last."""
+        if not (args or kwargs) and self._known:
+            return self._known[0]
+        if self._version == registry.version:
+            for known in self._known:
+                if known.entry(args, kwargs, True) is not MISS:
+                    return known
+        return self._specialised(args, kwargs)
+
+    def _policy(self) -> Policy:
+        """Each time that the assumptions have failed, fewer are made."""
+        count = self._compilations
+        return Policy(
+            exact_extents=4 if count < 12 else 1,
+            equal_sizes=count < 4,
+            constant_globals=count < 3,
+        )
+
+    def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        with _compiling:
+            new = self._compile(args, kwargs)
+            kept = self._known if self._version == registry.version else ()
+            self._known = (new, *kept[: _MOST_SPECIALISATIONS - 1])
+            self._entries = tuple(known.entry for known in self._known)
+            self._version = registry.version
+            self._compilations += 1
+            return new
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        from ast_xform.api.compiling import Compilation  # noqa: PLC0415 (keeps the import quick)
+
+        policy = self._policy()
+        compilation = Compilation(self, args, kwargs, policy)
+        try:
+            return self._finish(compilation)
+        except NotStaticError as error:
+            failure = error
+        # An integer argument may be an axis, or a position in a tuple.
+        if compilation.reader.has_integers and self._compilations < _MOST_SPECIALISATIONS // 2:
+            with contextlib.suppress(NotStaticError):
+                exact = replace(policy, constant_integers=True)
+                return self._finish(Compilation(self, args, kwargs, exact))
+        return compilation.unspecialised(self._general(failure), failure)
+
+    def _finish(self, compilation: Compilation) -> Specialisation:
+        return compilation.as_python()
+
+    def _general(self, failure: NotStaticError) -> Callable[..., Any]:
+        """What runs when a call cannot be specialised."""
+        return self.dispatched

@@ -1,0 +1,1 @@
+"""Derivatives of the typed core form."""

@@ -172,6 +172,7 @@ def call_node(fn: Any, args: Iterable[Any], keywords: Mapping[str, Any] | None =
 
 def _placed(stmt: Stmt, origin: Origin | None, op: Op | None = None) -> Stmt:
     stmt.origin, stmt.op = origin, op
+    stmt.reverses = False  # whether it is part of a backward sweep
     return stmt
 
 
@@ -185,9 +186,10 @@ def make_op(op: Op, origin: Origin | None) -> Stmt:
 def make_call(fn: Any, args: Iterable[Any], target: Var | None, origin: Origin | None) -> Stmt:
     """A statement of the compiler's own, whose result type is already known."""
     record = lookup(fn)
-    assert record is not None
-    targets = (target,) if target else ()
-    return make_op(Op(record, tuple(args), {}, targets, derived=True), origin)
+    bound = record and record.bind(tuple(args), {})
+    assert record
+    assert bound
+    return make_op(Op(record, *bound, (target,) if target else (), derived=True), origin)
 
 
 def make_copy(target: Var, source: Any, origin: Origin | None) -> Stmt:

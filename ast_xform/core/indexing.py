@@ -10,6 +10,7 @@ import numpy as np
 from ast_xform.core.types import (
     Array,
     Extent,
+    FaultyCallError,
     NotStaticError,
     Numeric,
     Scalar,
@@ -61,7 +62,7 @@ def parts_of(index: Any, ndim: int) -> list[Part]:
     }
     spare = ndim - sum(widths.values())
     if spare < 0 or len(items) - len(widths) > 1:
-        raise NotStaticError("there are too many indices")
+        raise FaultyCallError("there are too many indices")
     parts, axis = [], 0
     for k, item in enumerate(items if len(widths) < len(items) else (*items, ...)):
         if item is ...:

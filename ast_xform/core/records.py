@@ -27,7 +27,7 @@ class Record:
     # Types and effects. These functions take operands (see `core.types`).
     result: Rule | None = None  # the result's type, or a tuple of them
     safe: Rule | None = None  # whether the call cannot raise; taken as false if absent
-    view: bool = False  # the result may share the first argument's memory
+    view: bool | Rule = False  # the result may share the first argument's memory
     writes: bool = False  # the call writes to its first argument
     effect: bool = False  # the call is observable, as `print` is
 

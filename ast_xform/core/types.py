@@ -25,6 +25,10 @@ class NotStaticError(Exception):
         self.reason, self.origin = reason, origin
 
 
+class FaultyCallError(NotStaticError):
+    """The code will raise, or be refused, if it gets this far. Running it gives the real error."""
+
+
 @dataclass(frozen=True, slots=True)
 class Size:
     """An integer known only at run time. It equals `symbol + offset` if it has a symbol."""
@@ -149,7 +153,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
         raise NotStaticError("an axis is out of range or not a constant")
     positions = tuple(int(k) % ndim for k in axes)
     if len(set(positions)) < len(positions):
-        raise NotStaticError("an axis is repeated")
+        raise FaultyCallError("an axis is repeated")
     return positions
 
 
@@ -183,7 +187,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
     for extents in aligned(shapes):
         exact = {extent for extent in extents if isinstance(extent, int)}
         if len(exact) > 1:
-            raise NotStaticError("shapes cannot be broadcast together")
+            raise FaultyCallError("shapes cannot be broadcast together")
         if exact or not extents:
             result.append(exact.pop() if exact else 1)
             continue

@@ -15,6 +15,7 @@ from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import (
     PYTHON_NUMBERS,
     Array,
+    FaultyCallError,
     NotStaticError,
     Scalar,
     Size,
@@ -40,7 +41,7 @@ def _evaluate(fn: Any, args: Sequence[Any]) -> Any:
         with np.errstate(all="ignore"):
             return fn(*args)
     except _REFUSALS as error:
-        raise NotStaticError(f"{fn.__name__} raises {type(error).__name__}: {error}") from error
+        raise FaultyCallError(f"{fn.__name__} raises {type(error).__name__}: {error}") from error
 
 
 def _elementwise_type(fn: Any, operands: Sequence[Any]) -> Type:

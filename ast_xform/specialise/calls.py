@@ -15,7 +15,7 @@ import numpy as np
 from ast_xform.core.form import Var, next_serial
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.transforms import Transform
-from ast_xform.core.types import Array, NotStaticError, is_number
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError, is_number
 from ast_xform.passes.jumps import RESULT
 from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
@@ -44,7 +44,7 @@ def evaluated(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     try:
         return fn(*args, **kwargs)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise NotStaticError(f"a call raises {type(error).__name__}: {error}") from error
+        raise FaultyCallError(f"a call raises {type(error).__name__}: {error}") from error
 
 
 def _is_pure(fn: Any) -> bool:
@@ -96,7 +96,7 @@ def _bound(
     try:
         return signature.bind(*args, **kwargs).arguments
     except TypeError as error:
-        raise NotStaticError(f"the call of {getattr(fn, '__name__', fn)}: {error}") from error
+        raise FaultyCallError(f"the call of {getattr(fn, '__name__', fn)}: {error}") from error
 
 
 def _inline_function(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ast_xform.core.form import Span, Var, is_loop, walk
 from ast_xform.core.intrinsics import larger
-from ast_xform.core.types import NotStaticError, is_tiny
+from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.specialise import objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
@@ -161,7 +161,7 @@ def unpack(s: Specialiser, value: Any, count: int, star: int | None = None) -> l
         stop = len(found) - (count - 1 - star)
         found[star:stop] = [s.new(list, tuple(found[star:stop]))]
     if len(found) != count:
-        raise NotStaticError("the wrong number of values is unpacked")
+        raise FaultyCallError("the wrong number of values is unpacked")
     return found
 
 

@@ -15,7 +15,7 @@ from ast_xform.core.form import Var
 from ast_xform.core.indexing import items_of
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
-from ast_xform.core.types import NotStaticError, Opaque, is_number, sample
+from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.specialise.outside import is_library
 from ast_xform.specialise.values import (
     Conflict,
@@ -115,7 +115,7 @@ def _look_up(table: Any, position: Any) -> Any:
     try:
         return usable(table[key(position)])
     except (LookupError, TypeError) as error:
-        raise NotStaticError(f"a look-up raises {type(error).__name__}") from error
+        raise FaultyCallError(f"a look-up raises {type(error).__name__}") from error
 
 
 def get_item(s: Specialiser, holder: Any, index: Any) -> Any:

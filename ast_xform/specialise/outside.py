@@ -6,15 +6,17 @@ import enum
 import functools
 import inspect
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gast
 import numpy as np
 
 from ast_xform.core.form import Block, Var
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
-from ast_xform.core.types import INT, Array, Extent, NotStaticError, Size, is_number, numeric
+from ast_xform.core.types import INT, Array, Extent, FaultyCallError, NotStaticError, Size, is_number, numeric
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.specialise.values import Conflict, Frozen, Method, Outside
@@ -49,17 +51,21 @@ class Policy:
 class Reader:
     """Turns real objects into values. `guards` are statements that return `MISS` on a change."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, parameters: Iterable[str] = ()) -> None:
         self.policy = policy
         self.guards: Block = []
         self.inputs: dict[Var, Any] = {}  # the path of each run-time input
         self.held: dict[Var, str] = {}  # the name that the guards give it
         self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
-        self.names = Names(["args", "kwargs"])
+        self.names = Names(parameters)
         self._by_key: dict[Any, Any] = {}
         self._by_identity: dict[int, tuple[Any, Any, str]] = {}
         self._sizes: dict[int, tuple[Size, Any]] = {}
         self._open: set[int] = set()
+
+    @property
+    def has_integers(self) -> bool:
+        return any(getattr(var.type, "size", None) for var in self.inputs)
 
     def require(self, template: str, **parts: Any) -> None:
         self.guards += quote(f"if not ({template}): return miss", miss=constant(MISS), **parts)
@@ -85,7 +91,8 @@ class Reader:
             _, found, first = self._by_identity[id(value)]
             self.require("held is first", held=held, first=first)
             return found
-        self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
+        if not isinstance(path, gast.Constant):
+            self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
         is_fixed = type(value) is int and self.policy.constant_integers
         if type(value) is str or (is_number(value) and (fold or is_fixed) and value == value):
             return self._constant(value, held)
@@ -99,6 +106,10 @@ class Reader:
         if not isinstance(value, (tuple, types.MethodType)):
             self._by_identity[id(value)] = value, found, held
         return found
+
+    def made(self, value: Any) -> bool:
+        """Whether a value stands for an object that existed before the call."""
+        return any(found is value for _, found, _ in self._by_identity.values())
 
     def _constant(self, value: Any, held: str) -> Any:
         self.require("held == value", held=held, value=constant(value))
@@ -226,7 +237,7 @@ class Reader:
 
     def fixed(self, value: Any) -> Any:
         """The value of an object that the generated code refers to directly."""
-        if type(value) is types.FunctionType:
+        if type(value) is types.FunctionType and is_library(value.__globals__.get("__name__")):
             return self._by_key.setdefault(id(value), Outside(value, constant(value)))
         return self.cached(id(value), value, constant(value), "table")
 
@@ -264,7 +275,7 @@ class Reader:
             return self.trusted(value) if ours else self.cached(key, value, path, identifier)
         namespace, key = fn.__globals__, (id(fn.__globals__), identifier)
         if identifier not in namespace and identifier not in fn.__builtins__:
-            raise NotStaticError(f"{identifier!r} is not defined")
+            raise FaultyCallError(f"{identifier!r} is not defined")
         value = namespace.get(identifier, fn.__builtins__.get(identifier))
         if ours:
             return self.trusted(value)

@@ -7,6 +7,7 @@ variables assigned in many places. Subclasses change how single operations are e
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import gast
@@ -23,9 +24,10 @@ from ast_xform.core.form import (
     is_exit,
     make_with,
     substitute,
+    typed,
 )
-from ast_xform.core.intrinsics import throw
-from ast_xform.core.types import NotStaticError
+from ast_xform.core.intrinsics import pop, throw
+from ast_xform.core.types import Array, NotStaticError, as_extent, numeric
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import calls
 from ast_xform.specialise.control import Keep, PathEndsError
@@ -50,7 +52,6 @@ class Rerun:
         outer, s.state = (s.state, s.origin, s.derived), {}
         try:
             with s.nested() as body:
-                self.enter()
                 self.block(self.program.body)
                 return Program(body, substitute(self.program.outputs, self.whole))
         except NotStaticError as error:
@@ -58,9 +59,6 @@ class Rerun:
             raise
         finally:
             s.state, s.origin, s.derived = outer
-
-    def enter(self) -> None:
-        """Runs before the first statement."""
 
     def value(self, var: Var) -> Any:
         found = self.s.state.get((self.frame, var), var if var in self.inputs else NOTHING)
@@ -83,12 +81,29 @@ class Rerun:
             return op.args[0]
         if op.fn is extent:
             return s.extent(*op.args)
+        if op.fn is pop:
+            tape, type_, site = op.args
+            return s.emit(pop, tape, self._translated(type_), site)
         if op.record.loops and self.expands(op):
             return calls.expanded(s, op.record, op.args, op.keywords)
         value = calls.primitive(s, op.record, op.args, op.keywords)
         if op.fn is throw:
             raise PathEndsError
         return value
+
+    def _translated(self, type_: Any) -> Any:
+        """A type whose sizes are known by the new variables."""
+
+        def translated(size: Any) -> Any:
+            if isinstance(size, int) or not size.symbol:
+                return size
+            owner, axis = size.symbol
+            found = numeric(typed(self.whole(owner)))
+            new = found.shape[axis] if axis is not None else as_extent(typed(self.whole(owner)))
+            return new + size.offset
+
+        is_array = isinstance(type_, Array)
+        return replace(type_, shape=tuple(map(translated, type_.shape))) if is_array else type_
 
     def block(self, stmts: Block) -> None:
         for stmt in stmts:

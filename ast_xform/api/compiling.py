@@ -1,0 +1,218 @@
+"""Compiling one call: a plain generated function, and an entry that guards it."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.memory import Memory
+from ast_xform.autodiff.applying import Differentiator, settled
+from ast_xform.core.form import Block, Program, Var, walk
+from ast_xform.core.transforms import Transform
+from ast_xform.core.types import FaultyCallError, NotStaticError
+from ast_xform.emit.python import Writer
+from ast_xform.frontend.loading import load
+from ast_xform.frontend.naming import Names
+from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.frontend.source import function_origin
+from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.runtime.structures import instance
+from ast_xform.specialise.control import PathEndsError
+from ast_xform.specialise.outside import MISS, Policy, Reader
+from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.values import Frozen, Outside, is_constant, leaves
+
+Entry = Callable[..., Any]
+_PREFIXES = {"call": "", "grad": "grad_", "pullback": "pullback_"}
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    """`entry(args, kwargs)` makes the call, or returns `MISS` if an assumption no longer holds."""
+
+    entry: Entry
+    function: Callable[..., Any]  # takes the user's arguments, and checks nothing
+    source: str | None  # None if the call is not specialised
+    failure: NotStaticError | None = None
+
+
+def _positional_names(fn: Any, count: int, taken: Mapping[str, Any]) -> list[str]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = Names(taken)
+    return [names.fresh(known[k] if k < len(known) else "arg") for k in range(count)]
+
+
+def _generated_name(transform: Any) -> str:
+    prefix = ""
+    while isinstance(transform, Transform):
+        request = transform.request
+        prefix += "value_and_" * request.preserve_result + _PREFIXES.get(request.kind, "")
+        transform = transform.fn
+    return Names().fresh(prefix + getattr(transform, "__name__", "function").strip("<>"))
+
+
+class Compilation:
+    """One attempt to specialise a call under a policy."""
+
+    def __init__(
+        self, transform: Transform, args: Sequence[Any], kwargs: Mapping[str, Any], policy: Policy
+    ) -> None:
+        self.transform, self.args, self.kwargs = transform, args, kwargs
+        self.name = _generated_name(transform)
+        self.positional = _positional_names(transform.fn, len(args), kwargs)
+        if transform.request.kind == "pullback" and args:
+            self.positional[-1] = Names([*self.positional[:-1], *kwargs]).fresh("cotangent")
+        self.parameters = [*self.positional, *kwargs]
+        self.reader = Reader(policy, self.parameters)
+        self.s = Differentiator(self.reader)
+
+    def trace(self) -> tuple[Program, Any]:
+        """The call's program, and the structure of its result."""
+        s, read = self.s, self.reader.read
+        if not all(Names().fresh(key) == key for key in self.kwargs):
+            raise NotStaticError("a keyword is not an identifier")
+        args = [read(arg, name(id_), id_) for arg, id_ in zip(self.args, self.positional, strict=True)]
+        kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
+        try:
+            result = s.call_transform(Outside(self.transform, None), args, kwargs)
+            result = settled(s, result)
+        except PathEndsError:
+            raise FaultyCallError("the function always raises") from None
+        except RecursionError:
+            raise NotStaticError("the code is nested too deeply to specialise") from None
+        self._result(result, lambda var: name(var.name))
+        outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
+        program = Program(s.block, tuple(dict.fromkeys(outputs)))
+        is_derivative = any(stmt.reverses for stmt in walk(program.body))
+        plain = DropDeadCode.run(program) if is_derivative else simplified(s, program)
+        self.outputs = dict(zip(program.outputs, plain.outputs, strict=True))
+        self._keep_apart(plain)
+        return plain, result
+
+    def _keep_apart(self, program: Program) -> None:
+        """Guard the assumption that a written input overlaps no other."""
+        arrays, held = self.reader.arrays, self.reader.held
+        self.written = Memory(program).written_inputs()
+        for var in self.written:
+            self._check(arrays[var].flags.writeable, "a.flags.writeable", a=held[var])
+        changed = {*self.written, *self.s.copied}
+        for a, b in itertools.combinations(arrays, 2):
+            if a in changed or b in changed:
+                test = "a is not b and (a.base is b.base is None or not overlap(a, b))"
+                parts = {"a": held[a], "b": held[b], "overlap": np.may_share_memory}
+                self._check(not np.may_share_memory(arrays[a], arrays[b]), test, **parts)
+
+    def _check(self, holds: bool, test: str, **parts: Any) -> None:
+        self.reader.require(test if holds else f"not ({test})", **parts)
+        if not holds:
+            raise NotStaticError("an array that is written is read-only or overlaps another")
+
+    def _result(self, value: Any, spell: Callable[[Any], Any]) -> Any:
+        """The expression that rebuilds a result."""
+        if isinstance(value, Var):
+            return spell(value)
+        if isinstance(value, Outside):
+            return value.path
+        if isinstance(value, tuple):
+            items = [self._result(item, spell) for item in value]
+            if type(value) is tuple:
+                return gast.Tuple(items, gast.Load())
+            return quote_expr("kind._make([items])", kind=constant(type(value)), items=items)
+        if isinstance(value, Frozen) and value.kind is list:
+            return gast.List(self._result(value.contents, spell).elts, gast.Load())
+        if isinstance(value, Frozen):
+            items = self._result(tuple(value.contents.values()), spell).elts
+            if value.kind is dict:
+                return gast.Dict(list(map(constant, value.contents)), items)
+            fields = list(map(gast.keyword, value.contents, items))
+            return gast.Call(constant(instance), [constant(value.kind)], fields)
+        if not is_constant(value):
+            raise NotStaticError("the result holds an object that cannot be rebuilt")
+        return constant(value)
+
+    def _inputs(self, program: Program, names: Names) -> tuple[dict[Var, str], Block]:
+        """A name for each input, and the statements that fetch those that are not parameters."""
+        fixed, fetches = {}, []
+        for var in program.inputs():
+            path = self.reader.inputs[var]
+            fixed[var] = path.id if isinstance(path, gast.Name) else names.fresh(var.label or "x")
+            if not isinstance(path, gast.Name):
+                fetches += quote("var = path", var=fixed[var], path=path)
+        return fixed, fetches
+
+    def _define(self, body: Block) -> tuple[Callable[..., Any], str]:
+        (function,) = quote("def f(parameters): pass", f=self.name, parameters=self.parameters)
+        function.body, function.origin = body, function_origin(self.transform.fn)
+        module = load([function], self.name)
+        return module.namespace[self.name], module.source
+
+    def as_python(self) -> Specialisation:
+        program, result = self.trace()
+        names = Names([*self.parameters, self.name])
+        fixed, fetches = self._inputs(program, names)
+        writer = Writer(program, fixed, names)
+        returned = self._result(result, lambda var: writer.operand(self.outputs[var]))
+        function, source = self._define([*fetches, *writer.body, gast.Return(returned)])
+        return Specialisation(self.entry(function), function, source)
+
+    def as_native(self, fallback: Callable[..., Any]) -> Specialisation:
+        from ast_xform.native.kernel import compile_program  # noqa: PLC0415 (it imports Numba)
+
+        program, result = self.trace()
+        kernel = compile_program(self.s, program, self.name)
+        names = Names([*self.parameters, self.name])
+        fixed, fetches = self._inputs(program, names)
+        keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
+        again = gast.Call(constant(fallback), list(map(name, self.positional)), keywords)
+        again.func.label = f"{self.name}_in_python"
+        body, values = kernel.call(fixed, self.written, again, names)
+        spelled = dict(zip(self.outputs, values, strict=True))
+        returned = self._result(result, spelled.__getitem__)
+        function, source = self._define([*fetches, *body, gast.Return(returned)])
+        return Specialisation(self.entry(function), function, f"{kernel.source}\n\n{source}")
+
+    def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
+        return Specialisation(self.entry(function), function, None, why)
+
+    def entry(self, function: Callable[..., Any]) -> Entry:
+        """`function` behind the guards of all that has been assumed so far."""
+        args, kwargs = self.reader.names.fresh("args"), self.reader.names.fresh("kwargs")
+        keys = [key for key in self.kwargs if Names().fresh(key) == key]
+        unpack = quote("positional = args", positional=self.positional, args=args)
+        unpack = unpack if self.positional else []
+        for key in keys:
+            unpack += quote("key = kwargs[text]", key=key, kwargs=kwargs, text=constant(key))
+        call = "function(*args, **kwargs)" if self.kwargs else "function(*args)"
+        (definition,) = quote(
+            f"""
+            def entry(args, kwargs, only_checks=False):
+                if len(args) != count or len(kwargs) != named:
+                    return miss
+                try:
+                    checks
+                except gone:  # a global, a cell or an attribute no longer exists
+                    return miss
+                return only_checks or {call}
+            """,
+            args=args,
+            kwargs=kwargs,
+            only_checks=self.reader.names.fresh("only_checks"),
+            len=len,
+            count=len(self.args),
+            named=len(self.kwargs),
+            miss=constant(MISS),
+            checks=[*unpack, *self.reader.guards],
+            gone=constant((AttributeError, LookupError, TypeError, ValueError)),
+            function=constant(function),
+        )
+        return load([definition], f"entry of {self.name}").namespace["entry"]  # type: ignore[no-any-return]

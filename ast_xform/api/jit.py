@@ -1,0 +1,66 @@
+"""`jit`: native code for a function or a derivative."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ast_xform.api.transformed import Transformed
+from ast_xform.core.transforms import Request, Transform
+from ast_xform.core.types import FaultyCallError, NotStaticError
+from ast_xform.errors import NotNativeError
+from ast_xform.frontend.source import function_origin
+from ast_xform.specialise.outside import Policy
+
+if TYPE_CHECKING:
+    from ast_xform.api.compiling import Compilation, Specialisation
+
+
+class Jitted(Transformed):
+    def __init__(self, fn: Callable[..., Any], strict: bool) -> None:
+        super().__init__(fn, Request("call"))
+        self.strict = strict
+
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def _policy(self) -> Policy:
+        """At first, short axes such as a camera's 11 parameters have constant extents too."""
+        policy = replace(super()._policy(), native=True)
+        return replace(policy, exact_extents=16) if self._compilations < 2 else policy
+
+    def _finish(self, compilation: Compilation) -> Specialisation:
+        return compilation.as_native(self.fn)
+
+    def _general(self, failure: NotStaticError) -> Callable[..., Any]:
+        if not self.strict:
+            return self.fn
+        fn = self.fn
+        while isinstance(fn, Transform):
+            fn = fn.fn
+
+        def refuse(*args: Any, **kwargs: Any) -> Any:
+            if isinstance(failure, FaultyCallError):
+                self.fn(*args, **kwargs)  # which raises the user's own exception
+            raise NotNativeError(
+                f"this cannot run as native code: {failure.reason}",
+                failure.origin or function_origin(fn),
+                "Change that line, or leave out strict=True to run the call in Python.",
+            )
+
+        return refuse
+
+
+def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
+    """`f` in native code where that is possible, with Python's results and exceptions.
+
+    `jit(grad(f))` is the fast gradient. With `strict`, a call that cannot be compiled raises
+    `NotNativeError` rather than run in Python.
+    """
+    if f is None:
+        return functools.partial(jit, strict=strict)
+    if not callable(f):
+        raise TypeError(f"jit takes a function, not a {type(f).__name__}")
+    return Jitted(f, strict)

@@ -1,0 +1,395 @@
+"""Making the forward sweep's values available to the backward sweep.
+
+A value that nothing overwrites is simply read. Any other is recomputed if that is cheap, and
+otherwise pushed on the tape after the statement that needs it. Two things save more:
+
+- *Undoing.* If an array's writes are smaller than its reads, each write saves what it replaces.
+- *Replaying.* A loop whose iterations meet only in a sum moves into the backward sweep whole.
+"""
+
+from __future__ import annotations
+
+import operator as op
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.effects import is_alias, is_pure, reads_shape_only
+from ast_xform.analysis.memory import Memory, Write
+from ast_xform.autodiff.reverse import Step
+from ast_xform.core.form import (
+    Block,
+    Op,
+    Stmt,
+    Var,
+    assigns,
+    is_exit,
+    is_loop,
+    make_call,
+    make_for,
+    make_if,
+    make_op,
+    reads,
+    rebuilt,
+    typed,
+    variables,
+    walk,
+)
+from ast_xform.core.indexing import indexed, is_advanced
+from ast_xform.core.intrinsics import TAPE, larger, pop, push, select, smaller, throw
+from ast_xform.core.types import INT, Size, is_inexact, with_symbols
+from ast_xform.runtime.arithmetic import cast, extent
+
+_CHEAP = (
+    *(op.add, op.sub, op.mul, op.neg, op.lt, op.le, op.gt, op.ge, op.eq, op.ne, op.not_, abs),
+    *(np.add, np.subtract, np.multiply, np.square, np.absolute, np.maximum, np.minimum),
+    *(select, larger, smaller, cast, float),
+)
+_LONGEST_RECIPE = 40
+_PER_AXIS = 8  # how much an axis of an array, or a loop, is taken to multiply a cost by
+
+
+@dataclass
+class _Loop:
+    stmt: Stmt
+    is_replayed: bool
+    pending: dict[Var, None] = field(default_factory=dict)  # to restore once, outside the loop
+
+
+@dataclass
+class _Place:
+    """A step that is being planned: what to save after it, and to run before its backward code."""
+
+    position: int
+    origin: Any
+    available: set[Var]
+    saves: Block = field(default_factory=list)
+    restores: Block = field(default_factory=list)
+    prices: dict[Var, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What planning starts from."""
+
+    memory: Memory
+    needed: set[Stmt]  # the statements, forward and backward, that matter
+    first_serial: int  # variables older than this belong to the forward sweep
+    shadows: set[Var]
+    private: set[Var]  # inputs whose memory only this call sees
+    native: bool
+    split: bool  # the backward sweep is another function, which may run later and many times
+
+
+def plan(steps: list[Step], facts: Facts) -> tuple[Var, Block, Block]:
+    """The tape, the forward sweep and the backward sweep."""
+    planner = _Planner(steps, facts, undone=set())
+    sweeps = planner.block(steps, set(), -1)
+    if undone := planner.worth_undoing():
+        planner = _Planner(steps, facts, undone)
+        sweeps = planner.block(steps, set(), -1)
+    return planner.tape, *sweeps
+
+
+def _all_code(steps: list[Step]) -> Block:
+    inner = [stmt for step in steps for part in step.parts for stmt in _all_code(part)]
+    return [stmt for step in steps for stmt in step.code] + inner
+
+
+class _Planner:
+    def __init__(self, steps: list[Step], facts: Facts, undone: set[Write]) -> None:
+        self.facts, self.memory, self.flow = facts, facts.memory, facts.memory.flow
+        self.tape = Var(TAPE, "tape")
+        self.undone = {write.stmt for write in undone}
+        self.undone_roots = {root for write in undone for root in write.roots}
+        self.writes = {write.stmt: write for write in self.memory.writes}
+        self.loops: list[_Loop] = []
+        self.wanted = {
+            var
+            for stmt in walk(_all_code(steps))
+            if stmt in facts.needed and not (stmt.op and reads_shape_only(stmt.op))
+            for var in reads(stmt)
+        }
+        self.copies: list[tuple[Var, int, float]] = []  # an array, a position and what it costs
+
+    # Facts about a variable at a position
+
+    def _is_rebound(self, var: Var, position: int) -> bool:
+        flow, loops = self.flow, self.loops
+        if self.facts.split:
+            return True
+        replayed = [k for k, loop in enumerate(loops) if loop.is_replayed]
+        if replayed and flow.birth(var) >= flow.start[loops[replayed[-1]].stmt]:
+            loops = loops[replayed[-1] + 1 :]
+        is_repeated = bool(loops) and flow.assigned_in(var, loops[0].stmt)
+        return is_repeated or any(flow.start[stmt] > position for stmt in flow.defs[var])
+
+    def _is_written(self, var: Var, position: int) -> bool:
+        """Whether the contents will be different by the time the backward sweep gets here."""
+        if not var.is_array or var in self.facts.shadows:
+            return False
+        memory, roots = self.memory, self.memory.roots(var)
+        if self.facts.split and (
+            any(not self.flow.defs[root] for root in roots - self.facts.private)
+            or memory.aliases(var) & self.flow.outputs
+        ):
+            return True
+        return roots.isdisjoint(self.undone_roots) and memory.written_after(var, position)
+
+    def _is_ready(self, var: Var, place: _Place) -> bool:
+        if var.serial > self.facts.first_serial or var in place.available:
+            return True
+        return not (self._is_rebound(var, place.position) or self._is_written(var, place.position))
+
+    def _changes_in(self, var: Var, stmt: Stmt) -> bool:
+        is_undone = not self.memory.roots(var).isdisjoint(self.undone_roots)
+        is_written = var.is_array and not is_undone and self.memory.written_in(var, stmt)
+        return is_written or self.flow.assigned_in(var, stmt)
+
+    def _invariant_in(self, var: Var) -> _Loop | None:
+        return next((loop for loop in self.loops if not self._changes_in(var, loop.stmt)), None)
+
+    # Recomputing
+
+    def _is_cheap(self, made: Op) -> bool:
+        if made.fn is op.getitem:
+            return not is_advanced(typed(made.args[1]))
+        if is_alias(made) or made.fn is extent:
+            return True
+        is_square = made.fn is op.pow and made.args[1] == 2
+        if self.facts.native:
+            return made.fn in _CHEAP or is_square
+        return made.fn in _CHEAP and not (made.target.is_array or is_inexact(made.target.type))
+
+    def _recipe(self, var: Var, place: _Place) -> Op | None:
+        """The operation that made a variable, if running it again here gives the same value."""
+        flow, memory, made = self.flow, self.memory, self.flow.definition(var)
+        if made is None or not self._is_cheap(made):
+            return None
+        first, last = flow.birth(var), place.position
+        if any(first < flow.start[stmt] <= last for arg in made.reads for stmt in flow.defs[arg]):
+            return None
+        if made.fn is extent:
+            return made if self._is_ready(made.args[0], place) else None
+        if is_alias(made):
+            return None if self._is_written(var, last) else made
+        if var.is_array and memory.is_written(var):
+            return None
+        for arg in made.reads:
+            if self._is_written(arg, first) or memory.written_between(arg, first, last):
+                return None
+        return made
+
+    def _weight(self, var: Var) -> float:
+        return float(_PER_AXIS ** len(var.type.shape))
+
+    def _price(self, made: Op, place: _Place, depth: int) -> float:
+        """How much more would have to be saved to recompute."""
+        for var in made.reads:
+            if var not in place.prices:
+                if var in self.wanted or self._is_ready(var, place) or self._invariant_in(var):
+                    place.prices[var] = 0
+                    continue
+                recipe = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
+                other = self._price(recipe, place, depth + 1) if recipe else np.inf
+                place.prices[var] = min(self._weight(var), other)
+        return sum(place.prices[var] for var in set(made.reads))
+
+    # Restoring
+
+    def need(self, var: Var, place: _Place, depth: int = 0) -> None:
+        if self._is_ready(var, place):
+            return
+        if loop := self._invariant_in(var):
+            loop.pending[var] = None
+            return
+        made = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
+        slack = 0.5 if made and is_alias(made) else 0
+        if made and self._price(made, place, depth) < self._weight(var) + slack:
+            for arg in made.reads:
+                self.need(arg, place, depth + 1)
+            place.restores.append(make_op(replace(made, derived=True), place.origin))
+        else:
+            self._save(var, place)
+        place.available.add(var)
+
+    def _save(self, var: Var, place: _Place) -> None:
+        saved, made = var, self.flow.definition(var)
+        cost = self._weight(var) * _PER_AXIS ** len(self.loops)
+        if self._is_written(var, place.position):
+            saved = Var(var.type)
+            place.saves.append(make_call(np.copy, (var,), saved, place.origin))
+            self.copies.append((var, place.position, cost))
+        elif made and made.fn is op.getitem and not var.is_array:
+            self.copies.append((made.args[0], self.flow.birth(var), cost))
+        pushed, popped = self._transfer(saved, var, place)
+        place.saves.append(pushed)
+        place.restores.insert(0, popped)
+
+    def _transfer(self, saved: Var, restored: Var, place: _Place) -> tuple[Stmt, Stmt]:
+        def lasting(size: Any) -> Any:
+            if isinstance(size, int):
+                return size
+            owner = size.symbol[0]
+            is_stale = owner is restored or self._is_rebound(owner, place.position)
+            return Size(size.least) if is_stale else size
+
+        type_, site = restored.type, object()
+        if restored.is_array:
+            type_ = replace(type_, shape=tuple(map(lasting, type_.shape)))
+        elif type_.size:
+            type_ = replace(type_, size=Size(type_.size.least))
+        return (
+            make_call(push, (self.tape, saved, site), None, place.origin),
+            make_call(pop, (self.tape, type_, site), restored, place.origin),
+        )
+
+    def _with_needs(self, code: Block, place: _Place) -> Block:
+        """The backward code that matters, once what it reads has been seen to."""
+        kept = []
+        for stmt in code:
+            if stmt not in self.facts.needed:
+                continue
+            if stmt.op and reads_shape_only(stmt.op) and self._saves_shape(stmt, place):
+                continue
+            kept.append(stmt)
+            if not (stmt.op and reads_shape_only(stmt.op) and not self.facts.split):
+                self._need_all([stmt], place)
+        return kept
+
+    def _need_all(self, code: Block, place: _Place) -> None:
+        for stmt in walk(code):
+            for var in reads(stmt):
+                self.need(var, place)
+
+    def _saves_shape(self, stmt: Stmt, place: _Place) -> bool:
+        """Save an extent rather than an array that is not needed for its elements."""
+        array = stmt.op.args[0]
+        is_lost = array.serial < self.facts.first_serial and array not in place.available
+        if not (is_lost and self._is_rebound(array, place.position)):
+            return False
+        made = self.flow.definition(array)
+        comes_back = array in self.wanted or (made and is_alias(made))
+        if stmt.op.fn is not extent or (comes_back and not self._is_written(array, place.position)):
+            self.need(array, place)
+            return False
+        pushed, popped = self._transfer(stmt.op.target, stmt.op.target, place)
+        place.saves += [stmt, pushed]
+        place.restores.insert(0, popped)
+        return True
+
+    # Undoing
+
+    def worth_undoing(self) -> set[Write]:
+        memory, flow, facts = self.memory, self.flow, self.facts
+        saved: Counter[Var] = Counter()
+        reads_at: dict[Var, list[int]] = {}
+        for array, position, cost in self.copies:
+            if memory.written_after(array, position):
+                family = min(memory.family(array), key=hash)
+                saved[family] += int(cost)
+                reads_at.setdefault(family, []).append(position)
+        undone: set[Write] = set()
+        for member, cost in saved.items():
+            family = memory.family(member)
+            inputs = {var for var in family if not flow.defs[var]}
+            if facts.split or family & flow.outputs or not inputs <= facts.private:
+                continue
+            writes = [write for write in memory.writes if write.target in family]
+            ranks = [len(indexed(*typed(write.stmt.op.args[:2])).shape) for write in writes]
+            depths = [len(flow.loops[write.stmt]) for write in writes]
+            if 1.5 * sum(_PER_AXIS ** (r + d) for r, d in zip(ranks, depths, strict=True)) <= cost:
+                undone.update(writes)
+        return undone
+
+    def _undo(self, stmt: Stmt, place: _Place) -> tuple[Block, Block]:
+        (array, index, _), origin = stmt.op.args, stmt.origin
+        for var in (array, *variables(index)):
+            self.need(var, place)
+        old = Var(indexed(array.type, typed(index)))
+        before = [make_call(op.getitem, (array, index), old, origin)]
+        if old.is_array:
+            before.append(make_call(np.copy, (old,), old := Var(old.type), origin))
+        restored = Var(with_symbols(old.type, None))
+        pushed, popped = self._transfer(old, restored, place)
+        return [*before, pushed], [popped, make_call(op.setitem, (array, index, restored), None, origin)]
+
+    # Blocks
+
+    def block(self, steps: list[Step], available: set[Var], start: int) -> tuple[Block, Block]:
+        pieces: list[Block] = []
+        backward: Block = []
+        for step in steps:
+            stmt = step.forward
+            origin = stmt.origin if stmt else step.code[0].origin if step.code else None
+            place = _Place(self.flow.end[stmt] if stmt else start, origin, available)
+            forward, code = [stmt] if stmt else [], self._with_needs(step.code, place)
+            if stmt in self.undone:
+                before, undo = self._undo(stmt, place)
+                forward, code = [*before, stmt], [*undo, *code]
+            elif step.parts:
+                forward, inner = self._compound(step, place)
+                code += inner
+            pieces.append([*forward, *place.saves])
+            backward += [*place.restores, *code]
+            if stmt and (not stmt.op or stmt in self.writes):
+                available -= {var for var in available if self._changes_in(var, stmt)}
+            elif stmt:
+                available.difference_update(assigns(stmt))
+        return [stmt for piece in reversed(pieces) for stmt in piece], backward
+
+    def _compound(self, step: Step, place: _Place) -> tuple[Block, Block]:
+        stmt: Stmt = step.forward
+        if is_loop(stmt):
+            return self._loop(step, place)
+        inside = [set(place.available) for _ in step.parts]
+        start = self.flow.start[stmt]
+        sweeps = [self.block(part, own, start) for part, own in zip(step.parts, inside, strict=True)]
+        forward, backward = rebuilt(stmt, *[sweep[0] for sweep in sweeps]), [s[1] for s in sweeps]
+        if isinstance(stmt, gast.With) or not any(backward):
+            return [forward], backward[0]
+        self.need(stmt.test.var, place)
+        return [forward], [make_if(stmt.test.var, backward[0], backward[1], stmt.origin)]
+
+    def _loop(self, step: Step, place: _Place) -> tuple[Block, Block]:
+        stmt: Stmt = step.forward
+        index = stmt.target.var if isinstance(stmt, gast.For) else Var(INT)
+        loop = _Loop(stmt, self._can_replay(step, place))
+        self.loops.append(loop)
+        inside = {var for var in place.available if not self._changes_in(var, stmt)}
+        forward, backward = self.block(step.parts[0], {*inside, index}, self.flow.start[stmt])
+        self.loops.pop()
+        if not backward:
+            return [rebuilt(stmt, forward)], []
+        span = stmt.span if loop.is_replayed else stmt.retrace
+        if loop.is_replayed:
+            needed = [inner for inner in walk(stmt.body) if inner in self.facts.needed]
+            used = [var for inner in needed for var in reads(inner)]
+            loop.pending |= {var: None for var in used if not self.flow.assigned_in(var, stmt)}
+        for var in (*loop.pending, *variables(tuple(span))):
+            self.need(var, place)
+        if loop.is_replayed:
+            return [], [make_for(index, span, forward + backward, stmt.origin)]
+        return [rebuilt(stmt, forward)], [make_for(index, span, backward, stmt.origin)]
+
+    def _can_replay(self, step: Step, place: _Place) -> bool:
+        loop: Stmt = step.forward
+        flow, needed = self.flow, self.facts.needed
+        if self.facts.split or not isinstance(loop, gast.For) or any(map(is_exit, loop.body)):
+            return False
+        for stmt in walk(loop.body):
+            carries = any(flow.birth(var) < flow.start[loop] for var in assigns(stmt))
+            if stmt in self.writes:
+                carries = self.writes[stmt].birth < flow.start[loop]
+            elif stmt.op and not is_pure(stmt.op) and stmt.op.fn is not throw:
+                return False
+            if carries and (stmt in needed or stmt in self.writes):
+                return False
+            outer = [var for var in reads(stmt) if not flow.assigned_in(var, loop)]
+            if any(self.memory.written_after(var, place.position) for var in outer):
+                return False
+        # The iterations are replayed in their own order, so the derivatives must only add up.
+        return step.only_sums

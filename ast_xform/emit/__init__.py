@@ -1,0 +1,1 @@
+"""From the core form to Python that people can read."""

@@ -1,0 +1,100 @@
+"""Compute each value once: common subexpressions, and those that a loop does not change."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable
+from typing import Any
+
+from ast_xform.analysis.effects import is_alias, is_pure, may_raise, reads_shape_only
+from ast_xform.analysis.memory import Memory
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, is_loop, rebuilt
+from ast_xform.passes.base import Pass
+
+
+def _key(operand: Any) -> Hashable:
+    if isinstance(operand, (tuple, list)):
+        return type(operand), *map(_key, operand)
+    if isinstance(operand, slice):
+        return slice, _key((operand.start, operand.stop, operand.step))
+    return operand if isinstance(operand, Var) else (type(operand), repr(operand))
+
+
+def _is_movable(op: Op, memory: Memory) -> bool:
+    """Whether nobody can tell which of two equal results of this operation they hold."""
+    if op.record is COPY or not op.targets or not is_pure(op):
+        return False
+    arrays = [var for var in op.targets if var.is_array]
+    escapes = any(memory.aliases(var) & memory.flow.outputs for var in arrays)
+    return not (escapes or any(map(memory.is_written, arrays)))
+
+
+def _loads(op: Op) -> list[Var]:
+    if reads_shape_only(op) or is_alias(op):
+        return []
+    return [var for var in op.reads if var.is_array]
+
+
+class ShareResults(Pass):
+    """`a = x * y; b = x * y` becomes `a = x * y`, with `a` in place of `b`."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.memory = Memory(program)
+        self.known: ChainMap[Hashable, Stmt] = ChainMap()
+
+    def block(self, stmts: Block) -> Block:
+        self.known = self.known.new_child()
+        new = super().block(stmts)
+        self.known = self.known.parents
+        return new
+
+    def _changes(self, var: Var, first: Stmt, second: Stmt) -> bool:
+        flow = self.memory.flow
+        repeats = [loop for loop in flow.loops[second] if loop not in flow.loops[first]]
+        last = flow.end[repeats[0]] if repeats else flow.start[second]
+        return self.memory.written_between(var, flow.start[first], last)
+
+    def operation(self, stmt: Stmt) -> Block:
+        (new,) = super().operation(stmt)
+        op = new.op
+        if not _is_movable(stmt.op, self.memory):
+            return [new]
+        key = (op.record, _key(op.args), _key(tuple(op.keywords.values())))
+        first = self.known.get(key)
+        usable = first and (op.derived or not first.op.derived)  # a derived one checks nothing
+        if usable and not any(self._changes(var, first, stmt) for var in _loads(stmt.op)):
+            for own, shared in zip(op.targets, first.op.targets, strict=True):  # type: ignore[union-attr]
+                self.renamed[own], shared.label = shared, shared.label or own.label
+            return []
+        self.known[key] = stmt
+        return [new]
+
+
+class HoistInvariants(Pass):
+    """Move an operation that cannot raise out of a loop that changes none of its operands."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.memory = Memory(program)
+
+    def compound(self, stmt: Stmt) -> Block:
+        (new,) = super().compound(stmt)
+        if not is_loop(stmt):
+            return [new]
+        memory, hoisted, kept = self.memory, [], []
+        moved: set[Var] = set()
+        for inner in new.body:
+            op = inner.op
+            if (
+                op
+                and all(var in moved or not memory.flow.assigned_in(var, stmt) for var in op.reads)
+                and not any(memory.written_in(var, stmt) for var in _loads(op))
+                and not may_raise(op)
+                and _is_movable(op, memory)
+            ):
+                hoisted.append(inner)
+                moved.update(op.targets)
+            else:
+                kept.append(inner)
+        return [*hoisted, rebuilt(new, kept)]

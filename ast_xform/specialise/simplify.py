@@ -1,0 +1,26 @@
+"""The clean-up that every program gets before it is differentiated or written out."""
+
+from __future__ import annotations
+
+from ast_xform.core.form import Program, walk
+from ast_xform.core.types import is_tiny
+from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.passes.rebinding import RebindArrays
+from ast_xform.passes.redundancy import HoistInvariants, ShareResults
+from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.specialiser import Specialiser
+from ast_xform.specialise.tiny import ScalariseTiny
+
+
+def simplified(s: Specialiser, program: Program) -> Program:
+    program = DropDeadCode.run(program)
+    rebinding = RebindArrays(program)
+    program = rebinding.result()
+    results = [var for stmt in walk(program.body) if stmt.op for var in stmt.op.targets]
+    if s.native and any(is_tiny(var.type) for var in results):
+        program = Rerun(s, program).result() if rebinding.changed else program
+        program = DropDeadCode.run(ScalariseTiny(s, program).result())
+    elif rebinding.changed:
+        program = DropDeadCode.run(Rerun(s, program).result())
+    program = ShareResults.run(program)
+    return HoistInvariants.run(program) if s.native else program
