@@ -1,0 +1,38 @@
+"""A source-to-source compiler for Python and NumPy: derivatives and native code."""
+
+import ast_xform.autodiff  # noqa: F401  (first, or importing it later would replace the function)
+from ast_xform.api.controls import checkpoint, insert_grad_of, stop_gradient
+from ast_xform.api.derivatives import autodiff, grad, jvp, value_and_grad, vjp
+from ast_xform.api.matrices import hessian, hvp, jacobian
+from ast_xform.core.records import adjoint, definition, elementwise, linear, tangent
+from ast_xform.errors import (
+    Error,
+    NoDerivativeError,
+    NotNativeError,
+    SourceNotFoundError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "Error",
+    "NoDerivativeError",
+    "NotNativeError",
+    "SourceNotFoundError",
+    "UnsupportedError",
+    "adjoint",
+    "autodiff",
+    "checkpoint",
+    "definition",
+    "elementwise",
+    "grad",
+    "hessian",
+    "hvp",
+    "insert_grad_of",
+    "jacobian",
+    "jvp",
+    "linear",
+    "stop_gradient",
+    "tangent",
+    "value_and_grad",
+    "vjp",
+]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import declare, definition, elementwise, loops, result
+from ast_xform.core.records import declare, definition, elementwise, linear, loops, result
 from ast_xform.core.types import Array, broadcast, numeric, sample
 from ast_xform.runtime.arithmetic import cast, chain, stop_gradient
 
@@ -96,7 +96,7 @@ def fmod(y: Any, a: Any, b: Any) -> Any:
 
 @elementwise(np.absolute, np.fabs, abs, op.abs, math.fabs, singular=False)
 def absolute(y: Any, a: Any) -> Any:
-    return np.conjugate(np.sign(a)) if np.iscomplexobj(a) else np.sign(a)
+    return chain(np.conjugate(a), 1 / y) if np.iscomplexobj(a) else np.sign(a)
 
 
 @elementwise(np.copysign, math.copysign, singular=False)
@@ -256,6 +256,11 @@ def erfc(y: Any, a: Any) -> Any:
 @elementwise(cast, singular=False)
 def _cast(y: Any, value: Any, dtype: Any) -> Any:
     return 1, None
+
+
+@linear(np.conjugate)
+def _conjugate(dy: Any, a: Any) -> Any:
+    return np.conjugate(dy)
 
 
 @elementwise(float, singular=False)

@@ -1,0 +1,178 @@
+"""Gradients, and products with the Jacobian in both modes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ast_xform.api.problems import Problem, describe, seeds
+from ast_xform.api.transformed import Transformed
+from ast_xform.core.transforms import Request, Wrt
+from ast_xform.core.wrt import check_wrt
+from ast_xform.dispatch.tracing import Trace
+from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.source import caller_origin
+
+Function = Callable[..., Any]
+
+
+class Derivative(Transformed):
+    """A transformed function whose `wrt` is checked as soon as it is made."""
+
+    def __init__(self, fn: Function, request: Request) -> None:
+        if not callable(fn):
+            raise UnsupportedError(
+                f"only a function can be differentiated, and this is {describe(fn)}",
+                caller_origin(),
+                "As a decorator, give the options by keyword: @ax.grad(wrt=1).",
+            )
+        wrt = check_wrt(fn, request.wrt)
+        super().__init__(fn, Request(request.kind, wrt, request.has_aux, request.preserve_result))
+
+    def _answer(self, trace: Trace, derivative: Any) -> Any:
+        """The derivative, with the value and the auxiliary data that were asked for."""
+        if self.request.preserve_result:
+            return ((trace.value, trace.aux) if self.request.has_aux else trace.value), derivative
+        return (derivative, trace.aux) if self.request.has_aux else derivative
+
+    def _split_off(self, args: Sequence[Any], count: int, what: str) -> tuple[Any, Any]:
+        """The function's own arguments, and the `count` that follow them."""
+        if len(args) < count:
+            cause = f"this call needs {count} {what} after the function's own arguments"
+            raise UnsupportedError(cause, caller_origin())
+        return args[: len(args) - count], args[len(args) - count :]
+
+
+class Gradient(Derivative):
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        trace = problem.trace(has_aux=self.request.has_aux)
+        problem.require_real_scalar(trace)
+        return self._answer(trace, problem.select(trace.pull([1.0])))
+
+
+class Seeded(Derivative):
+    """A derivative that takes more arguments than its function does."""
+
+    def __init__(self, fn: Function, request: Request) -> None:
+        super().__init__(fn, request)
+        self.__signature__ = inspect.signature(self.dispatched)
+
+
+class Pullback(Seeded):
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, (cotangent,) = self._split_off(args, 1, "cotangent")
+        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        trace = problem.trace(has_aux=self.request.has_aux)
+        return self._answer(trace, problem.select(_pull(trace, cotangent)))
+
+
+class Pushforward(Seeded):
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        wrt = self.request.wrt
+        args, tangents = self._split_off(
+            args, len(wrt) if isinstance(wrt, tuple) else 1, "tangents"
+        )
+        problem = Problem(self.fn, wrt, args, kwargs)
+        trace = problem.trace(seeds(tangents, problem.primals, "tangent"), self.request.has_aux)
+        return self._answer(trace, trace.push())
+
+
+def _pull(trace: Trace, cotangent: Any) -> tuple[Any, ...]:
+    return trace.pull(seeds(cotangent, trace.value, "cotangent"))
+
+
+def transform(kind: type[Derivative], fn: Function | None, request: Request) -> Any:
+    """The transformed function, or a decorator if there is no function yet."""
+    return functools.partial(kind, request=request) if fn is None else kind(fn, request)
+
+
+def grad(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> Any:
+    """The gradient of a function that returns a real scalar.
+
+    `wrt` is a position, a parameter's name, or a tuple of them, which gives a tuple. With
+    `has_aux`, `fn` returns `(value, aux)` and the gradient returns `(gradient, aux)`.
+    """
+    return transform(Gradient, fn, Request("grad", wrt, has_aux))
+
+
+def value_and_grad(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> Any:
+    """As `grad`, returning `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return transform(Gradient, fn, Request("grad", wrt, has_aux, preserve_result=True))
+
+
+def jvp(
+    fn: Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`(value, tangent)` by forward mode, followed by `aux` with `has_aux`."""
+    if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
+        cause = "jvp takes its primals and its tangents as tuples"
+        raise UnsupportedError(cause, caller_origin(), "Write jvp(f, (x,), (dx,)).")
+    problem = Problem(fn, tuple(range(len(primals))), primals, {})
+    trace = problem.trace(seeds(tangents, problem.primals, "tangent"), has_aux)
+    return (trace.value, trace.push(), trace.aux)[: 3 if has_aux else 2]
+
+
+def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(value, pullback)`, followed by `aux` with `has_aux`.
+
+    `pullback(cotangent)` gives a tuple with a cotangent for each primal, as often as it is called.
+    """
+    trace = Problem(fn, tuple(range(len(primals))), primals, {}).trace(None, has_aux, lasting=True)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        return _pull(trace, cotangent)
+
+    return (trace.value, pullback, trace.aux)[: 3 if has_aux else 2]
+
+
+def autodiff(
+    fn: Function | None = None,
+    wrt: Wrt = 0,
+    *,
+    mode: str = "reverse",
+    motion: str = "joint",
+    preserve_result: bool = False,
+    has_aux: bool = False,
+) -> Any:
+    """The general form of a derivative.
+
+    Reverse mode with joint motion gives `g(*args, cotangent)`, and forward mode gives
+    `g(*args, *tangents)`; `preserve_result` makes either return `(value, derivative)`. Split motion
+    gives `(forward, backward)`, with `forward(*args) -> (value, tape)` and
+    `backward(tape, cotangent)`.
+    """
+    if (mode, motion) not in (("reverse", "joint"), ("reverse", "split"), ("forward", "joint")):
+        raise UnsupportedError(
+            f"there is no derivative with mode={mode!r} and motion={motion!r}",
+            caller_origin(),
+            "The mode is 'reverse' or 'forward'. The motion is 'joint', or 'split' in reverse mode.",
+        )
+    if mode == "forward":
+        return transform(Pushforward, fn, Request("pushforward", wrt, has_aux, preserve_result))
+    request = Request("pullback", wrt, has_aux, preserve_result)
+    if motion == "joint":
+        return transform(Pullback, fn, request)
+    return functools.partial(_split, request=request) if fn is None else _split(fn, request)
+
+
+def _split(fn: Function, request: Request) -> tuple[Function, Function]:
+    joint = Pullback(fn, request)
+
+    @functools.wraps(fn, updated=())
+    def forward(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        problem = Problem(fn, joint.request.wrt, args, kwargs)
+        trace = problem.trace(None, request.has_aux, lasting=True)
+        return (trace.value, trace.aux) if request.has_aux else trace.value, (problem, trace)
+
+    def backward(tape: Any, cotangent: Any) -> Any:
+        if not (isinstance(tape, tuple) and tape and isinstance(tape[-1], Trace)):
+            cause = f"backward takes the tape that forward returned, and this is {describe(tape)}"
+            raise UnsupportedError(cause, caller_origin())
+        problem, trace = tape
+        derivative = problem.select(_pull(trace, cotangent))
+        return (trace.value, derivative) if request.preserve_result else derivative
+
+    return forward, backward

@@ -1,0 +1,1 @@
+"""Derivatives of any Python, an operation at a time. `docs/dispatch.md` explains how."""

@@ -1,0 +1,398 @@
+"""Compiled functions that the dispatcher knows by itself, because they only move values about."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextvars
+import copy
+import dataclasses
+import functools
+import heapq
+import inspect
+import itertools
+import math
+import operator as op
+import sys
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ast_xform.dispatch import definitions, memory, objects
+from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, is_inexact, state
+from ast_xform.dispatch.losses import Loss
+from ast_xform.dispatch.opaque import call_opaque, opaque
+from ast_xform.dispatch.operators import OPERATORS, by_record, unary
+from ast_xform.dispatch.primitives import python_method
+from ast_xform.dispatch.reach import Survey, peel
+from ast_xform.dispatch.steps import Elementwise
+from ast_xform.dispatch.trees import map_leaves
+from ast_xform.runtime.arithmetic import add_at, stop_gradient
+
+Handler = Callable[..., Any]
+HANDLERS: dict[int, Handler] = {}  # by the identity of functions that live as long as Python does
+
+
+def handles(*fns: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(map(id, fns), handler))
+        return handler
+
+    return register
+
+
+def dispatching(fn: Any) -> Any:
+    """A callback for compiled code that passes its results on untouched."""
+    return None if fn is None else functools.partial(call, fn)
+
+
+def moving(fn: Any, iterables: slice = slice(0), callback: int | None = None) -> Handler:
+    """Calls of a function that iterates over some arguments and calls another, or its `key`."""
+
+    def move(*args: Any, **kwargs: Any) -> Any:
+        given = list(args)
+        given[iterables] = map(objects.iterable, given[iterables])
+        if callback is not None and callback < len(given):
+            given[callback] = dispatching(given[callback])
+        if "key" in kwargs and fn is not dict:
+            kwargs["key"] = dispatching(kwargs["key"])
+        return fn(*given, **kwargs)
+
+    return move
+
+
+_FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
+_UNTOUCHED = (
+    *(isinstance, issubclass, range, slice, super, locals, globals, vars, dir, id, object),
+    *(property, staticmethod, classmethod, __import__, sys._getframe, sys.exc_info, breakpoint),
+    *(inspect.currentframe, functools.partial, functools.cmp_to_key, functools.update_wrapper),
+    *(functools.wraps, functools.lru_cache, functools.cache, dataclasses.dataclass, weakref.ref),
+    *(collections.namedtuple, collections.defaultdict, types.SimpleNamespace, types.MethodType),
+    *(types.MappingProxyType, op.itemgetter, op.attrgetter, op.methodcaller, op.not_, op.truth),
+    *(itertools.repeat, itertools.count, object.__new__, np.errstate, op.contains, bool),
+    *(bisect.bisect_left, bisect.bisect_right, heapq.heappop, heapq.heapify),
+)
+HANDLERS |= {id(fn): fn for fn in _UNTOUCHED}
+HANDLERS |= {id(getattr(op, f"__{name}__")): fn for name, fn in OPERATORS.items()}
+for _fn in (list, tuple, set, frozenset, sorted, enumerate, any, all, collections.deque):
+    handles(_fn)(moving(_fn, _FIRST))
+for _name in ("cycle", "islice", "pairwise", "tee", "combinations", "permutations"):
+    handles(getattr(itertools, _name))(moving(getattr(itertools, _name), _FIRST))
+for _fn in (zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress):
+    handles(_fn)(moving(_fn, _ALL))
+for _fn in (map, filter, itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
+    handles(_fn)(moving(_fn, _REST, 0))
+for _fn in (
+    heapq.heappush,
+    heapq.heappushpop,
+    heapq.heapreplace,
+    bisect.insort,
+    bisect.insort_left,
+):
+    handles(_fn)(functools.partial(memory.store_in, _fn))
+handles(itertools.combinations_with_replacement)(
+    moving(itertools.combinations_with_replacement, _FIRST)
+)
+handles(itertools.groupby)(moving(itertools.groupby, _FIRST, 1))
+handles(functools.reduce)(moving(functools.reduce, slice(1, 2), 0))
+handles(tuple.__new__)(moving(tuple.__new__, _REST))
+handles(op.getitem)(memory.getitem)
+handles(op.setitem)(memory.setitem)
+handles(op.delitem)(memory.delitem)
+handles(add_at)(memory.add_at)
+handles(setattr)(objects.set_attribute)
+handles(delattr)(objects.delete_attribute)
+handles(object.__getattribute__)(objects.own_attribute)
+handles(object.__setattr__)(objects.set_own_attribute)
+handles(type.__call__)(objects.construct)
+handles(op.call)(call)
+for _fn in (abs, float, int, round, math.floor, math.ceil, math.trunc):
+    handles(_fn)(unary(_fn, f"__{_fn.__name__}__"))
+
+
+def _of_bare(fn: Any) -> Handler:
+    """Calls of a function that looks only at the layout or the type of its arguments."""
+
+    def query(*args: Any, **kwargs: Any) -> Any:
+        level = state.level
+        while level is not None:
+            args, level = peel(level, args), level.outer
+        return fn(*map(bare, args), **kwargs)
+
+    return query
+
+
+_QUERIES = """
+    shape ndim size result_type isscalar iterable iscomplexobj isrealobj can_cast min_scalar_type
+    shares_memory may_share_memory finfo iinfo issubdtype dtype promote_types broadcast_shapes
+"""
+for _fn in (type, callable, sys.getsizeof, *[getattr(np, name) for name in _QUERIES.split()]):
+    handles(_fn)(_of_bare(_fn))
+handles(type)(lambda *args, **kwargs: type(*map(bare, args), **kwargs))
+handles(op.is_)(lambda a, b: bare(a) is bare(b))
+handles(op.is_not)(lambda a, b: bare(a) is not bare(b))
+
+
+@handles(len)
+def _len(value: Any, /) -> Any:
+    method = python_method(value, "__len__")
+    return call(method, value) if method else len(bare(value))
+
+
+@handles(getattr)
+def _getattr(holder: Any, name: Any, /, *default: Any) -> Any:
+    try:
+        return objects.attribute(holder, bare(name))
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@handles(hasattr)
+def _hasattr(holder: Any, name: Any, /) -> bool:
+    return _getattr(bare(holder), name, _hasattr) is not _hasattr
+
+
+@handles(iter)
+def _iter(source: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(dispatching(source), *sentinel)
+    method = python_method(source, "__iter__")
+    return call(method, source) if method else iter(objects.iterable(source))
+
+
+@handles(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if python_method(iterator, "__next__"):
+        return next(map(call, itertools.repeat(iterator.__next__)), *default)
+    level = state.level
+    if type(iterator) in (Box, np.flatiter, np.nditer) or (level and id(iterator) in level.tainted):
+        return opaque(next, iterator, *default)
+    return next(iterator, *default)
+
+
+@handles(reversed)
+def _reversed(source: Any, /) -> Any:
+    if method := python_method(source, "__reversed__"):
+        return call(method, source)
+    if type(source) in (np.ndarray, Box) or python_method(source, "__getitem__"):
+        return map(functools.partial(memory.getitem, source), reversed(range(_len(source))))
+    return reversed(source)
+
+
+def _extreme(fn: Any) -> Handler:
+    of_items, of_arguments = moving(fn, _FIRST), moving(fn)
+    return lambda *args, **kwargs: (of_items if len(args) == 1 else of_arguments)(*args, **kwargs)
+
+
+handles(max)(_extreme(max))
+handles(min)(_extreme(min))
+
+
+def _entries(source: Any) -> Any:
+    """What `dict` and `dict.update` take: a mapping, or pairs."""
+    if python_method(source, "__getitem__") and hasattr(source, "keys"):
+        return [(key, memory.getitem(source, key)) for key in objects.iterable(call(source.keys))]
+    return source if hasattr(source, "keys") else objects.unpack_each(source, (None, None))
+
+
+for _fn in (dict, collections.OrderedDict):
+    handles(_fn)(lambda *args, _kind=_fn, **kwargs: _kind(*map(_entries, args), **kwargs))
+
+
+@handles(itertools.starmap)
+def _starmap(fn: Any, source: Any, /) -> Any:
+    return itertools.starmap(dispatching(fn), map(objects.iterable, objects.iterable(source)))
+
+
+@handles(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    step = dispatching(func or op.add)
+    return itertools.accumulate(objects.iterable(iterable), step, initial=initial)
+
+
+@handles(divmod)
+def _divmod(a: Any, b: Any, /) -> Any:
+    method = python_method(a, "__divmod__")
+    return call(method, a, b) if method else by_record(divmod)(a, b)
+
+
+@handles(complex)
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    given = [*args, *kwargs.values()]
+    if method := given and python_method(given[0], "__complex__"):
+        return call(method, *given)
+    if Box in map(type, given) and not isinstance(given[0], str):
+        return call(definitions.make_complex, *args, **kwargs)
+    return opaque(complex, *args, **kwargs)
+
+
+def item(value: Any, *index: Any) -> Any:
+    """`.item()`: the element as a Python number."""
+    if type(value) is np.ndarray:
+        value.item(*index)  # raises as NumPy would
+        index = index[0] if len(index) == 1 and type(index[0]) is tuple else index
+        value = memory.getitem(value, index if len(index) > 1 else _position(value, *index))
+    if type(value) is not Box:
+        return value.item() if isinstance(value, np.generic) else value
+    level, plain = value.level, value.level.below(item, value.value)
+    if type(value.place) is Loss:
+        return Box(plain, level, value.place)
+    result, slot = level.activate(plain)
+    level.record(Elementwise(slot, [value.place], [1]))
+    return result
+
+
+def _position(array: Any, flat: int = 0) -> Any:
+    return np.unravel_index(flat % array.size, array.shape)
+
+
+# Output, constants, and what cannot be followed
+
+
+@handles(print)
+def _print(*args: Any, **kwargs: Any) -> None:
+    if kwargs.get("file") in (None, sys.stdout, sys.stderr):
+        print(*args, **{name: bare(value) for name, value in kwargs.items()})
+    else:
+        opaque(print, *args, **kwargs)
+
+
+@handles(warnings.warn)
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **more: Any) -> None:
+    warnings.warn(bare(message), category, stacklevel + 1, *rest, **more)
+
+
+def _text(fn: Any, *methods: str) -> Handler:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if args and (method := python_method(args[0], methods[0])):
+            return call(method, *args, *[""] * (fn is format and len(args) == 1))
+        return opaque(fn, *args, **kwargs)
+
+    return convert
+
+
+for _fn in (str, repr, format):
+    handles(_fn)(_text(_fn, f"__{_fn.__name__}__"))
+
+
+@handles(stop_gradient)
+def _stop_gradient(value: Any) -> Any:
+    def constant(leaf: Any) -> Any:
+        is_active = state.level is not None and state.level.follows(leaf)
+        return copy.copy(leaf) if is_active and isinstance(leaf, np.ndarray) else bare(leaf)
+
+    return map_leaves(constant, value)
+
+
+def _evaluating(fn: Any) -> Handler:
+    def evaluate(source: Any, globals: Any = None, locals: Any = None) -> Any:
+        frame = sys._getframe(1)
+        if globals is None:
+            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+        code = source
+        if not isinstance(code, types.CodeType):
+            text = bare(source).strip() if fn is eval else bare(source)
+            code = compile(text, "<string>", fn.__name__)
+        level = state.level
+        read = [space.get(name) for space in (globals, locals or {}) for name in code.co_names]
+        if level is None or not Survey(level, [source, *read]).active:
+            return fn(code, globals, locals)
+        cause = f"code run by {fn.__name__} has no source to differentiate"
+        if fn is exec:
+            level.leak(cause)
+        return call_opaque(lambda *_: fn(code, globals, locals), [source, *read], {}, cause)
+
+    return evaluate
+
+
+handles(eval)(_evaluating(eval))
+handles(exec)(_evaluating(exec))
+
+
+def elsewhere(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Hand work to another thread or process, where nothing follows it."""
+    level = state.level
+    if level is not None and Survey(level, [*args, *kwargs.values()]).active:
+        level.leaks.append(
+            Loss(
+                "active values are handed to another thread or process",
+                "Differentiate inside each worker, or do this work in a plain loop.",
+            )
+        )
+    return fn(*args, **kwargs) if level is None else level.below(fn, *args, **kwargs)
+
+
+handles(threading.Thread.start)(functools.partial(elsewhere, threading.Thread.start))
+
+
+# Methods of compiled classes
+
+CONTAINERS = (
+    *(list, tuple, dict, set, frozenset, collections.deque, types.GeneratorType, BaseException),
+    *(types.MappingProxyType, types.SimpleNamespace, contextvars.ContextVar, functools.partial),
+    *(slice, property, itertools.chain, type({}.keys()), type({}.items())),
+)
+_STORING = {"append", "appendleft", "insert", "add", "__init__", "__setitem__", "__setstate__"}
+_EXTENDING = {"extend", "extendleft", "update", "__iadd__", "__init__", "union", "fromkeys"}
+_OF_NUMBERS = {
+    **dict.fromkeys(("__copy__", "__deepcopy__"), definitions.same),
+    "item": item, "tolist": definitions.to_list, "__float__": float, "__complex__": complex,
+    "__getitem__": op.getitem, "__setitem__": op.setitem, "__iter__": iter, "__len__": len,
+    "__array__": np.asarray, "__int__": int, "__round__": round, "__bool__": bool,
+}
+
+
+def container_method(method: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = method.__name__
+    if type(holder) is Box:
+        return opaque(method, holder, *args, **kwargs)
+    if name in _EXTENDING and not isinstance(holder, (BaseException, functools.partial)):
+        args = tuple(map(_entries if isinstance(holder, dict) else objects.iterable, args))
+    if isinstance(holder, dict) and name in ("get", "pop", "setdefault", "__getitem__"):
+        if name == "__getitem__":
+            return memory.dict_item(holder, *args)
+        return memory.look_up(
+            functools.partial(memory.store_in, method) if name == "setdefault" else method,
+            holder,
+            *args,
+            **kwargs,
+        )
+    if name == "sort" and "key" in kwargs:
+        kwargs["key"] = dispatching(kwargs["key"])
+    if name in ("__repr__", "__str__"):
+        return opaque(method, holder)
+    if name in _STORING or name in _EXTENDING:
+        return memory.store_in(method, holder, *args, **kwargs)
+    return method(holder, *args, **kwargs)
+
+
+def number_method(method: Any, number: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a number or an array that has no record of its own."""
+    name, seen = method.__name__, bare(number)
+    if type(seen) in ATOMS or type(seen) is np.ndarray:
+        core = name.strip("_")
+        if name in _OF_NUMBERS:
+            return call(_OF_NUMBERS[name], number, *args, **kwargs)
+        if name == "__array_namespace__":
+            return method(seen, *args, **kwargs)
+        if name != core and core in OPERATORS and all(map(_is_number, args)):
+            return OPERATORS[core](number, *args)
+        if name != core and core[0] == "r" and core[1:] in OPERATORS and all(map(_is_number, args)):
+            return OPERATORS[core[1:]](*args, number)
+        if type(number) is Box and is_inexact(seen):
+            if isinstance(seen, np.generic) and callable(getattr(np.ndarray, name, None)):
+                return call(definitions.scalar_method, name, number, args, kwargs)
+            if name == "conjugate":
+                return call(definitions.scalar_conjugate, number)
+    return opaque(method, number, *args, **kwargs)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float, complex, np.generic, np.ndarray))

@@ -1,0 +1,252 @@
+"""Decides what a call in rewritten code really calls."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator as op
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.records import lookup, registry
+from ast_xform.core.transforms import Transform
+from ast_xform.dispatch import builtins, definitions, memory, objects
+from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, bare, call, state
+from ast_xform.dispatch.builtins import CONTAINERS, HANDLERS
+from ast_xform.dispatch.level import Level
+from ast_xform.dispatch.loading import hooks, rewritten
+from ast_xform.dispatch.opaque import call_opaque, opaque
+from ast_xform.dispatch.operators import OPERATORS
+from ast_xform.dispatch.owners import is_engine, is_library, is_library_module
+from ast_xform.dispatch.primitives import apply, python_method
+from ast_xform.dispatch.reach import Survey, peel
+from ast_xform.dispatch.steps import Hook
+from ast_xform.errors import Error
+
+partial = functools.partial
+_MEMOISED = type(functools.cache(len))
+_ARRAY_FUNCTION = type(np.sum)
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
+_WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
+
+
+def callee(fn: Any) -> Any:
+    """What to call in place of `fn`. The user's frame makes the call, as it did before."""
+    if (handler := HANDLERS.get(id(fn))) is not None:
+        return handler
+    if state.level is None:
+        return bare(fn)
+    kind = type(fn)
+    record = registry.records.get(id(fn))
+    if record is None and kind is not types.MethodType and not _is_bound(fn):
+        record = lookup(fn)
+    if record is None:
+        return _without_record(fn)
+    return partial(apply, record, partial(_call_without_record, fn))
+
+
+def _call_without_record(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _without_record(fn)(*args, **kwargs)
+
+
+def _is_bound(fn: Any) -> bool:
+    """Whether this is a compiled method, bound to an instance or a class."""
+    kind = type(fn)
+    if kind is not types.BuiltinMethodType and kind is not types.MethodWrapperType:
+        return False
+    return fn.__self__ is not None and type(fn.__self__) is not types.ModuleType
+
+
+def _without_record(fn: Any) -> Any:
+    kind = type(fn)
+    if kind is types.FunctionType:
+        return _function(fn)
+    if kind is types.MethodType:
+        return types.MethodType(callee(fn.__func__), fn.__self__)
+    if _is_bound(fn):
+        return _bound(fn)
+    if kind in _DESCRIPTORS:
+        return _method(fn)
+    if kind is Box:
+        return partial(opaque, op.call, fn)
+    if isinstance(fn, type):
+        return _class(fn)
+    if isinstance(fn, Transform):
+        only_compiles = fn.request.kind == "call" and not hasattr(fn, "recomputes")
+        return callee(fn.fn) if only_compiles else fn.dispatched
+    if method := python_method(fn, "__call__"):
+        return types.MethodType(callee(method), fn)
+    if isinstance(fn, partial):
+        return partial(callee(fn.func), *fn.args, **fn.keywords)
+    if kind is _ARRAY_FUNCTION and type(fn._implementation) is types.FunctionType:
+        return partial(_call_library, fn, partial(enter, fn._implementation))
+    if kind is _MEMOISED:
+        return partial(_call_memoised, fn)
+    if kind in (op.itemgetter, op.attrgetter, op.methodcaller, staticmethod):
+        return _accessor(fn)
+    return partial(opaque, fn) if callable(fn) else fn
+
+
+# Python functions
+
+
+def enter(fn: types.FunctionType) -> Any:
+    """The one place where a Python function is entered: the version of it to run."""
+    version = rewritten(fn)
+    return partial(_call_without_source, fn, version) if isinstance(version, Error) else version
+
+
+def _function(fn: types.FunctionType) -> Any:
+    namespace = fn.__globals__
+    if is_library(namespace):
+        if namespace["__name__"].startswith(_WORKER_PACKAGES):
+            return partial(builtins.elsewhere, fn)
+        if namespace["__name__"] == "logging":
+            return fn
+        return partial(_call_library, fn, partial(enter, fn))
+    return fn if is_engine(namespace) else enter(fn)
+
+
+def _call_library(fn: Any, follow: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A library's code runs as it is unless it is given something active, or the user's code."""
+    level = state.level
+    assert level is not None
+    found = Survey(level, [getattr(fn, "__closure__", None), *args, *kwargs.values()], quick=True)
+    if found.active or found.runs_code:
+        return follow()(*args, **kwargs)
+    for array in found.arrays:
+        level.before_write(array)
+    return level.below(fn, *args, **kwargs)
+
+
+def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -> Any:
+    if (generated := objects.generated(fn, args[0] if args else None)) is not None:
+        return generated(*args, **kwargs)
+    return call_opaque(fn, args, kwargs, f"no rule for {fn.__qualname__}, and {reason.cause}")
+
+
+def _call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A cache knows values and not their derivatives, so active calls get a table of their own."""
+    level = state.level
+    assert level is not None
+    if not Survey(level, [fn.__wrapped__, *args, *kwargs.values()]).active:
+        return level.below(fn, *args, **kwargs)
+    hash((*args, *kwargs.values()))  # raises as the cache would
+    given = (*args, *itertools.chain.from_iterable(kwargs.items()))
+    key = (id(fn), len(args), *[v if type(v) in ATOMS else (id(v),) for v in given])
+    if key not in level.memos:
+        level.memos[key] = call(fn.__wrapped__, *args, **kwargs), fn, given
+    return level.memos[key][0]
+
+
+# Classes and compiled methods
+
+
+def _class(cls: Any) -> Any:
+    if method := python_method(cls, "__call__"):
+        return types.MethodType(callee(method), cls)
+    if types.FunctionType in (type(cls.__new__), type(cls.__init__)):
+        if is_library_module(cls.__module__):
+            return partial(_call_library, cls, lambda: partial(objects.construct, cls))
+        return partial(objects.construct, cls)
+    if issubclass(cls, (list, tuple, dict, set)):
+        return partial(objects.construct, cls)
+    is_plain = cls.__new__ is object.__new__ and cls.__init__ is object.__init__
+    return cls if is_plain or issubclass(cls, (*CONTAINERS, type)) else partial(opaque, cls)
+
+
+def _bound(fn: Any) -> Any:
+    holder, name = fn.__self__, fn.__name__
+    if isinstance(holder, type) and type(fn) is types.BuiltinMethodType:
+        if name == "from_iterable":
+            return lambda sources: fn(map(objects.iterable, objects.iterable(sources)))
+        moves = holder in (object, type) or issubclass(holder, CONTAINERS)
+        return fn if moves else partial(opaque, fn)
+    for base in type(holder).__mro__:
+        # Through `super()`, a method can be bound to an object whose class overrides it.
+        method = base.__dict__.get(name)
+        if type(method) in _DESCRIPTORS and getattr(fn, "__objclass__", base) is base:
+            return partial(callee(method), holder)
+    return partial(opaque, fn)
+
+
+def _method(method: Any) -> Any:
+    owner = method.__objclass__
+    if issubclass(owner, _NUMBER_CLASSES):
+        return partial(builtins.number_method, method)
+    if issubclass(owner, CONTAINERS):
+        return partial(builtins.container_method, method)
+    if owner is object and method.__name__ not in ("__format__", "__str__"):
+        return method
+    return partial(opaque, method)
+
+
+def _accessor(fn: Any) -> Any:
+    if type(fn) is staticmethod:
+        return callee(fn.__func__)
+    maker, args = fn.__reduce__()[:2]
+    if type(fn) is not op.methodcaller:
+        getter = definitions.get_items if type(fn) is op.itemgetter else definitions.get_attributes
+        return partial(callee(getter), args)
+    name, *args = (*getattr(maker, "args", ()), *args)
+    return partial(callee(definitions.call_method), name, args, getattr(maker, "keywords", {}))
+
+
+# The remaining hooks of rewritten code
+
+
+def _outlives(reader: Any) -> None:
+    if (level := state.level) is not None:
+        key = (id(reader.__code__), *map(id, reader.__closure__ or ()))
+        level.variables[key] = reader
+
+
+def _on_gradient(edit: Any, value: Any) -> None:
+    """Have the innermost level's backward sweep pass the value's cotangent through `edit`."""
+    level = state.level
+    if level is None or level.streaming:
+        return
+    if type(value) is Box and value.level is level:
+        place = value.place
+    else:
+        place = level.place_of(value) if type(value) is np.ndarray else None
+    if hasattr(place, "take"):
+        level.record(Hook(place, _frozen(level, edit)))
+
+
+def _frozen(level: Level, fn: Any) -> Any:
+    """The function with the numbers and arrays that its free variables hold now, as constants."""
+    cells = []
+    for cell in fn.__closure__ or ():
+        try:
+            value = cell.cell_contents
+        except ValueError:  # not assigned yet
+            value = None
+        is_number = type(value) in NUMBERS or type(value) in (Box, np.ndarray)
+        cells.append(types.CellType(level.snapshot(peel(level, value))) if is_number else cell)
+    return types.FunctionType(fn.__code__, fn.__globals__, closure=tuple(cells))
+
+
+vars(hooks).update(
+    OPERATORS,
+    callee=callee,
+    slice=slice,
+    is_=HANDLERS[id(op.is_)],
+    is_not=HANDLERS[id(op.is_not)],
+    getitem=memory.getitem,
+    items=objects.Items,
+    attribute=objects.attribute,
+    attributes=objects.Attributes,
+    iterable=objects.iterable,
+    unpack=objects.unpack,
+    unpack_each=objects.unpack_each,
+    managed=objects.managed,
+    formatted=objects.formatted,
+    join=objects.join,
+    outlives=_outlives,
+    on_gradient=_on_gradient,
+)

@@ -1,0 +1,55 @@
+"""Plain Python that the dispatcher rewrites and runs in place of compiled code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def part(number: Any, name: str) -> Any:
+    """The real or imaginary part of a complex scalar."""
+    value = getattr(np.array(number), name)[()]
+    return value if isinstance(number, np.generic) else float(value)
+
+
+def make_complex(real: Any = 0, imag: Any = 0) -> Any:
+    return np.array(real + imag * 1j).item()
+
+
+def same(value: Any, memo: Any = None) -> Any:
+    return np.copy(value) if isinstance(value, np.ndarray) else value
+
+
+def scalar_conjugate(number: Any) -> Any:
+    return number.real - 1j * number.imag if isinstance(number, complex) else number
+
+
+def to_list(array: Any) -> Any:
+    if np.ndim(array) == 0:
+        return array.item()
+    return [to_list(row) for row in array]
+
+
+def get_items(keys: Any, holder: Any) -> Any:
+    return holder[keys[0]] if len(keys) == 1 else tuple([holder[key] for key in keys])
+
+
+def get_attributes(paths: Any, holder: Any) -> Any:
+    found = []
+    for path in paths:
+        value = holder
+        for name in path.split("."):
+            value = getattr(value, name)
+        found.append(value)
+    return found[0] if len(paths) == 1 else tuple(found)
+
+
+def call_method(name: str, args: Any, kwargs: Any, holder: Any) -> Any:
+    return getattr(holder, name)(*args, **kwargs)
+
+
+def scalar_method(name: str, number: Any, args: Any, kwargs: Any) -> Any:
+    """A NumPy scalar's method is that of the array with no axes."""
+    result = getattr(np.array(number), name)(*args, **kwargs)
+    return result[()] if isinstance(result, np.ndarray) and result.ndim == 0 else result

@@ -1,0 +1,71 @@
+"""Structures of values: tuples, lists, dicts, named tuples and dataclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ast_xform.dispatch.boxes import ATOMS, Box, bare
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf can be given a derivative. Integers count, as float64."""
+    seen = bare(leaf)
+    if isinstance(seen, (np.ndarray, np.generic)):
+        return seen.dtype.kind in "iufc"
+    return isinstance(seen, (int, float, complex)) and not isinstance(seen, bool)
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The parts of a structure by key, or None for a leaf."""
+    kind = type(tree)
+    if kind is np.ndarray or kind is Box or kind in ATOMS:
+        return None
+    if isinstance(tree, (tuple, list)):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return tree
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return {name: getattr(tree, name) for name in names if hasattr(tree, name)}
+    return None
+
+
+def leaves(tree: Any) -> list[Any]:
+    parts = children(tree)
+    return [tree] if parts is None else [leaf for part in parts.values() for leaf in leaves(part)]
+
+
+def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
+    """A structure of the same types. No constructor of the user's runs, nor its checks."""
+    if (parts := children(tree)) is None:
+        return fn(tree)
+    items = [map_leaves(fn, part) for part in parts.values()]
+    if isinstance(tree, tuple):
+        return remake_tuple(tree, items)
+    if type(tree) is list:
+        return items
+    new = copy.copy(tree)
+    for key, item in zip(parts, items):
+        if isinstance(tree, (dict, list)):
+            new[key] = item
+        else:
+            object.__setattr__(new, key, item)
+    return new
+
+
+def remake_tuple(like: tuple[Any, ...], items: Iterable[Any]) -> Any:
+    if type(like) is tuple:
+        return tuple(items)
+    new = tuple.__new__(type(like), items)
+    getattr(new, "__dict__", {}).update(getattr(like, "__dict__", {}))
+    return new
+
+
+def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), tree)
