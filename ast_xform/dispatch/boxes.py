@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import operator as op
 import threading
 import types
@@ -34,6 +35,15 @@ class _State(threading.local):
 
 
 state = _State()
+
+
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `fn` with floating-point errors ignored, at a fraction of the cost of `np.errstate`."""
+    return _QUIET.copy().run(fn, *args, **kwargs)
 
 
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

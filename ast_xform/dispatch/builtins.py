@@ -27,8 +27,8 @@ from ast_xform.dispatch import definitions, memory, objects
 from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, is_inexact, state
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import call_opaque, opaque
+from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS, by_record, unary
-from ast_xform.dispatch.primitives import python_method
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Elementwise
 from ast_xform.dispatch.trees import map_leaves
@@ -66,6 +66,7 @@ def moving(fn: Any, iterables: slice = slice(0), callback: int | None = None) ->
     return move
 
 
+_fn: Any
 _FIRST, _ALL, _REST = slice(1), slice(None), slice(1, None)
 _UNTOUCHED = (
     *(isinstance, issubclass, range, slice, super, locals, globals, vars, dir, id, object),
@@ -119,7 +120,7 @@ def _of_bare(fn: Any) -> Handler:
     """Calls of a function that looks only at the layout or the type of its arguments."""
 
     def query(*args: Any, **kwargs: Any) -> Any:
-        level = state.level
+        level = None if len(args) == 1 and type(args[0]) in (Box, np.ndarray) else state.level
         while level is not None:
             args, level = peel(level, args), level.outer
         return fn(*map(bare, args), **kwargs)
@@ -140,6 +141,8 @@ handles(op.is_not)(lambda a, b: bare(a) is not bare(b))
 
 @handles(len)
 def _len(value: Any, /) -> Any:
+    if type(value) in (list, tuple, np.ndarray):
+        return len(value)
     method = python_method(value, "__len__")
     return call(method, value) if method else len(bare(value))
 
@@ -215,6 +218,13 @@ def _starmap(fn: Any, source: Any, /) -> Any:
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     step = dispatching(func or op.add)
     return itertools.accumulate(objects.iterable(iterable), step, initial=initial)
+
+
+@handles(np.sign)
+def _sign(value: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not (args or kwargs) and _of_bare(np.iscomplexobj)(value):
+        return call(definitions.direction, value)
+    return by_record(np.sign)(value, *args, **kwargs)
 
 
 @handles(divmod)
@@ -334,7 +344,7 @@ handles(threading.Thread.start)(functools.partial(elsewhere, threading.Thread.st
 
 # Methods of compiled classes
 
-CONTAINERS = (
+CONTAINERS: tuple[type, ...] = (
     *(list, tuple, dict, set, frozenset, collections.deque, types.GeneratorType, BaseException),
     *(types.MappingProxyType, types.SimpleNamespace, contextvars.ContextVar, functools.partial),
     *(slice, property, itertools.chain, type({}.keys()), type({}.items())),
@@ -343,9 +353,18 @@ _STORING = {"append", "appendleft", "insert", "add", "__init__", "__setitem__", 
 _EXTENDING = {"extend", "extendleft", "update", "__iadd__", "__init__", "union", "fromkeys"}
 _OF_NUMBERS = {
     **dict.fromkeys(("__copy__", "__deepcopy__"), definitions.same),
-    "item": item, "tolist": definitions.to_list, "__float__": float, "__complex__": complex,
-    "__getitem__": op.getitem, "__setitem__": op.setitem, "__iter__": iter, "__len__": len,
-    "__array__": np.asarray, "__int__": int, "__round__": round, "__bool__": bool,
+    "item": item,
+    "tolist": definitions.to_list,
+    "__float__": float,
+    "__complex__": complex,
+    "__getitem__": op.getitem,
+    "__setitem__": op.setitem,
+    "__iter__": iter,
+    "__len__": len,
+    "__array__": np.asarray,
+    "__int__": int,
+    "__round__": round,
+    "__bool__": bool,
 }
 
 

@@ -19,9 +19,10 @@ from ast_xform.dispatch.builtins import CONTAINERS, HANDLERS
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.loading import hooks, rewritten
 from ast_xform.dispatch.opaque import call_opaque, opaque
+from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
 from ast_xform.dispatch.owners import is_engine, is_library, is_library_module
-from ast_xform.dispatch.primitives import apply, python_method
+from ast_xform.dispatch.primitives import apply
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Hook
 from ast_xform.errors import Error
@@ -40,13 +41,16 @@ def callee(fn: Any) -> Any:
         return handler
     if state.level is None:
         return bare(fn)
-    kind = type(fn)
     record = registry.records.get(id(fn))
-    if record is None and kind is not types.MethodType and not _is_bound(fn):
-        record = lookup(fn)
     if record is None:
-        return _without_record(fn)
-    return partial(apply, record, partial(_call_without_record, fn))
+        kind = type(fn)
+        if kind is types.FunctionType and not is_library(fn.__globals__):
+            return fn if is_engine(fn.__globals__) else enter(fn)
+        if kind is types.MethodType or _is_bound(fn) or (record := lookup(fn)) is None:
+            return _without_record(fn)
+    # A record keeps its function alive, so the identity stays valid.
+    handler = HANDLERS[id(fn)] = partial(apply, record, partial(_call_without_record, fn))
+    return handler
 
 
 def _call_without_record(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -192,8 +196,8 @@ def _accessor(fn: Any) -> Any:
     if type(fn) is not op.methodcaller:
         getter = definitions.get_items if type(fn) is op.itemgetter else definitions.get_attributes
         return partial(callee(getter), args)
-    name, *args = (*getattr(maker, "args", ()), *args)
-    return partial(callee(definitions.call_method), name, args, getattr(maker, "keywords", {}))
+    given = [*getattr(maker, "args", []), *args]
+    return partial(callee(definitions.call_method), given, getattr(maker, "keywords", {}))
 
 
 # The remaining hooks of rewritten code

@@ -8,7 +8,7 @@ import numpy as np
 
 from ast_xform.dispatch.boxes import ATOMS, Box, Run, bare, call, is_inexact, state
 from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.primitives import Operands
+from ast_xform.dispatch.operands import Operands
 from ast_xform.dispatch.reach import Survey
 from ast_xform.dispatch.steps import conjugate
 from ast_xform.dispatch.tracing import Trace

@@ -45,11 +45,16 @@ def get_attributes(paths: Any, holder: Any) -> Any:
     return found[0] if len(paths) == 1 else tuple(found)
 
 
-def call_method(name: str, args: Any, kwargs: Any, holder: Any) -> Any:
-    return getattr(holder, name)(*args, **kwargs)
+def call_method(given: Any, kwargs: Any, holder: Any) -> Any:
+    return getattr(holder, given[0])(*given[1:], **kwargs)
 
 
 def scalar_method(name: str, number: Any, args: Any, kwargs: Any) -> Any:
     """A NumPy scalar's method is that of the array with no axes."""
     result = getattr(np.array(number), name)(*args, **kwargs)
     return result[()] if isinstance(result, np.ndarray) and result.ndim == 0 else result
+
+
+def direction(z: Any) -> Any:
+    """The sign of a complex number, which unlike a real one's is not constant."""
+    return z / np.where(z == 0, 1, np.absolute(z))

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import ATOMS, Box, Run, bare, is_inexact, state
+from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, Run, bare, is_inexact, state
 from ast_xform.dispatch.losses import Loss, Lost
 from ast_xform.dispatch.places import Buffer, Slot, View, root_of
 from ast_xform.dispatch.steps import Scalar
 
 _COPY_AT_ONCE = 4096  # bytes; a larger saved array is copied only before a write
+_DTYPES = {kind: np.dtype(kind) for kind in NUMBERS}
 _FORWARD_LAG = 32  # steps by which tangents may trail the values
 
 
@@ -105,7 +106,7 @@ class Level:
         if type(value) is np.ndarray:
             buffer = self.places[id(value)] = Buffer(value, self._forget)
             return value, buffer
-        slot = Slot(np.dtype(type(bare(value))))
+        slot = Slot(_DTYPES[type(bare(value))])
         return Box(value, self, slot), slot
 
     def follows(self, value: Any) -> bool:
@@ -145,6 +146,9 @@ class Level:
         """Give copies to the steps that saved a part of this array's buffer."""
         if self.readers:
             self._detach(self.readers.pop(id(root_of(array)), []))
+
+    def is_saved(self, array: Any) -> bool:
+        return id(root_of(array)) in self.readers
 
     def detach_all(self) -> None:
         while self.readers:

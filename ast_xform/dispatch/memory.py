@@ -13,11 +13,11 @@ from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, state
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import opaque
-from ast_xform.dispatch.primitives import Operands, python_method
+from ast_xform.dispatch.operands import Operands, python_method
 from ast_xform.dispatch.steps import Load, Store
 from ast_xform.runtime.arithmetic import add_at as plain_add_at
 
-_SEQUENCES = (list, tuple, collections.deque, str, range)
+_SEQUENCES: Any = (list, tuple, collections.deque, str, range, type)
 
 
 def getitem(holder: Any, index: Any) -> Any:
@@ -43,7 +43,7 @@ def getitem(holder: Any, index: Any) -> Any:
         return dict_item(holder, index)
     if kind is np.flatiter:
         return getitem(holder.base, _unravelled(holder.base, index))
-    if isinstance(holder, (*_SEQUENCES, type)) and type(index) is not Box:
+    if isinstance(holder, _SEQUENCES) and type(index) is not Box:
         return holder[index]
     return opaque(op.getitem, holder, index)
 
@@ -91,7 +91,7 @@ def _is_plain_index(level: Level, index: Any) -> bool:
 
 
 def _load(level: Level, array: Any, index: Any) -> Any:
-    source = level.place_of(array)
+    source: Any = level.place_of(array)
     if type(source) is Loss or not _is_plain_index(level, index):
         return opaque(op.getitem, array, index)
     value = array[index] if level.outer is None else level.below(op.getitem, array, index)

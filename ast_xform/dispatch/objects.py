@@ -19,8 +19,8 @@ from ast_xform.dispatch import definitions
 from ast_xform.dispatch.boxes import ATOMS, BINARY, NUMBERS, Box, bare, call, state
 from ast_xform.dispatch.memory import delitem, getitem, setitem
 from ast_xform.dispatch.opaque import opaque
+from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
-from ast_xform.dispatch.primitives import python_method
 
 _MISSING: Any = object()
 _PLAIN = ATOMS | {list, dict, tuple, set, types.FunctionType}

@@ -10,36 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import lookup
+from ast_xform.core.records import Record, lookup
 from ast_xform.dispatch.boxes import ATOMS, BINARY, NUMBERS, REFLECTED, Box, bare, call, state
 from ast_xform.dispatch.memory import store_in
 from ast_xform.dispatch.opaque import opaque
-from ast_xform.dispatch.primitives import apply, python_method, store_result
+from ast_xform.dispatch.operands import python_method
+from ast_xform.dispatch.primitives import apply, store_result
 
 _NUMERIC = NUMBERS | {Box, np.ndarray}
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _UFUNCS: dict[str, Any] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
-    "pow": np.power, "mod": np.remainder, "matmul": np.matmul,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "mod": np.remainder,
+    "matmul": np.matmul,
 }
 
 
+@functools.cache
 def by_record(fn: Any) -> Callable[..., Any]:
     """Calls of a compiled function, by its record if it has one."""
-    fallback = functools.partial(opaque, fn)
-
-    def known(*args: Any, **kwargs: Any) -> Any:
-        record = lookup(fn)
-        if record is None:
-            return fallback(*args, **kwargs)
-        return apply(record, fallback, *args, **kwargs)
-
-    return known
+    return functools.partial(apply, lookup(fn) or Record(fn), functools.partial(opaque, fn))
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     fn = getattr(op, f"__{name}__")
-    numeric = by_record(fn)
     compares = name in REFLECTED
     own, reflected = f"__{name}__", f"__{REFLECTED.get(name, 'r' + name)}__"
 
@@ -48,7 +46,7 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         if left in NUMBERS and right in NUMBERS:
             return fn(a, b)
         if left in _NUMERIC and right in _NUMERIC:
-            return fn(bare(a), bare(b)) if compares else numeric(a, b)
+            return fn(bare(a), bare(b)) if compares else by_record(fn)(a, b)
         if left in ATOMS and right in ATOMS:
             return fn(a, b)
         for method, first, second in _overloads(own, reflected, a, b):
@@ -65,7 +63,7 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
             return fn(bare(a), bare(b))
         if left is np.ndarray and name in _UFUNCS and python_method(b, "__array_ufunc__"):
             return call(_UFUNCS[name], a, b)
-        return numeric(a, b)
+        return by_record(fn)(a, b)
 
     return operate
 
@@ -97,8 +95,10 @@ def _in_place(name: str, operate: Callable[[Any, Any], Any]) -> Callable[[Any, A
 
     def update(a: Any, b: Any) -> Any:
         kind = type(a)
-        if kind in ATOMS or kind is Box or (level := state.level) is None:
-            return operate(a, b) if kind in ATOMS or kind is Box else fn(a, b)
+        if kind in ATOMS or kind is Box:
+            return operate(a, b)
+        if (level := state.level) is None:
+            return fn(a, b)
         if kind is np.ndarray:
             if type(b) in _NUMERIC and not (level.follows(a) or level.follows(b)):
                 return opaque(fn, a, b) if level.readers or level.outer else fn(a, b)
@@ -119,14 +119,13 @@ def _in_place(name: str, operate: Callable[[Any, Any], Any]) -> Callable[[Any, A
 
 def unary(fn: Any, own: str) -> Callable[..., Any]:
     """Calls of a function such as `abs`, which a class can take over with one method."""
-    numeric = by_record(fn)
 
     def operate(*args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) in NUMBERS and len(args) == 1 and not kwargs:
             return fn(args[0])
         if args and type(args[0]) not in _NUMERIC and (method := python_method(args[0], own)):
             return call(method, *args, **kwargs)
-        return numeric(*args, **kwargs)
+        return by_record(fn)(*args, **kwargs)
 
     return operate
 

@@ -18,9 +18,13 @@ def is_own(namespace: Mapping[str, Any]) -> bool:
 
 def is_engine(namespace: Mapping[str, Any]) -> bool:
     """Whether that module knows about levels, so that its functions run as they are."""
-    name = str(namespace.get("__name__"))
+    return _is_engine_module(namespace.get("__name__"))
+
+
+@functools.cache
+def _is_engine_module(name: str | None) -> bool:
     rules = ("ast_xform.templates", "ast_xform.runtime", "ast_xform.dispatch.definitions")
-    return is_own(namespace) and not name.startswith(rules)
+    return str(name).startswith("ast_xform.") and not str(name).startswith(rules)
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:

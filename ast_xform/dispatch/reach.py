@@ -71,7 +71,9 @@ class Survey:
             if is_engine(value.__globals__):
                 return held
             names = {name for code in nested_codes(value.__code__) for name in code.co_names}
-            return held + [value.__globals__.get(name) for name in names]
+            read = [value.__globals__.get(name) for name in names]
+            spaces = [vars(item) for item in read if _is_users_namespace(item)]
+            return held + read + [space.get(name) for space in spaces for name in names]
         if issubclass(kind, type):
             self.runs_code |= not is_library_module(value.__module__)
             return []
@@ -87,9 +89,15 @@ class Survey:
         return gc.get_referents(value)
 
 
+def _is_users_namespace(value: Any) -> bool:
+    if type(value) is types.ModuleType:
+        return not is_library(vars(value))
+    return issubclass(type(value), type) and not is_library_module(value.__module__)
+
+
 def peel(level: Level, value: Any) -> Any:
     """The value without the level's boxes. Lists, tuples and dicts are copied if they hold any."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Box:
         return value.value if value.level is level else value
     if kind is list or kind is dict or issubclass(kind, tuple):
@@ -138,7 +146,7 @@ class Release:
         return [(key, new) for key, old in items if (new := self._opened(old)) is not old]
 
     def _visit(self, holder: Any) -> None:
-        kind = type(holder)
+        kind: Any = type(holder)
         if issubclass(kind, dict):
             for key, new in self._changes(dict.items(holder)):
                 dict.__setitem__(holder, key, new)

@@ -15,16 +15,32 @@ from ast_xform.runtime.arithmetic import add_at, chain, last_writes
 _FLOAT64 = np.dtype(np.float64)
 
 
+def numpy_integer(value: int) -> Any:
+    return np.int64(value) if -(2**62) < value < 2**62 else np.float64(value)
+
+
+_AS_NUMPY: dict[type, Any] = {int: numpy_integer, float: np.float64, np.float64: op.pos}
+
+
 def conjugate(run: Run, value: Any) -> Any:
     """Convert between a cotangent as rules see it and as places keep it."""
-    seen = bare(value)
-    is_complex = seen.dtype.kind == "c" if type(seen) is np.ndarray else np.iscomplexobj(seen)
-    return run(np.conjugate, value) if is_complex else value
+    if type(value) is np.ndarray:
+        return run(np.conjugate, value) if value.dtype.kind == "c" else value
+    return run(np.conjugate, value) if isinstance(value, (complex, np.complexfloating)) else value
 
 
 def _scale(run: Run, d: Any, partial: Any) -> Any:
-    if type(partial) is int:
+    kind = type(partial)
+    if kind is int:
         return d if partial == 1 else run(op.mul, d, partial)
+    if run is op.call and (
+        kind is np.float64 or (kind is np.ndarray and partial.dtype.kind == "f")
+    ):
+        product = d * partial
+        # Only a NaN needs the care that `chain` takes, and a sum of squares finds one fastest.
+        probe = np.vdot(product, product) if type(product) is np.ndarray else product
+        if probe == probe:
+            return product
     seen = bare(partial)
     if type(seen) in (bool, np.bool_) or (type(seen) is np.ndarray and seen.dtype.kind == "b"):
         return run(np.where, partial, d, 0)
@@ -50,25 +66,26 @@ class Elementwise:
     def backward(self, run: Run) -> None:
         if (d := self.output.take(run)) is not None:
             for place, partial in zip(self.inputs, self.partials):
-                if "c" in (place.dtype.kind, self.output.dtype.kind):
+                if type(partial) is not int:
                     partial = conjugate(run, partial)
                 place.add(run, _scale(run, d, partial))
 
 
 class Scalar(Slot):
-    """`Elementwise` for one or two plain float64 operands, which is also its result's slot.
+    """`Elementwise` for plain real scalars, which is also its result's slot.
 
     The operands cannot change, so the rule runs only when a sweep needs it.
     """
 
-    __slots__ = ("inputs", "rule", "values")
+    __slots__ = ("inputs", "rule", "values", "y")
 
-    def __init__(self, rule: Any, inputs: Any, values: tuple[Any, ...]) -> None:
+    def __init__(self, rule: Any, inputs: Any, y: float, values: list[Any]) -> None:
         self.d, self.dtype = None, _FLOAT64
-        self.rule, self.inputs, self.values = rule, inputs, values
+        self.rule, self.inputs, self.y, self.values = rule, inputs, y, values
 
     def _partials(self) -> Any:
-        partials = self.rule(*map(np.float64, self.values))
+        values = [_AS_NUMPY[type(value)](value) for value in self.values]
+        partials = self.rule(np.float64(self.y), *values)
         return partials if type(partials) is tuple else (partials,)
 
     def forward(self, run: Run) -> None:
