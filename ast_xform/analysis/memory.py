@@ -59,6 +59,7 @@ class Memory:
                 self._link(op.target, pushed.get(op.args[2]))
             elif is_view(op):
                 self._link(op.target, op.args[0])
+        self._taped = frozenset(var for var in pushed.values() if isinstance(var, Var))
         self.writes = [self._write(stmt) for stmt in stores]
         self._writes_to: dict[Var, list[Write]] = defaultdict(list)
         for write in self.writes:
@@ -127,7 +128,8 @@ class Memory:
             return same_generation and not self.roots(var).isdisjoint(write.roots)
 
         live = self.live.after(write.stmt)
-        return [var for var in live if var.is_array and var is not write.target and shares(var)]
+        others = (live - {write.target}) | self._taped
+        return [var for var in others if var.is_array and shares(var)]
 
     @cached_property
     def entangled(self) -> set[Var]:

@@ -81,7 +81,9 @@ class Compilation:
         s, read = self.s, self.reader.read
         if not all(Names().fresh(key) == key for key in self.kwargs):
             raise NotStaticError("a keyword is not an identifier")
-        args = [read(arg, name(id_), id_) for arg, id_ in zip(self.args, self.positional, strict=True)]
+        args = [
+            read(arg, name(id_), id_) for arg, id_ in zip(self.args, self.positional, strict=True)
+        ]
         kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
         try:
             result = s.call_transform(Outside(self.transform, None), args, kwargs)
@@ -140,10 +142,10 @@ class Compilation:
             raise NotStaticError("the result holds an object that cannot be rebuilt")
         return constant(value)
 
-    def _inputs(self, program: Program, names: Names) -> tuple[dict[Var, str], Block]:
+    def _inputs(self, inputs: list[Var], names: Names) -> tuple[dict[Var, str], Block]:
         """A name for each input, and the statements that fetch those that are not parameters."""
         fixed, fetches = {}, []
-        for var in program.inputs():
+        for var in inputs:
             path = self.reader.inputs[var]
             fixed[var] = path.id if isinstance(path, gast.Name) else names.fresh(var.label or "x")
             if not isinstance(path, gast.Name):
@@ -159,7 +161,7 @@ class Compilation:
     def as_python(self) -> Specialisation:
         program, result = self.trace()
         names = Names([*self.parameters, self.name])
-        fixed, fetches = self._inputs(program, names)
+        fixed, fetches = self._inputs(program.inputs(), names)
         writer = Writer(program, fixed, names)
         returned = self._result(result, lambda var: writer.operand(self.outputs[var]))
         function, source = self._define([*fetches, *writer.body, gast.Return(returned)])
@@ -171,7 +173,7 @@ class Compilation:
         program, result = self.trace()
         kernel = compile_program(self.s, program, self.name)
         names = Names([*self.parameters, self.name])
-        fixed, fetches = self._inputs(program, names)
+        fixed, fetches = self._inputs(kernel.inputs, names)
         keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
         again = gast.Call(constant(fallback), list(map(name, self.positional)), keywords)
         again.func.label = f"{self.name}_in_python"

@@ -28,7 +28,7 @@ class Jitted(Transformed):
 
     def _policy(self) -> Policy:
         """At first, short axes such as a camera's 11 parameters have constant extents too."""
-        policy = replace(super()._policy(), native=True)
+        policy = replace(super()._policy(), native=True, equal_sizes=self._compilations < 4)
         return replace(policy, exact_extents=16) if self._compilations < 2 else policy
 
     def _finish(self, compilation: Compilation) -> Specialisation:

@@ -67,7 +67,6 @@ class Transformed(Transform):
         count = self._compilations
         return Policy(
             exact_extents=4 if count < 12 else 1,
-            equal_sizes=count < 4,
             constant_globals=count < 3,
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_alias, is_view
 from ast_xform.analysis.memory import Memory
-from ast_xform.autodiff.preparing import derivative_label
+from ast_xform.autodiff.preparing import named_after
 from ast_xform.core.form import Var, make_copies, make_copy, next_serial, typed
 from ast_xform.core.types import Scalar, numeric, same_shape
 from ast_xform.runtime.arithmetic import add_at, cast
@@ -52,7 +52,7 @@ class Adjoints:
     def base(self, value: Any) -> Any:
         """The variable whose memory a value of the backward sweep refers to."""
         while isinstance(value, Var) and (made := self.s.definitions.get(value)):
-            if not (made.derived and is_view(made)):
+            if self._is_primal(value) or not is_view(made):
                 break
             value = made.args[0]
         return value
@@ -60,13 +60,13 @@ class Adjoints:
     def is_new(self, value: Any) -> bool:
         """Whether the backward sweep has just computed this array."""
         made = self.s.definitions.get(value) if isinstance(value, Var) else None
-        return bool(made and made.derived and not is_view(made) and not self._is_primal(value))
+        return bool(made and not is_view(made) and not self._is_primal(value))
 
     def _is_primal(self, value: Any) -> bool:
         return isinstance(value, Var) and value.serial < self.first_serial
 
     def _rebound(self, var: Var, value: Any, type_: Any) -> Var:
-        new = Var(type_, derivative_label(var))
+        new = named_after(Var(type_), var)
         self.s.block.append(make_copy(new, value, self.s.origin))
         return new
 
@@ -101,7 +101,7 @@ class Adjoints:
             hold = Hold.FRESH if self.is_new(value) and value is not old.value else Hold.BORROWED
         self.state[var] = held = self._detached(var, Held(value, hold))
         if isinstance(held.value, Var):
-            held.value.label = held.value.label or derivative_label(var)
+            named_after(held.value, var)
 
     def add_at(self, var: Var, index: Any, value: Any) -> None:
         self.s.emit(add_at, self.buffer(var), index, narrow(self.s, value)[0])
@@ -118,8 +118,7 @@ class Adjoints:
         else:
             dtype = None if var.type.dtype == np.float64 else var.type.dtype.type
             zeros = s.emit(np.zeros, s.shape(var), dtype)
-        zeros.label = derivative_label(var)
-        return zeros
+        return named_after(zeros, var)
 
     def owned(self, var: Var) -> Any:
         """The derivative of an array, in memory that nothing else refers to."""
@@ -128,9 +127,7 @@ class Adjoints:
             return held.value
         if not held:
             return self.zeros(var)
-        copy = self.s.emit(np.copy, held.value)
-        copy.label = derivative_label(var)
-        return copy
+        return named_after(self.s.emit(np.copy, held.value), var)
 
     def buffer(self, var: Var) -> Var:
         """The derivative of an array, to be changed in place. A view's is a view of its base's."""
@@ -142,8 +139,7 @@ class Adjoints:
         is_view_of_base = made and is_alias(made) and made.fn in (op.getitem, np.transpose)
         if made and is_view_of_base and not self.memory.is_written(var):
             view = self.s.emit(made.fn, self.buffer(made.args[0]), *made.args[1:], **made.keywords)
-            view.label = derivative_label(var)
-            self.state[var] = Held(view, Hold.VIEW)
+            self.state[var] = Held(named_after(view, var), Hold.VIEW)
             if held:
                 self.add_at(var, ..., held.value)
         else:
@@ -160,8 +156,12 @@ class Adjoints:
     def pin(self, variables: Iterable[Var]) -> dict[Var, Var]:
         pins = {}
         for var in variables:
-            type_ = replace(var.type, contiguous=False) if var.is_array else Scalar(var.type.dtype, None)
-            pins[var] = Var(_without_symbols_of(var, type_), derivative_label(var))
+            type_ = (
+                replace(var.type, contiguous=False)
+                if var.is_array
+                else Scalar(var.type.dtype, None)
+            )
+            pins[var] = named_after(Var(_without_symbols_of(var, type_)), var)
         self.settle(pins)
         return pins
 

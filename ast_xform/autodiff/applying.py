@@ -165,7 +165,9 @@ class _Call:
                 differs = s.call(op.ne, given, wanted)
                 if differs is True:
                     raise FaultyCallError(cause)
-                s.branch(differs, lambda: s.fail(UnsupportedError, cause, s.origin, advice), lambda: None)
+                s.branch(
+                    differs, lambda: s.fail(UnsupportedError, cause, s.origin, advice), lambda: None
+                )
 
     def _entry(self, program: Program) -> Block:
         """Make the independent variables, copying the arrays that the function writes."""

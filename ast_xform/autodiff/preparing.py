@@ -26,8 +26,10 @@ from ast_xform.core.types import INT, NotStaticError
 from ast_xform.passes.base import Pass
 
 
-def derivative_label(var: Var) -> str | None:
-    return var.label and f"d{var.label}"
+def named_after(derivative: Var, var: Var) -> Var:
+    derivative.label = derivative.label or (var.label and f"d{var.label}")
+    derivative.hint = f"d{var.label or var.hint or 'tmp'}"
+    return derivative
 
 
 class MeasureLoops(Pass):
@@ -53,7 +55,9 @@ class MeasureLoops(Pass):
             return [loop]
         reached, after = Var(INT, "reached"), Var(INT)
         mark = [make_call(op.add, (index, 0 if span.backwards else span.step), after, origin)]
-        loop = rebuilt(loop, [*loop.body[:-1], *mark, make_copy(reached, after, origin), loop.body[-1]])
+        loop = rebuilt(
+            loop, [*loop.body[:-1], *mark, make_copy(reached, after, origin), loop.body[-1]]
+        )
         if span.backwards:
             loop.retrace = Span(reached, span.stop, span.step)
         else:
@@ -74,12 +78,14 @@ class MirrorShadows(Pass):
         super().__init__(memory.program)
         self.flow = memory.flow
         self.stand_ins: dict[Stmt, Stmt] = {}  # a statement is reversed once its shadows exist
-        self.shadows = {var: Var(var.type, derivative_label(var)) for var in sorted(shared, key=hash)}
+        self.shadows = {var: named_after(Var(var.type), var) for var in sorted(shared, key=hash)}
 
     def result(self) -> Program:
         inputs = [var for var in self.shadows if not self.flow.defs[var]]
         program = super().result()
-        return Program([*(self._zeros(var, None) for var in inputs), *program.body], program.outputs)
+        return Program(
+            [*(self._zeros(var, None) for var in inputs), *program.body], program.outputs
+        )
 
     def _zeros(self, var: Var, stmt: Stmt | None) -> Stmt:
         return make_call(np.zeros_like, (var,), self.shadows[var], stmt and stmt.origin)

@@ -33,6 +33,7 @@ from ast_xform.core.form import (
 from ast_xform.core.intrinsics import new_tape, pop
 from ast_xform.core.types import INT, NotStaticError
 from ast_xform.runtime.arithmetic import cast
+from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 
@@ -116,17 +117,19 @@ def pullback(
     program = MeasureLoops.run(program)
     memory = Memory(program)
 
-    reverse, was_derived, s.derived = Reverse(s, memory, active, mirror), s.derived, True
+    reverse, outer = Reverse(s, memory, active, mirror), (s.derived, s.frame, s.origin)
+    s.derived, s.frame, s.origin = True, Frame(set(), hidden=True), None
     try:
         with s.nested() as seeding:
             for output, seed in zip(program.outputs, seeds, strict=False):
                 if isinstance(output, Var) and output in active:
                     reverse.adjoints.add(output, seed)
         steps = reverse.sweep(program.body, {})
+        s.origin = None
         with s.nested(steps[-1].code):
             gradients = tuple(_gradient(reverse, var) for var in wrt)
     finally:
-        s.derived = was_derived
+        s.derived, s.frame, s.origin = outer
     if len(steps) > 1 and steps[0].forward:
         steps[0].code[:0] = seeding
     else:

@@ -130,13 +130,16 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
         if source.target in self.adjoints.shadows and is_view(source):
             return
         held = [self.adjoints.take(var) for var in source.targets]
-        if not any(held) or (held[0] and held[0].hold is Hold.VIEW):
+        if source.record.constant or not any(held) or (held[0] and held[0].hold is Hold.VIEW):
             return
         if source.record is COPY:
             if held[0] and source.args[0] in self.active:
                 self.adjoints.add(source.args[0], *held[0])
             return
-        given = [h.value if h else self.adjoints.zeros(v) for h, v in zip(held, source.targets, strict=True)]
+        given = [
+            h.value if h else self.adjoints.zeros(v)
+            for h, v in zip(held, source.targets, strict=True)
+        ]
         dy = tuple(given) if source.unpacks else given[0]
         if source.fn is op.getitem:
             self.adjoints.add_at(*source.args, dy)
@@ -203,7 +206,9 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
         found = calls.call_rule(self.s, rule, *args, **source.keywords)
         results = [found] if len(source.args) == 1 else self.s.items(found)
         if len(results) != len(source.args):
-            raise NotStaticError(f"the rule of {source.record.name} gives the wrong number of results")
+            raise NotStaticError(
+                f"the rule of {source.record.name} gives the wrong number of results"
+            )
         return results
 
     def _matched(self, operand: Any, found: Any) -> Iterator[tuple[Var, Any]]:
@@ -218,7 +223,11 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
     def _through(self, source: Op, operand: Var, dy: Any, partial: Any) -> Any:
         s = self.s
         if numeric(typed(partial)).dtype == bool:
-            value = (dy if partial else 0.0) if is_number(partial) else s.call(np.where, partial, dy, 0.0)
+            value = (
+                (dy if partial else 0.0)
+                if is_number(partial)
+                else s.call(np.where, partial, dy, 0.0)
+            )
         elif self.hazards.zero_may_meet_infinity(source):
             self.may_overflow |= not is_number(partial)
             value = s.call(chain, dy, partial)

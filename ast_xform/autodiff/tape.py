@@ -104,7 +104,6 @@ class _Planner:
         self.facts, self.memory, self.flow = facts, facts.memory, facts.memory.flow
         self.tape = Var(TAPE, "tape")
         self.undone = {write.stmt for write in undone}
-        self.undone_roots = {root for write in undone for root in write.roots}
         self.writes = {write.stmt: write for write in self.memory.writes}
         self.loops: list[_Loop] = []
         self.wanted = {
@@ -137,7 +136,10 @@ class _Planner:
             or memory.aliases(var) & self.flow.outputs
         ):
             return True
-        return roots.isdisjoint(self.undone_roots) and memory.written_after(var, position)
+        return any(write.birth <= position < write.reach for write in self._lasting_writes(var))
+
+    def _lasting_writes(self, var: Var) -> list[Write]:
+        return [write for write in self.memory.writes_to(var) if write.stmt not in self.undone]
 
     def _is_ready(self, var: Var, place: _Place) -> bool:
         if var.serial > self.facts.first_serial or var in place.available:
@@ -145,8 +147,7 @@ class _Planner:
         return not (self._is_rebound(var, place.position) or self._is_written(var, place.position))
 
     def _changes_in(self, var: Var, stmt: Stmt) -> bool:
-        is_undone = not self.memory.roots(var).isdisjoint(self.undone_roots)
-        is_written = var.is_array and not is_undone and self.memory.written_in(var, stmt)
+        is_written = any(self.flow.within(w.stmt, stmt) for w in self._lasting_writes(var))
         return is_written or self.flow.assigned_in(var, stmt)
 
     def _invariant_in(self, var: Var) -> _Loop | None:
@@ -298,7 +299,8 @@ class _Planner:
             inputs = {var for var in family if not flow.defs[var]}
             if facts.split or family & flow.outputs or not inputs <= facts.private:
                 continue
-            writes = [write for write in memory.writes if write.target in family]
+            first_read = min(reads_at[member])
+            writes = [w for w in memory.writes if w.target in family and w.reach > first_read]
             ranks = [len(indexed(*typed(write.stmt.op.args[:2])).shape) for write in writes]
             depths = [len(flow.loops[write.stmt]) for write in writes]
             if 1.5 * sum(_PER_AXIS ** (r + d) for r, d in zip(ranks, depths, strict=True)) <= cost:
@@ -315,7 +317,10 @@ class _Planner:
             before.append(make_call(np.copy, (old,), old := Var(old.type), origin))
         restored = Var(with_symbols(old.type, None))
         pushed, popped = self._transfer(old, restored, place)
-        return [*before, pushed], [popped, make_call(op.setitem, (array, index, restored), None, origin)]
+        return [*before, pushed], [
+            popped,
+            make_call(op.setitem, (array, index, restored), None, origin),
+        ]
 
     # Blocks
 
@@ -347,7 +352,9 @@ class _Planner:
             return self._loop(step, place)
         inside = [set(place.available) for _ in step.parts]
         start = self.flow.start[stmt]
-        sweeps = [self.block(part, own, start) for part, own in zip(step.parts, inside, strict=True)]
+        sweeps = [
+            self.block(part, own, start) for part, own in zip(step.parts, inside, strict=True)
+        ]
         forward, backward = rebuilt(stmt, *[sweep[0] for sweep in sweeps]), [s[1] for s in sweeps]
         if isinstance(stmt, gast.With) or not any(backward):
             return [forward], backward[0]

@@ -36,12 +36,13 @@ def next_serial() -> int:
 
 
 class Var:
-    """A typed variable. Its `label` is the name that people should see."""
+    """A typed variable. `label` is the user's name for it; `hint` serves if it needs one."""
 
-    __slots__ = ("label", "serial", "type")
+    __slots__ = ("hint", "label", "serial", "type")
 
     def __init__(self, type_: Type, label: str | None = None) -> None:
         self.serial, self.label = next_serial(), label
+        self.hint: str | None = None
         self.type: Any = with_symbols(type_, self)
 
     @property
@@ -233,7 +234,9 @@ def make_for(index: Var, span: Span, body: Block, origin: Origin | None) -> Stmt
     return _placed(stmt, origin)
 
 
-def make_with(manager: Any, settings: Mapping[str, Any], body: Block, origin: Origin | None) -> Stmt:
+def make_with(
+    manager: Any, settings: Mapping[str, Any], body: Block, origin: Origin | None
+) -> Stmt:
     stmt = gast.With([gast.withitem(call_node(manager, (), settings), None)], body, None)
     stmt.manager, stmt.settings = manager, settings
     return _placed(stmt, origin)

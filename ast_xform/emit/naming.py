@@ -26,13 +26,14 @@ class _Group:
     """Variables that will have one name."""
 
     def __init__(self, var: Var) -> None:
-        self.members, self.label = {var}, var.label
+        self.members, self.label, self.hint = {var}, var.label, var.hint
         self.rivals: set[Var] = set()
         self.name: str | None = None
 
     def absorb(self, other: _Group) -> None:
         self.members |= other.members
         self.rivals |= other.rivals
+        self.hint = self.hint or other.hint
         self.label, self.name = self.label or other.label, self.name or other.name
 
 
@@ -69,12 +70,13 @@ def choose_names(
     by_label: dict[str, list[_Group]] = defaultdict(list)
     ordered = list(dict.fromkeys(groups.values()))
     for group in sorted(ordered, key=lambda group: not group.name):
-        peers = by_label[group.name or group.label or "t"]
+        wanted = group.name or group.label or group.hint or "tmp"
+        peers = by_label[wanted]
         host = next((peer for peer in peers if peer.rivals.isdisjoint(group.members)), None)
         if host and not group.name:
             group.name = host.name
             host.absorb(group)
         else:
-            group.name = group.name or names.fresh(group.label or "t")
+            group.name = group.name or names.fresh(wanted)
             peers.append(group)
     return {var: group.name or "" for var, group in groups.items()}

@@ -9,10 +9,11 @@ import gast
 from ast_xform.analysis.effects import is_pure, may_raise
 from ast_xform.analysis.liveness import Live
 from ast_xform.core.form import COPY, Block, Program, Stmt, Var, assigns, blocks, reads, walk
-from ast_xform.core.intrinsics import pop
+from ast_xform.core.intrinsics import pop, push
 from ast_xform.runtime.arithmetic import extent
 
 _LARGEST_EXPRESSION = 14  # operations
+_TAPE = (push, pop)
 _FARTHEST_USE = 60  # statements
 
 
@@ -58,7 +59,9 @@ class Nesting:
         var, operands = source.target, set(self.reads(stmt))
         if source.fn is pop:
             is_undo = following and following[0].op and following[0].op.fn is op.setitem
-            return following[:1] if is_undo and not var.label and self._ends(var, following[0]) else []
+            return (
+                following[:1] if is_undo and not var.label and self._ends(var, following[0]) else []
+            )
         if not is_pure(source) or (var.label and not self._is_renamed(var, following)):
             return []
         loads = any(v.is_array for part in parts for v in reads(part) if part.op.fn is not extent)
@@ -75,7 +78,7 @@ class Nesting:
                 if is_header:
                     return []
             for crossed in walk([later]):
-                is_barrier = crossed.op and not is_pure(crossed.op) and crossed.op.fn is not pop
+                is_barrier = crossed.op and not is_pure(crossed.op) and crossed.op.fn not in _TAPE
                 reads_inside = crossed is not later and var in reads(crossed)
                 if reads_inside or (is_ordered and is_barrier):
                     return []

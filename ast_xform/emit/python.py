@@ -79,7 +79,9 @@ class Writer:
             return kind([self.operand(item, user) for item in value], gast.Load())
         if isinstance(value, slice):
             return self._call(slice, self.operand((value.start, value.stop, value.step), user).elts)
-        return constant(value)
+        if isinstance(value, (np.number, np.bool_)):
+            return self._call(type(value), [constant(value.item())])
+        return constant(value.type if isinstance(value, np.dtype) else value)
 
     def _call(self, fn: Any, args: list[Any], keywords: Mapping[str, Any] | None = None) -> Any:
         named = [gast.keyword(key, value) for key, value in (keywords or {}).items()]
@@ -127,14 +129,20 @@ class Writer:
         if fn is extent:
             template = "a.shape[k]" if len(source.args[0].type.shape) > 1 else "len(a)"
             return quote_expr(template, a=args[0], k=args[1], len=len)
-        return self._method(source, args, keywords) or self._call(_RENAMED.get(fn, fn), args, keywords)
+        return self._method(source, args, keywords) or self._call(
+            _RENAMED.get(fn, fn), args, keywords
+        )
 
     def _method(self, source: Op, args: list[Any], keywords: dict[str, Any]) -> Any:
         """The shorter and quicker spelling of a function of an array, if there is one."""
         fn, first = source.fn, source.args[0] if source.args else None
         is_array = isinstance(first, Var) and first.is_array
         if fn is cast:
-            return quote_expr("a.astype(b)" if is_array else "b(a)", a=args[0], b=source.args[1] if is_array else np.dtype(source.args[1]).type)
+            return quote_expr(
+                "a.astype(b)" if is_array else "b(a)",
+                a=args[0],
+                b=source.args[1] if is_array else np.dtype(source.args[1]).type,
+            )
         if not is_array:
             return None
         if fn is np.transpose and not keywords:
@@ -177,14 +185,18 @@ class Writer:
             return gast.While(self.operand(stmt.test.var), body, [])
         if isinstance(stmt, gast.With):
             settings = {key: constant(value) for key, value in stmt.settings.items()}
-            node = gast.With([gast.withitem(self._call(stmt.manager, [], settings), None)], body, None)
+            node = gast.With(
+                [gast.withitem(self._call(stmt.manager, [], settings), None)], body, None
+            )
             node.spaced = stmt.origin is None
             return node
         start, stop, step, backwards = stmt.span
         bounds = (start, stop, step) if step != 1 else (start, stop) if start != 0 else (stop,)
         values = self._call(range, self.operand(bounds, stmt).elts)
         index = name(self.names[stmt.target.var], store=True)
-        return gast.For(index, self._call(reversed, [values]) if backwards else values, body, [], None)
+        return gast.For(
+            index, self._call(reversed, [values]) if backwards else values, body, [], None
+        )
 
     def _simple(self, stmt: Stmt) -> Stmt | None:
         source: Op = stmt.op

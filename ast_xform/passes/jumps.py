@@ -52,11 +52,11 @@ def _unless(flag: str, body: Block, model: Stmt) -> Stmt:
 class LowerJumps(gast.NodeTransformer):  # type: ignore[misc]
     """Each visit returns a block, and leaves in `self.ends` whether control never gets past it.
 
-        for x in xs:                  for x in xs:
-            if x < 0:                     stop = False
-                break          ->         if x < 0: stop = True
-            total += x                    else: total += x
-                                          if stop: break
+    for x in xs:                  for x in xs:
+        if x < 0:                     stop = False
+            break          ->         if x < 0: stop = True
+        total += x                    else: total += x
+                                      if stop: break
     """
 
     def __init__(self) -> None:

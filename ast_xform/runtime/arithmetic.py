@@ -12,7 +12,8 @@ def chain(derivative: Any, partial: Any) -> Any:
     product = derivative * partial
     if not isinstance(product, np.ndarray):
         return product if product == product or derivative != 0 else type(product)(0)
-    if np.isnan(product).any():
+    norm = np.vdot(product, product)  # the quickest way to find a NaN
+    if norm != norm:
         np.copyto(product, 0, where=derivative == 0)
     return product
 

@@ -69,7 +69,11 @@ def _before_broadcasting(s: Specialiser, fn: Any, args: tuple[Any, ...]) -> Any:
     for arg, (_, shape) in zip(args, operands, strict=True):
         if shape and same_shape(shape_of(arg), whole):
             value = s.call(fn, *[small for small, _ in operands])
-            return value if same_shape(shape_of(value), whole) else s.call(np.broadcast_to, value, shape)
+            return (
+                value
+                if same_shape(shape_of(value), whole)
+                else s.call(np.broadcast_to, value, shape)
+            )
     return None
 
 

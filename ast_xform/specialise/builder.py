@@ -110,6 +110,16 @@ def _converts_to_itself(fn: Any, operands: Sequence[Any]) -> bool:
     return operands[0].python is not None and type(sample(operands[0])) is wanted
 
 
+def _integer_identity(fn: Any, args: Sequence[Any]) -> Var | None:
+    """The operand that `n + 0` or `1 * n` gives back."""
+    if fn is op.add or fn is op.mul:
+        for value, other in (args, args[::-1]):
+            is_neutral = type(other) is int and other == (fn is op.mul)
+            if is_neutral and isinstance(value, Var) and getattr(value.type, "size", None):
+                return value
+    return None
+
+
 class Builder:
     """Appends statements to `block`."""
 
@@ -143,6 +153,8 @@ class Builder:
             found = _evaluate(record.fn, args)
             if is_number(found) and (type(found) is not int or found.bit_length() < 64):
                 return found
+        if (same := _integer_identity(record.fn, args)) is not None:
+            return same
         if record.fn in _ORDERINGS and (outcome := _decided(record.fn, *operands)) is not None:
             return outcome
         if record.result:
@@ -159,11 +171,14 @@ class Builder:
         """Emit a call whose result has that type, or that tuple of types, or none."""
         unpacks = isinstance(type_, tuple)
         targets = tuple(map(Var, type_ if unpacks else filter(None, [type_])))
-        operation = Op(record, args, keywords, targets, unpacks, self.derived)
+        operation = Op(record, args, keywords, targets, unpacks, self.is_derived(record))
         self.block.append(make_op(operation, self.origin))
         self.definitions |= dict.fromkeys(targets, operation)
         self.writes += record.writes
         return operation.value
+
+    def is_derived(self, record: Record) -> bool:
+        return self.derived
 
     def extent(self, array: Var, axis: int) -> Any:
         """An axis's length, computed from the variable that its size is known by."""

@@ -125,7 +125,9 @@ def _inline(
             elif parameter.kind is parameter.VAR_POSITIONAL:
                 s.store(name, given.get(name, ()))
             else:
-                s.state[frame, name] = given[name] if name in given else default(name)
+                s.state[frame, name] = value = given[name] if name in given else default(name)
+                if isinstance(value, Var) and not frame.hidden:
+                    value.hint = value.hint or name
         s.run(code.tree.body)
         value = s.load(RESULT)
     finally:

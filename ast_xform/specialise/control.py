@@ -114,9 +114,7 @@ class Control(Builder):
             self.block.append(make_if(test, body, orelse, origin))
         return state.pop(_VALUE)
 
-    def _fixed_point(
-        self, body: Callable[[], Any], keep: Keep, runs: bool
-    ) -> tuple[Block, Any]:
+    def _fixed_point(self, body: Callable[[], Any], keep: Keep, runs: bool) -> tuple[Block, Any]:
         """Emit a loop's entry. Returns its body, and what `body` gave."""
         origin = self.origin
         before = {key: value for key, value in self.state.items() if keep(key)}
@@ -168,6 +166,7 @@ class Control(Builder):
         if type(step) is int and step < 0 and type(span.stop) is int:
             floor = Size(span.stop + 1)
         index = Var(Scalar(INT.dtype, True, Size(floor.least if floor else None)))
+        index.hint = "i"
         block, stop = self._fixed_point(lambda: body(index), keep, runs)
         if stop is True:
             raise NotStaticError("a loop always stops after one iteration")

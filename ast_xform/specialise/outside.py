@@ -16,7 +16,16 @@ import numpy as np
 from ast_xform.core.form import Block, Var
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
-from ast_xform.core.types import INT, Array, Extent, FaultyCallError, NotStaticError, Size, is_number, numeric
+from ast_xform.core.types import (
+    INT,
+    Array,
+    Extent,
+    FaultyCallError,
+    NotStaticError,
+    Size,
+    is_number,
+    numeric,
+)
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.specialise.values import Conflict, Frozen, Method, Outside
@@ -43,7 +52,7 @@ class Policy:
 
     native: bool = False
     exact_extents: int = 4  # extents up to this are constants
-    equal_sizes: bool = True  # sizes that are equal now are taken to stay so
+    equal_sizes: bool = False  # sizes that are equal now are taken to stay so
     constant_globals: bool = True  # numbers in global variables are constants
     constant_integers: bool = False  # so are all Python ints
 
@@ -210,7 +219,9 @@ class Reader:
             for key, item_label in zip(keys, labels, strict=True)
         ]
         if isinstance(value, tuple):
-            return tuple.__new__(type(value), items) if _is_plain_tuple(value) else Conflict("is odd")
+            return (
+                tuple.__new__(type(value), items) if _is_plain_tuple(value) else Conflict("is odd")
+            )
         is_list = isinstance(value, list)
         return Frozen(type(value), tuple(items) if is_list else dict(zip(keys, items, strict=True)))
 

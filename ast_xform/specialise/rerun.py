@@ -34,7 +34,7 @@ from ast_xform.specialise.control import Keep, PathEndsError
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.objects import usable
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import NOTHING, Maybe
+from ast_xform.specialise.values import NOTHING, Maybe, Ref
 
 
 class Rerun:
@@ -44,12 +44,12 @@ class Rerun:
         self, s: Specialiser, program: Program, expands: Callable[[Op], bool] = lambda op: False
     ) -> None:
         self.s, self.program, self.expands = s, program, expands
-        self.frame, self.live = Frame(set()), Live(program)
+        self.frame, self.live = Frame(set(), hidden=True), Live(program)
         self.inputs = set(program.inputs())
 
     def result(self) -> Program:
         s = self.s
-        outer, s.state = (s.state, s.origin, s.derived), {}
+        outer, s.state, s.frame = (s.state, s.origin, s.derived, s.frame), {}, self.frame
         try:
             with s.nested() as body:
                 self.block(self.program.body)
@@ -58,7 +58,7 @@ class Rerun:
             error.origin = error.origin or s.origin
             raise
         finally:
-            s.state, s.origin, s.derived = outer
+            s.state, s.origin, s.derived, s.frame = outer
 
     def value(self, var: Var) -> Any:
         found = self.s.state.get((self.frame, var), var if var in self.inputs else NOTHING)
@@ -71,7 +71,7 @@ class Rerun:
 
     def assign(self, var: Var, value: Any) -> None:
         if isinstance(value, Var):
-            value.label = value.label or var.label
+            value.label, value.hint = value.label or var.label, value.hint or var.hint
         self.s.state[self.frame, var] = value
 
     def operation(self, op: Op) -> Any:
@@ -117,7 +117,7 @@ class Rerun:
                 self.assign(target, part)
 
     def _needed(self, live: frozenset[Var]) -> Keep:
-        return lambda key: type(key) is tuple and key[0] is self.frame and key[1] in live
+        return lambda key: not isinstance(key, Ref) and (key[0] is not self.frame or key[1] in live)
 
     def _test(self, stmt: Stmt) -> Any:
         test = self.value(stmt.test.var)

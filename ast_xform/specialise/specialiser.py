@@ -14,6 +14,7 @@ import numpy as np
 from ast_xform.analysis.scopes import bound_names
 from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
+from ast_xform.core.records import Record
 from ast_xform.core.types import NotStaticError
 from ast_xform.passes.jumps import is_synthetic
 from ast_xform.specialise import calls, iteration, objects, operators
@@ -40,7 +41,7 @@ class Specialiser(Control):
     def __init__(self, reader: Reader) -> None:
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
-        self.frame = Frame(set())
+        self.frame = Frame(set(), hidden=True)
         self.active_code: list[Any] = []  # the functions being inlined
 
     # What the other modules of this package call back into.
@@ -50,6 +51,10 @@ class Specialiser(Control):
 
     def call_transform(self, transform: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotStaticError("a transformed function is called")
+
+    def is_derived(self, record: Record) -> bool:
+        """A rule that the user wrote keeps its checks, though its arithmetic never raises."""
+        return self.derived and (record.elementwise or self.frame.hidden)
 
     def truth(self, value: Any) -> Any:
         return operators.truth(self, value)
@@ -112,8 +117,9 @@ class Specialiser(Control):
         owner = self.frame.owner(identifier)
         if owner is None:
             raise NotStaticError(f"{identifier!r} belongs to a scope that outlives the call")
-        if isinstance(value, Var) and not (self.frame.hidden or is_synthetic(identifier)):
-            value.label = value.label or identifier
+        if isinstance(value, Var) and not is_synthetic(identifier):
+            value.hint = value.hint or identifier
+            value.label = value.label or (None if self.frame.hidden else identifier)
         self.state[owner, identifier] = value
 
     def assign(self, target: Any, value: Any) -> None:

@@ -1,0 +1,165 @@
+"""Arrays while lowering: views of memory, or of a recipe for each element."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ast_xform.core.form import Var
+from ast_xform.native.code import Code, Int
+
+_clock = itertools.count()
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A piece of memory. One with `candidates` is whichever of those roots a variable holds."""
+
+    pointer: str
+    root: Var | None = None
+    candidates: frozenset[Var] | None = None
+    time: int = field(default_factory=lambda: next(_clock))
+
+    def renew(self) -> None:
+        self.time = next(_clock)
+
+    def may_be(self, other: Buffer) -> bool:
+        if self is other:
+            return True
+        older, newer = (self, other) if self.time < other.time else (other, self)
+        if newer.candidates is None:
+            return False  # it was allocated apart from all that existed
+        return older.root in newer.candidates or bool(
+            newer.candidates & (older.candidates or set())
+        )
+
+
+@dataclass(eq=False)
+class Source:
+    """Elements in memory. Without `strides` they are in C order."""
+
+    buffer: Buffer
+    shape: tuple[Int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[Int, ...] | None = None
+    offset: Int = 0
+
+    def steps(self, code: Code) -> tuple[Int, ...]:
+        if self.strides is not None:
+            return self.strides
+        return tuple(code.product(self.shape[k + 1 :]) for k in range(len(self.shape)))
+
+    @property
+    def is_lazy(self) -> bool:
+        return False
+
+
+class Position(NamedTuple):
+    """An index in a loop: `base + step * lane + spread`, where `spread` names a vector."""
+
+    base: Int
+    step: Int = 0
+    spread: str | None = None
+
+
+Index: TypeAlias = tuple[Position, ...]
+
+
+@dataclass(eq=False)
+class Node(Source):
+    """An array whose elements are computed where they are read, unless it is `stored`."""
+
+    compute: Callable[[Any, Index], str] = field(kw_only=True)  # takes a `loops.Body`
+    operands: Sequence[View | str] = field(kw_only=True, default=())  # read at the same index
+    tables: Sequence[View] = field(kw_only=True, default=())  # read at computed indices
+    cost: int = field(kw_only=True, default=1)
+    positional: bool = field(kw_only=True, default=False)  # `compute` looks at the index itself
+    factors: bool = field(kw_only=True, default=False)  # it is the product of its two operands
+    dtypes: Sequence[np.dtype[Any]] = field(kw_only=True, default=())  # those it computes in
+    stored: bool = False
+    computed: bool = False  # the loop that stores it has been written
+
+    @property
+    def is_lazy(self) -> bool:
+        return not self.stored
+
+
+class Axis(NamedTuple):
+    """A source's index is `step * i + offset`, where `i` runs along axis `along` of the view."""
+
+    along: int | None
+    step: Int = 1
+    offset: Int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    source: Source
+    shape: tuple[Int, ...]
+    axes: tuple[Axis, ...]  # one for each axis of the source
+
+    @staticmethod
+    def of(source: Source) -> View:
+        return View(source, source.shape, tuple(map(Axis, range(len(source.shape)))))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def seen(self, code: Code, shape: Sequence[Int], axes: Sequence[Axis]) -> View:
+        """A view of this view: `axes` has an entry for each of this one's axes."""
+
+        def composed(axis: Axis) -> Axis:
+            if axis.along is None:
+                return axis
+            outer = axes[axis.along]
+            offset = code.add(code.multiply(axis.step, outer.offset), axis.offset)
+            step = 1 if outer.along is None else code.multiply(axis.step, outer.step)
+            return Axis(outer.along, step, offset)
+
+        return View(self.source, tuple(shape), tuple(map(composed, self.axes)))
+
+    def fixed(self, code: Code, positions: dict[int, Int]) -> View:
+        """The view without some axes, each held at a position."""
+        kept = [k for k in range(len(self.shape)) if k not in positions]
+        axes = [
+            Axis(None, 1, positions[k]) if k in positions else Axis(kept.index(k))
+            for k in range(len(self.shape))
+        ]
+        return self.seen(code, [self.shape[k] for k in kept], axes)
+
+    def placed(self, code: Code, shape: Sequence[Int], places: Sequence[int]) -> View:
+        """The view broadcast to a shape, with its axes at those places."""
+        axes = []
+        for extent, place in zip(self.shape, places, strict=True):
+            axes.append(Axis(None) if extent == 1 else Axis(place))
+            if extent != 1:
+                code.require_equal(shape[place], extent)
+        return self.seen(code, shape, axes)
+
+    def broadcast(self, code: Code, shape: Sequence[Int]) -> View:
+        return self.placed(code, shape, range(len(shape) - len(self.shape), len(shape)))
+
+    def layout(self, code: Code) -> tuple[Int, list[Int]]:
+        """The offset of its first element in memory, and its strides."""
+        offset: Int = self.source.offset
+        strides: list[Int] = [0] * len(self.shape)
+        for axis, stride in zip(self.axes, self.source.steps(code), strict=True):
+            offset = code.add(offset, code.multiply(axis.offset, stride))
+            if axis.along is not None:
+                strides[axis.along] = code.add(
+                    strides[axis.along], code.multiply(axis.step, stride)
+                )
+        return offset, strides
+
+    def pointer(self, code: Code) -> str:
+        offset, base = self.layout(code)[0], self.source.buffer.pointer
+        return code.let(f"advance({base}, {offset})", "p") if offset else base
+
+    def is_whole(self, code: Code) -> bool:
+        extents = [tuple(map(code.canonical, shape)) for shape in (self.shape, self.source.shape)]
+        return extents[0] == extents[1] and self.axes == View.of(self.source).axes

@@ -1,0 +1,130 @@
+"""The text of a kernel, with each expression computed once."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ast_xform.frontend.naming import Names
+from ast_xform.native import machine
+
+Int: TypeAlias = int | str  # a constant, or the name of an integer
+KERNEL_GLOBALS = {"np": np, **{name: getattr(machine, name) for name in machine.__all__}}
+_RESERVED = (*KERNEL_GLOBALS, "abs", "bool", "float", "int", "len", "max", "min", "range")
+
+
+def dtype_name(dtype: Any) -> str:
+    return "np.bool_" if dtype == np.bool_ else f"np.{np.dtype(dtype).name}"
+
+
+def literal(value: Any, dtype: np.dtype[Any]) -> str:
+    with np.errstate(all="ignore"):
+        number = np.asarray(value).astype(dtype).item()
+    text = repr(number) if math.isfinite(number) else repr(number).replace("inf", "np.inf")
+    text = "np.nan" if number != number else f"({text})" if text.startswith("-") else text
+    is_default = dtype in (np.float64, np.int64, np.bool_)
+    return text if is_default else f"cast({text}, {dtype_name(dtype)})"
+
+
+class Code:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names = Names([*_RESERVED, "state", "work", "top"])
+        self._depth = 1
+        self._facts: ChainMap[Any, Any] = ChainMap()  # those that hold in the current block
+
+    def fresh(self, hint: str | None = None) -> str:
+        return self.names.fresh(hint if hint and hint.isascii() else "t")
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(header)
+        self._depth, self._facts, length = self._depth + 1, self._facts.new_child(), len(self.lines)
+        yield
+        if len(self.lines) == length:
+            self.line("pass")
+        self._depth, self._facts = self._depth - 1, self._facts.parents
+
+    def assign(self, expression: str, hint: str | None = None) -> str:
+        name = self.fresh(hint)
+        self.line(f"{name} = {expression}")
+        return name
+
+    def let(self, expression: str, hint: str | None = None) -> str:
+        """A name for a pure expression."""
+        if expression not in self._facts:
+            self._facts[expression] = self.assign(expression, hint)
+        return str(self._facts[expression])
+
+    def give_up_if(self, condition: str) -> None:
+        if ("checked", condition) not in self._facts:
+            self._facts["checked", condition] = True
+            self.line(f"if {condition}: return None")
+
+    # Integers
+
+    def canonical(self, value: Int) -> Int:
+        while ("equals", value) in self._facts:
+            value = self._facts["equals", value]
+        return value
+
+    def require_equal(self, a: Int, b: Int) -> Int:
+        a, b = self.canonical(a), self.canonical(b)
+        if a != b:
+            self.give_up_if(f"{a} != {b}")
+            a, b = (b, a) if isinstance(b, int) else (a, b)
+            if not isinstance(b, int):
+                self._facts["equals", b] = a
+        return a
+
+    def split(self, value: Int) -> tuple[str | None, int]:
+        """An integer as a name, if any, plus a constant."""
+        value = self.canonical(value)
+        if isinstance(value, int):
+            return None, value
+        base, shift = self._facts.get(("sum", value), (value, 0))
+        return base, shift
+
+    def add(self, a: Int, b: Int) -> Int:
+        (left, i), (right, j) = self.split(a), self.split(b)
+        base = self.let(f"{left} + {right}") if left and right else left or right
+        if base is None or i + j == 0:
+            return base or i + j
+        name = self.let(f"{base} {'+' if i + j > 0 else '-'} {abs(i + j)}")
+        self._facts["sum", name] = base, i + j
+        return name
+
+    def subtract(self, a: Int, b: Int) -> Int:
+        (left, i), (right, j) = self.split(a), self.split(b)
+        if right is None or left == right:
+            return self.add(a, -j) if right is None else i - j
+        return self.let(f"{a} - {b}")
+
+    def multiply(self, a: Int, b: Int) -> Int:
+        a, b = sorted(
+            [self.canonical(a), self.canonical(b)], key=lambda n: (type(n) is str, str(n))
+        )
+        if isinstance(a, int) and (isinstance(b, int) or a in (0, 1)):
+            return a * b if isinstance(b, int) else a and b
+        return self.let(f"{a} * {b}")
+
+    def product(self, factors: Iterable[Int]) -> Int:
+        total: Int = 1
+        for factor in reversed(list(factors)):
+            total = self.multiply(total, factor)
+        return total
+
+    def extreme(self, pick: Any, a: Int, b: Int) -> Int:
+        """`min` or `max`."""
+        (left, i), (right, j) = self.split(a), self.split(b)
+        if left == right:
+            return self.add(left or 0, pick(i, j))
+        return self.let(f"{pick.__name__}({self.canonical(a)}, {self.canonical(b)})")

@@ -1,0 +1,80 @@
+"""What lowering needs to know about a whole program."""
+
+from __future__ import annotations
+
+import operator as op
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
+from ast_xform.analysis.memory import Memory, closure
+from ast_xform.core.form import COPY, Op, Program, Var, reads, typed, variables, walk
+from ast_xform.core.indexing import indexed
+from ast_xform.core.intrinsics import pop, push, throw
+
+
+def _is_geometry(source: Op, var: Var) -> bool:
+    """Whether an operand decides a shape, a position or an exception, and not just values."""
+    if source.record.elementwise:
+        return raises_on_values(source) or not source.target.is_array and var.type.dtype.kind != "f"
+    if source.fn is op.getitem or source.record.writes:
+        return var in set(variables(source.args[1]))
+    return not var.is_array and source.fn is not np.array and source.record is not COPY
+
+
+class Facts:
+    """`wanted` holds the variables whose values matter. Of the others, only shapes are checked."""
+
+    def __init__(self, program: Program) -> None:
+        self.memory = memory = Memory(program)
+        self.flow = memory.flow
+        self.pushed: dict[object, Var] = {}
+        needs: dict[Var, list[Var]] = defaultdict(list)
+        wanted = [*variables(program.outputs), *memory.written_inputs()]
+        for stmt in walk(program.body):
+            source = stmt.op
+            if not source or source.fn is push:
+                wanted += reads(stmt)
+                if source:
+                    self.pushed[source.args[2]] = source.args[1]
+            elif source.fn is not throw:
+                wanted += [var for var in source.reads if _is_geometry(source, var)]
+                sinks = memory.aliases(source.args[0]) if source.record.writes else source.targets
+                for sink in sinks:
+                    needs[sink] += () if reads_shape_only(source) else source.reads
+        self.wanted = closure(wanted, needs)
+        self.last_read: dict[Var, int] = {}
+        for stmt in walk(program.body):
+            if stmt.op and not reads_shape_only(stmt.op):
+                used = [var for var in stmt.op.reads if self.uses_value(stmt.op, var)]
+                self.last_read |= dict.fromkeys(used, self.flow.start[stmt])
+        self.last_read |= dict.fromkeys(variables(program.outputs), self.flow.last)
+
+    def matters(self, source: Op) -> bool:
+        if source.record.writes:
+            return not self.wanted.isdisjoint(self.memory.aliases(source.args[0]))
+        return source.fn is push or not self.wanted.isdisjoint(source.targets)
+
+    def uses_value(self, source: Op, var: Var) -> bool:
+        return self.matters(source) or (source.fn is not throw and _is_geometry(source, var))
+
+    def is_dense(self, var: Var, assumed: frozenset[Var] = frozenset()) -> bool:
+        """Whether an array is certainly in C order. All that a kernel allocates is."""
+        if var in assumed or not self.flow.defs[var]:
+            return var in assumed or bool(var.type.contiguous)
+        for stmt in self.flow.defs[var]:
+            made = stmt.op
+            base = self.pushed[made.args[2]] if made.fn is pop else made.args[0]
+            if made.fn is op.getitem and is_view(made):
+                keeps_order = indexed(replace(base.type, contiguous=True), typed(made.args[1]))
+                if not keeps_order.contiguous:  # type: ignore[union-attr]
+                    return False
+            elif made.fn in (np.transpose, np.broadcast_to):
+                return False
+            elif made.fn is np.reshape or not (is_view(made) or made.fn is pop):
+                continue
+            if not self.is_dense(base, assumed | {var}):
+                return False
+        return True

@@ -1,0 +1,226 @@
+"""Deciding which tasks share a loop, and which arrays are stored rather than recomputed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from ast_xform.native.arrays import Buffer, Node, Source, View
+from ast_xform.native.code import Code, Int
+from ast_xform.native.tasks import Action, Sweep, Task, defining
+
+# For each axis of a source, the loop that runs along it, with a step and an offset.
+Pattern: TypeAlias = tuple[tuple[int, Int, Int] | None, ...] | None
+
+_LARGEST_GROUP, _LOOK_BACK = 32, 16
+# The most that recomputing an element may cost, if it is done...
+_FOR_EACH_ROW = 2  # ...again for each row that the array is broadcast to
+_FROM_LIKE_ARRAYS = 12  # ...from a few arrays as large as itself
+_FROM_SMALL_ARRAYS = 40  # ...from smaller arrays, which spares a trip to main memory
+_LATER = "later"
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    source: Source | None
+    pattern: Pattern
+    writes: bool = False
+    commutes: bool = False
+
+
+def _pattern(view: View, outer: Pattern, code: Code) -> Pattern:
+    if outer is None:
+        return None
+    found = []
+    for axis in view.axes:
+        loop = None if axis.along is None else outer[axis.along]
+        if loop is None or (axis.step, axis.offset) == (1, 0):
+            found.append(loop)
+        else:
+            offset = code.add(code.multiply(axis.step, loop[2]), axis.offset)
+            found.append((loop[0], code.multiply(axis.step, loop[1]), offset))
+    return tuple(found)
+
+
+def _loops_in(pattern: Pattern) -> int:
+    return len({loop[0] for loop in pattern or () if loop})
+
+
+def _own_pattern(rank: int, loops: Sequence[int]) -> Pattern:
+    return tuple((loops.index(k), 1, 0) if k in loops else None for k in range(rank))
+
+
+class Footprint:
+    """What evaluating some operands touches: memory, and the lazy nodes on the way to it."""
+
+    def __init__(self, code: Code, pending: dict[str, Buffer]) -> None:
+        self.code, self.pending = code, pending
+        self.accesses: list[Access] = []
+        self.nodes: dict[tuple[Node, Pattern], None] = {}
+
+    def read(self, operand: View | str, outer: Pattern) -> Footprint:
+        if isinstance(operand, str):
+            if operand in self.pending:
+                self.accesses.append(Access(self.pending[operand], None, None))
+            return self
+        source, pattern = operand.source, _pattern(operand, outer, self.code)
+        if not (isinstance(source, Node) and source.is_lazy):
+            self.accesses.append(Access(source.buffer, source, pattern))
+        elif (source, pattern) not in self.nodes:
+            self.nodes[source, pattern] = None
+            self.expand(source, pattern)
+        return self
+
+    def expand(self, node: Node, pattern: Pattern) -> Footprint:
+        for operand in node.operands:
+            self.read(operand, pattern)
+        for table in node.tables:
+            self.read(table, None)
+        return self
+
+    def add(self, task: Task) -> Footprint:
+        if isinstance(task, Action):
+            for operand in task.reads:
+                self.read(operand, None)
+            self.accesses += [Access(buffer, None, None, writes=True) for buffer in task.writes]
+            return self
+        own = _own_pattern(len(task.shape), task.loop_axes(self.code))
+        for operand in task.indices:
+            self.read(operand, own)
+        if task.defines:
+            self.expand(task.defines, own)
+        else:
+            self.read(task.value, own)
+        if isinstance(task.target, str):
+            self.accesses.append(Access(self.pending[task.target], None, None, writes=True))
+        elif task.target:
+            source = task.target.source
+            pattern = None if task.scatters else _pattern(task.target, own, self.code)
+            self.accesses.append(Access(source.buffer, source, pattern, True, task.commutes))
+        return self
+
+
+def clashes(earlier: Iterable[Access], later: Iterable[Access], loops: int) -> tuple[bool, bool]:
+    """Whether two tasks must keep their order, and whether that stops them sharing a loop."""
+    ordered = False
+    for a in earlier:
+        for b in later:
+            if (a.writes or b.writes) and a.buffer.may_be(b.buffer):
+                ordered = True
+                in_step = a.source is b.source and a.pattern == b.pattern and a.pattern is not None
+                if not ((in_step and _loops_in(a.pattern) == loops) or (a.commutes and b.commutes)):
+                    return True, True
+    return ordered, False
+
+
+@dataclass(eq=False)
+class Group:
+    """Tasks that run in one nest of loops over `domain`; or one action, if that is None."""
+
+    domain: tuple[Int, ...] | None
+    tasks: list[Task] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+    nodes: list[tuple[Node, Pattern]] = field(default_factory=list)
+
+
+class Plan:
+    """Groups for some tasks. `later` holds the arrays that code after them will read."""
+
+    def __init__(
+        self, code: Code, tasks: Sequence[Task], pending: dict[str, Buffer], later: Sequence[View]
+    ) -> None:
+        self.code, self.pending, self.later = code, pending, later
+        while True:
+            self.groups: list[Group] = []
+            self._defined: dict[Node, Group] = {}
+            for task in tasks:
+                self._place(task)
+            if not self._store_costly_nodes():
+                break
+
+    def _footprint(self) -> Footprint:
+        return Footprint(self.code, self.pending)
+
+    def _place(self, task: Task) -> None:
+        defines = task.defines if isinstance(task, Sweep) else None
+        if defines in self._defined or (defines and defines.computed):
+            return
+        footprint = self._footprint().add(task)
+        for access in footprint.accesses:
+            source = access.source
+            if isinstance(source, Node) and source is not defines:
+                self._place(defining(source))
+        group = self._host(task, footprint)
+        group.tasks.append(task)
+        group.accesses += footprint.accesses
+        group.nodes += footprint.nodes
+        if defines:
+            self._defined[defines] = group
+
+    def _host(self, task: Task, footprint: Footprint) -> Group:
+        domain = None
+        if isinstance(task, Sweep):
+            domain = tuple(self.code.canonical(task.shape[k]) for k in task.loop_axes(self.code))
+            for group in self.groups[: -_LOOK_BACK - 1 : -1]:
+                ordered, apart = clashes(group.accesses, footprint.accesses, len(domain))
+                if group.domain == domain and not apart and len(group.tasks) < _LARGEST_GROUP:
+                    return group
+                if ordered:
+                    break
+        self.groups.append(Group(domain))
+        return self.groups[-1]
+
+    def _read_later(self) -> Footprint:
+        footprint = self._footprint()
+        for view in self.later:
+            footprint.read(view, None)
+        return footprint
+
+    def _store_costly_nodes(self) -> bool:
+        """Store the outermost of the nodes that cost too much to evaluate as often as they are."""
+        evaluations: dict[Node, set[Hashable]] = defaultdict(set)
+        limits: dict[Node, int] = {}
+        for group in self.groups:
+            for node, pattern in group.nodes:
+                evaluations[node] |= {(group, pattern)} if pattern is not None else {0, 1}
+                if pattern is not None and _loops_in(pattern) < len(group.domain or ()):
+                    limits[node] = _FOR_EACH_ROW
+        for node, _ in self._read_later().nodes:
+            if node in evaluations:
+                evaluations[node].add(_LATER)
+        inside: set[Node] = set()
+        chosen = []
+        for node in sorted(evaluations, key=lambda node: -node.buffer.time):
+            if node not in inside and (len(evaluations[node]) > 1 or node in limits):
+                rank = len(node.shape)
+                below = self._footprint().expand(node, _own_pattern(rank, range(rank)))
+                if self._is_costly(node, below, limits.get(node)):
+                    chosen.append(node)
+                    inside.update(inner for inner, _ in below.nodes)
+        for node in chosen:
+            node.stored = True
+        return bool(chosen)
+
+    def _is_costly(self, node: Node, below: Footprint, limit: int | None) -> bool:
+        cost = node.cost + sum(inner.cost for inner, _ in below.nodes)
+        if limit is not None:
+            return cost > limit
+        rank = sum(extent != 1 for extent in node.shape)
+        large = {a.buffer for a in below.accesses if a.source and _loops_in(a.pattern) >= rank}
+        if not large and rank > 1:
+            return cost > _FROM_SMALL_ARRAYS
+        return cost > _FROM_LIKE_ARRAYS or len(large) > 2
+
+    def in_registers(self) -> set[Node]:
+        """The stored nodes that are read only within the loop that computes them."""
+        needed = {access.buffer for access in self._read_later().accesses}
+        writers: dict[Buffer, int] = defaultdict(int)
+        homes = {node.buffer: group for node, group in self._defined.items()}
+        for group in self.groups:
+            for access in group.accesses:
+                writers[access.buffer] += access.writes
+                if homes.get(access.buffer) is not group or writers[access.buffer] > 1:
+                    needed.add(access.buffer)
+        return {node for node in self._defined if node.buffer not in needed}

@@ -1,0 +1,237 @@
+"""Lowering subscripts: views, gathers and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ast_xform.core.form import Op, Var, typed
+from ast_xform.core.indexing import advanced_position, indexed, items_of, parts_of
+from ast_xform.core.types import NotStaticError, Shape, Size, least
+from ast_xform.native.arrays import Axis, Index, Node, Position, View
+from ast_xform.native.code import Int, literal
+from ast_xform.native.loops import Body
+from ast_xform.native.tasks import SUM, Sweep
+from ast_xform.runtime.arithmetic import add_at
+
+if TYPE_CHECKING:
+    from ast_xform.native.lowering import Lowering
+
+_INT = np.dtype(np.int64)
+_WIDEST_BORDER = 8
+
+
+class Place(NamedTuple):
+    """What an index picks. With index arrays, `locate` gives each element's position in `view`."""
+
+    view: View
+    shape: tuple[Int, ...]
+    indices: tuple[View, ...] = ()
+    locate: Callable[[Body, Index], Index] | None = None
+
+
+def _floor(item: Any) -> int | None:
+    if not isinstance(item, Var):
+        return int(item)
+    size: Size | None = item.type.size
+    return size.least if size else 0 if item.type.dtype.kind == "u" else None
+
+
+def _position(low: Lowering, item: Any, extent: Int, shortest: int, *, checks: bool) -> Int:
+    code, value, floor = low.code, low.integer(item), _floor(item)
+    if isinstance(value, int) and value < 0:
+        if checks and -value > shortest:
+            code.give_up_if(f"{extent} < {-value}")
+        return code.add(extent, value)
+    if floor is None or floor < 0:
+        value = code.let(f"select({value} < 0, {value} + {extent}, {value})")
+        if checks:
+            code.give_up_if(f"({value} < 0) | ({value} >= {extent})")
+    elif checks and not (isinstance(value, int) and value < shortest):
+        code.give_up_if(f"{value} >= {extent}")
+    return value
+
+
+def _bound(low: Lowering, item: Any, extent: Int, shortest: int, step: int) -> Int:
+    """A slice's start or stop, counted from the front and clipped as Python does."""
+    code, value, floor = low.code, low.integer(item), _floor(item)
+    first, last = (0, extent) if step > 0 else (-1, code.add(extent, -1))
+    if isinstance(value, int) and -shortest <= value < shortest:
+        return value if value >= 0 else code.add(extent, value)
+    if floor is None or floor < 0:
+        from_end = code.extreme(max, code.add(value, extent), first)
+        if isinstance(value, int):
+            return from_end
+        value = code.let(f"select({value} < 0, {from_end}, {value})")
+    return code.extreme(min, value, last)
+
+
+def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int, int, Int]:
+    """A slice's first position, step and length."""
+    code, step = low.code, 1 if item.step is None else item.step
+    if isinstance(step, Var):
+        raise NotStaticError("the step of a slice is not a constant")
+    step = int(step)
+    ends: list[Int] = [0, extent] if step > 0 else [code.add(extent, -1), -1]
+    for k, bound in enumerate((item.start, item.stop)):
+        ends[k] = ends[k] if bound is None else _bound(low, bound, extent, shortest, step)
+    distance = code.subtract(*(ends[::-1] if step > 0 else ends))
+    is_open = item.start is None or item.stop is None
+    base, shift = code.split(distance)
+    if not (
+        is_open or (base == code.split(extent)[0] and shortest + shift - code.split(extent)[1] >= 0)
+    ):
+        distance = code.extreme(max, distance, 0)
+    if abs(step) > 1:
+        rounded = code.add(distance, abs(step) - 1)
+        distance = (
+            rounded // abs(step)
+            if isinstance(rounded, int)
+            else code.let(f"{rounded} // {abs(step)}")
+        )
+    return ends[0], step, distance
+
+
+def _checked(low: Lowering, item: Var, extent: Int, *, checks: bool) -> View:
+    """An index array, with negative positions counted from the end."""
+    view, code = low.view(item), low.code
+
+    def compute(body: Body, index: Index) -> str:
+        value = body.convert(body.value(view, index), view.dtype, _INT)
+        value = body.let(f"select({{0}} < 0, {{0}} + {extent}, {{0}})", [value])
+        if checks:
+            bad = f"({value} < 0) | ({value} >= {extent})"
+            code.give_up_if(f"reduce_any(({bad}) & {body.mask})" if value in body.vectors else bad)
+        return value
+
+    node = low.schedule.node(view.shape, _INT, compute=compute, operands=[view], cost=2)
+    if checks:
+        low.schedule.tasks.append(Sweep(node.shape, node, None))
+    return node
+
+
+def place_of(low: Lowering, source: Op) -> Place:
+    (array, index), code = source.args[:2], low.code
+    view, items, checks = low.view(array), items_of(index), not source.derived
+    parts = parts_of(typed(index), len(view.shape))
+    shape: list[Int] = []
+    axes: list[Axis] = []
+    picked: dict[int, View] = {}
+    for part in parts:
+        if part.kind == "new":
+            shape.append(1)
+            continue
+        item = slice(None) if part.position is None else items[part.position]
+        extent, shortest = code.canonical(view.shape[part.axis]), least(array.type.shape[part.axis])
+        if part.kind == "int":
+            axes.append(Axis(None, 1, _position(low, item, extent, shortest, checks=checks)))
+            continue
+        start, step, length = 0, 1, extent
+        if part.kind == "slice":
+            start, step, length = _slice(low, item, extent, shortest)
+        else:
+            picked[len(shape)] = _checked(low, item, extent, checks=checks)
+        axes.append(Axis(len(shape), step, start))
+        shape.append(length)
+    expected: Shape = indexed(array.type, typed(index)).shape
+    if not picked:
+        shape = low.as_typed(shape, expected)
+        return Place(view.seen(code, shape, axes), tuple(shape))
+
+    at, common = advanced_position(parts, typed(index)), low.common_shape(list(picked.values()))
+    others = [k for k in range(len(shape)) if k not in picked]
+    whole = [shape[k] for k in others[:at]] + common + [shape[k] for k in others[at:]]
+    whole, end = low.as_typed(whole, expected), at + len(common)
+    spread = {k: v.placed(code, whole, range(end - len(v.shape), end)) for k, v in picked.items()}
+
+    def locate(body: Body, position: Index) -> Index:
+        direct = dict(zip(others, position[:at] + position[end:], strict=True))
+        direct |= {k: body.position(body.value(v, position)) for k, v in spread.items()}
+        return tuple(direct[k] for k in range(len(shape)))
+
+    return Place(view.seen(code, shape, axes), tuple(whole), tuple(spread.values()), locate)
+
+
+def load(low: Lowering, source: Op) -> Any:
+    (view, shape, indices, locate), target = place_of(low, source), source.target
+    if locate is None:
+        if target.is_array:
+            return view
+        return low.element(view, target) if low.facts.matters(source) else low.unwanted(target)
+
+    def compute(body: Body, index: Index) -> str:
+        return body.value(view, locate(body, index))
+
+    recipe = {"operands": indices, "tables": [view], "cost": 6, "positional": True}
+    node = low.schedule.node(shape, view.dtype, target, compute=compute, **recipe)
+    return node if target.is_array else low.element(node, target)
+
+
+def _bordered(low: Lowering, target: View, value: View) -> tuple[View, View]:
+    """Widen a sum into part of an array to the whole of it, by adding zeros at the border.
+
+    The shifted sums that make up a stencil's derivative then share one pass, and read where they
+    would have overlapped their own stores.
+    """
+    code, shape, axes, limits = low.code, list(target.shape), list(target.axes), {}
+    for k, (along, step, offset) in enumerate(target.axes):
+        if along is not None and step == 1 and isinstance(offset, int):
+            (own, short), (full, long) = map(code.split, (shape[along], target.source.shape[k]))
+            if own and own == full and 0 < long - short <= _WIDEST_BORDER:
+                limits[along] = offset, code.add(shape[along], offset)
+                shape[along], axes[k] = target.source.shape[k], Axis(along)
+    if not limits:
+        return target, value
+    shifts = [Axis(k, 1, -limits[k][0] if k in limits else 0) for k in range(len(shape))]
+    shifted = value.seen(code, shape, shifts)
+
+    def compute(body: Body, index: Index) -> str:
+        inside, mask, clipped = [], body.mask, list(index)
+        for k, (first, stop) in limits.items():
+            i = body.number(index[k])
+            tests = [f"({{0}} >= {first})"] * (first > 0) + [f"({{0}} < {stop})"] * (
+                stop != shape[k]
+            )
+            inside.append(body.let(" & ".join(tests) or "True", [i]))
+            if i in body.vectors:
+                mask = body.let("{0} & {1}", [inside[-1], str(mask)])
+            else:
+                clipped[k] = Position(code.let(f"min(max({i}, {first}), {code.add(stop, -1)})"))
+        with body.masked(mask):
+            found = body.value(shifted, tuple(clipped))
+        test = " & ".join(f"{{{k + 1}}}" for k in range(len(inside)))
+        return body.let(f"select({test}, {{0}}, {literal(0, value.dtype)})", [found, *inside])
+
+    padded = low.schedule.node(
+        shape, value.dtype, compute=compute, operands=[shifted], positional=True
+    )
+    return View(target.source, tuple(shape), tuple(axes)), padded
+
+
+def store(low: Lowering, source: Op) -> None:
+    (view, shape, indices, locate), value = place_of(low, source), source.args[2]
+    schedule, adds = low.schedule, source.fn is add_at
+    if isinstance(value, Var) and value.type.dtype.kind == "f" and view.dtype.kind != "f":
+        low.require_whole_numbers(value, view.dtype)
+    if not shape and locate is None and not (isinstance(value, Var) and value.is_array):
+        if low.facts.matters(source):
+            low.store_element(view, value, adds=adds)
+        return
+    values = low.converted(value, view.dtype, shape)
+    if not low.facts.matters(source):
+        return
+    place = indexed(*typed(source.args[:2])).shape
+    if adds and source.derived and locate is None and all(map(least, place)):
+        view, values = _bordered(low, view, values)
+    buffer = view.source.buffer
+    for index in indices:
+        accesses = schedule.footprint().read(index, None).accesses
+        if isinstance(index.source, Node) and any(buffer.may_be(a.buffer) for a in accesses):
+            schedule.store(index)
+    commutes = adds and source.derived
+    sweep = Sweep(
+        values.shape, values, view, SUM if adds else None, commutes, None, locate, indices
+    )
+    schedule.write(sweep)

@@ -1,0 +1,156 @@
+"""Compiling a program, and the Python that calls the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.form import Block, Program, Var
+from ast_xform.core.types import NotStaticError, Opaque
+from ast_xform.frontend.naming import Names
+from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.native import machine
+from ast_xform.native.arrays import Buffer, Source, View
+from ast_xform.native.code import KERNEL_GLOBALS
+from ast_xform.native.lowering import Lowering
+from ast_xform.native.preparing import check_dtype, prepared
+from ast_xform.specialise.specialiser import Specialiser
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`function(state, *inputs)` returns the values of `computed`, or None if it gives up."""
+
+    function: Callable[..., Any]
+    source: str
+    slots: int
+    inputs: list[Var]
+    outputs: tuple[Any, ...]
+    computed: list[Var]
+
+    def call(
+        self, fixed: Mapping[Var, str], written: Sequence[Var], again: Any, names: Names
+    ) -> tuple[Block, list[Any]]:
+        """Statements that run the kernel, or else return `again`; and each output's expression."""
+        backups = {fixed[var]: names.fresh(f"old_{fixed[var]}") for var in written}
+        results = {var: names.fresh(var.label or "result") for var in self.computed}
+        idle, kernel = constant([]), constant(self.function)
+        idle.label, kernel.label = "idle_workspaces", "kernel"
+        body = [s for a, old in backups.items() for s in quote("old = a.copy()", old=old, a=a)]
+        body += quote(
+            """
+            try:
+                workspace = idle.pop()
+            except empty:
+                workspace = new(slots)
+            results = kernel(workspace.state, inputs)
+            idle.append(workspace)
+            if results is None:
+                restore
+                return again
+            unpack
+            """,
+            workspace=names.fresh("workspace"),
+            results=(packed := names.fresh("results")),
+            idle=idle,
+            empty=IndexError,
+            new=machine.Workspace,
+            slots=self.slots,
+            kernel=kernel,
+            inputs=[fixed[var] for var in self.inputs],
+            restore=[s for a, old in backups.items() for s in quote("a[...] = old", old=old, a=a)],
+            again=again,
+            unpack=quote("each = packed", each=[*results.values()], packed=packed)
+            if results
+            else [],
+        )
+
+        def spelled(output: Any) -> Any:
+            if not isinstance(output, Var):
+                return constant(output)
+            if output not in results:
+                return name(fixed[output])
+            if output.is_array or output.type.python:
+                return name(results[output])
+            return quote_expr("kind(x)", kind=output.type.dtype.type, x=results[output])
+
+        return body, [spelled(output) for output in self.outputs]
+
+
+def _receive(low: Lowering, var: Var) -> str:
+    """Bind an input, and return the name of its parameter."""
+    code, parameter = low.code, low.code.fresh(var.label)
+    check_dtype(var)
+    if not var.is_array:
+        low.values[var] = parameter
+        return parameter
+    shape = []
+    for k, size in enumerate(var.type.shape):
+        known = low.known_extent(size)
+        shape.append(code.assign(f"{parameter}.shape[{k}]", "n") if known is None else known)
+    strides = [
+        code.assign(f"stride({parameter}, {k})", "s")
+        for k in range(len(shape))
+        if not var.type.contiguous
+    ]
+    buffer = Buffer(code.assign(f"address({parameter})", f"{parameter}_data"), var)
+    low.values[var] = View.of(Source(buffer, tuple(shape), var.type.dtype, tuple(strides) or None))
+    return parameter
+
+
+def _check_results(low: Lowering, computed: Sequence[Var]) -> None:
+    memory, seen = low.facts.memory, set()  # type: ignore[var-annotated]
+    for var in computed:
+        if isinstance(var.type, Opaque):
+            raise NotStaticError("text is returned")
+        roots = memory.roots(var)
+        if roots & seen or any(not memory.flow.defs[root] for root in roots):
+            raise NotStaticError("a result may share memory with an argument or another result")
+        seen |= roots
+
+
+def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
+    program = prepared(s, program)
+    low = Lowering(program)
+    code, flow = low.code, low.facts.flow
+    inputs = sorted(program.inputs(), key=hash)
+    parameters = [_receive(low, var) for var in inputs]
+    computed = [
+        var for var in dict.fromkeys(program.outputs) if isinstance(var, Var) and flow.defs[var]
+    ]
+    _check_results(low, computed)
+    low.allocator.returned = {
+        var: code.fresh(var.label or "result") for var in computed if var.is_array
+    }
+    low.block(program.body)
+
+    returned = []
+    for var in computed:
+        if not var.is_array:
+            returned.append(low.scalar(var, var.type.dtype))
+            continue
+        view = low.view(var)
+        if view.source.buffer.root is not var:
+            view = low.schedule.copy(view, var)
+        low.schedule.flush([low.schedule.store(view)])
+        returned.append(low.allocator.returned[var])
+    code.line(f"return ({''.join(f'{item}, ' for item in returned or ['0'])})")
+
+    function_name = code.fresh(f"{title}_kernel")
+    start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
+    header = f"def {function_name}({', '.join(['state', *parameters])}):"
+    source = "\n".join([header, *start, *code.lines, ""])
+    namespace = dict(KERNEL_GLOBALS)
+    exec(compile(source, f"<ast_xform {function_name}>", "exec"), namespace)
+    written = low.facts.memory.written_inputs()
+    types = [(np.int64, 1, True, True)] + [
+        (var.type.dtype.type, len(var.type.shape), var.type.contiguous, var in written)
+        if var.is_array
+        else (var.type.dtype.type, None, True, False)
+        for var in inputs
+    ]
+    function = machine.compile_kernel(namespace[function_name], types)
+    return Kernel(function, source, low.allocator.slots, inputs, program.outputs, computed)

@@ -1,0 +1,367 @@
+"""The walk over a program's statements that writes its kernel."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import gast
+import numpy as np
+
+from ast_xform.core import intrinsics
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, assigns, is_exit, reads, walk
+from ast_xform.core.types import NotStaticError, Opaque, Shape, Size
+from ast_xform.native import operations
+from ast_xform.native.arrays import Buffer, Index, Node, Source, View
+from ast_xform.native.code import Code, Int, dtype_name, literal
+from ast_xform.native.facts import Facts
+from ast_xform.native.formulas import converted
+from ast_xform.native.loops import Body
+from ast_xform.native.preparing import check_dtype
+from ast_xform.native.scalars import scalar_operation
+from ast_xform.native.schedule import Allocator, Schedule
+from ast_xform.native.tape import Tape
+
+_INT = np.dtype(np.int64)
+
+
+class Lowering:
+    """`values` holds a name or a constant for each scalar, and a `View` for each array."""
+
+    def __init__(self, program: Program) -> None:
+        self.code, self.facts = Code(), Facts(program)
+        taped = {var for var in self.facts.pushed.values() if isinstance(var, Var)}
+        self.allocator = Allocator(self.code, self.facts.memory, taped)
+        self.schedule = Schedule(self.code, self.allocator, self._later)
+        self.tape = Tape(self)
+        self.values: dict[Var, Any] = {}
+        self._arrays: list[Var] = []  # those of the current block that may still be read
+        self._position = 0
+        self._current: Sequence[Var] = ()
+
+    # Operands
+
+    def view(self, var: Var) -> View:
+        return self.values[var]  # type: ignore[no-any-return]
+
+    def scalar(self, operand: Any, dtype: np.dtype[Any], *, may_wait: bool = False) -> str:
+        """The name of a scalar in that dtype. With `may_wait`, a task may be yet to assign it."""
+        if not isinstance(operand, Var):
+            limits = np.iinfo(dtype) if dtype.kind in "iu" else None
+            if limits and not limits.min <= operand <= limits.max:
+                raise NotStaticError(f"{operand} does not fit in {dtype}")
+            return literal(operand, dtype)
+        value, own = self.values[operand], operand.type.dtype
+        if isinstance(value, View):
+            value = self.element(value, operand)
+        if isinstance(value, int):
+            return literal(value, dtype)
+        if value in self.schedule.pending and not (may_wait and own == dtype):
+            self.flush()
+        if operand.type.size and dtype.kind in "iu" and dtype != _INT:
+            limits = np.iinfo(dtype)
+            self.code.give_up_if(f"not {limits.min} <= {value} <= {min(limits.max, 2**63 - 1)}")
+        return str(value) if own == dtype else self.code.let(converted(value, own, dtype))
+
+    def integer(self, operand: Any) -> Int:
+        if not isinstance(operand, Var):
+            return int(operand)
+        known = self.values[operand]
+        return self.code.canonical(known if isinstance(known, int) else self.scalar(operand, _INT))
+
+    def unwanted(self, var: Var) -> str:
+        return literal(0, var.type.dtype)
+
+    def converted(self, operand: Any, dtype: np.dtype[Any], shape: Sequence[Int]) -> View:
+        """An operand of that dtype, broadcast to that shape."""
+        if not (isinstance(operand, Var) and operand.is_array):
+            name = self.scalar(operand, dtype, may_wait=True)
+            recipe = {"compute": lambda body, index: name, "operands": [name], "cost": 0}
+            return self.schedule.node((), dtype, **recipe).broadcast(self.code, shape)
+        view = source = self.view(operand)
+
+        def compute(body: Body, index: Index) -> str:
+            return body.convert(body.value(source, index), source.dtype, dtype)
+
+        if view.dtype != dtype:
+            view = self.schedule.node(view.shape, dtype, compute=compute, operands=[source])
+        return view.broadcast(self.code, shape)
+
+    def common_shape(self, views: Sequence[View]) -> list[Int]:
+        """The shape that arrays broadcast to. An extent that is not a constant must not stretch."""
+        columns = itertools.zip_longest(*[view.shape[::-1] for view in views], fillvalue=1)
+        shape: list[Int] = []
+        for column in columns:
+            first, *rest = [extent for extent in column if extent != 1] or [1]
+            for extent in rest:
+                first = self.code.require_equal(first, extent)
+            shape.append(first)
+        return shape[::-1]
+
+    def known_extent(self, size: int | Size) -> Int | None:
+        if isinstance(size, int):
+            return size
+        symbol: Any = size.symbol
+        if not symbol or symbol[0] not in self.values:
+            return None
+        owner, axis = symbol
+        base = self.integer(owner) if axis is None else self.view(owner).shape[axis]
+        return self.code.add(base, size.offset)
+
+    def as_typed(self, shape: Sequence[Int], sizes: Shape) -> list[Int]:
+        """A shape with the extents that types know it by, so that equal ones look equal."""
+        known = map(self.known_extent, sizes)
+        return [own if other is None else other for own, other in zip(shape, known, strict=True)]
+
+    def buffer(self, root: Var) -> Buffer:
+        return self.schedule.buffer(root)
+
+    # Single elements
+
+    def element(self, view: View, target: Var) -> str:
+        accesses = self.schedule.footprint().read(view, None).accesses
+        if any(self.schedule.touches(access.buffer, writes_only=True) for access in accesses):
+            self.schedule.flush([view, *self._reading()])
+        return Body(self.code).value(view, ())
+
+    def store_element(self, view: View, value: Any, *, adds: bool) -> None:
+        buffer, schedule = view.source.buffer, self.schedule
+        schedule.store(view)
+        schedule.before_writing(buffer.may_be)
+        stored = self.scalar(value, view.dtype, may_wait=True)
+        if stored in schedule.pending or schedule.touches(buffer, writes_only=False):
+            schedule.flush([view, *self._reading()])
+        offset = view.layout(self.code)[0]
+        self.code.line(f"{buffer.pointer}[{offset}] {'+' * adds}= {stored}")
+
+    def require_whole_numbers(self, value: Var, dtype: np.dtype[Any]) -> None:
+        """Storing one float in an array of integers raises if it is not finite."""
+        if not value.is_array and dtype.kind != "b":
+            number = self.scalar(value, np.dtype(np.float64))
+            self.code.give_up_if(f"not absolute({number}) < {float(np.iinfo(dtype).max)}")
+
+    def require_unwritten(self, source: Op) -> None:
+        if source.target in self.facts.memory.entangled or any(
+            root in self.facts.memory.written_inputs()
+            for root in self.facts.memory.roots(source.target)
+        ):
+            raise NotStaticError("reshape may or may not copy memory that is then written")
+
+    def relaid(self, view: View, source: Op) -> View:
+        """A copy in C order, for a reshape that NumPy may do without one."""
+        self.require_unwritten(source)
+        return self.schedule.copy(view, min(self.facts.memory.roots(source.target), key=hash))
+
+    # What is still to be read
+
+    def _later(self) -> list[View]:
+        last_read = self.facts.last_read
+        self._arrays[:] = [var for var in self._arrays if last_read.get(var, -1) > self._position]
+        return [self.values[var] for var in self._arrays]
+
+    def _reading(self) -> list[View]:
+        return [self.values[var] for var in self._current if var.is_array]
+
+    def flush(self) -> None:
+        self.schedule.flush(self._reading())
+
+    def bind(self, var: Var, value: Any) -> None:
+        check_dtype(var)
+        if isinstance(value, View) and not var.is_array:
+            value = self.element(value, var)
+        self.values[var] = value
+        if isinstance(value, View) and isinstance(value.source, Node):
+            self._arrays.append(var)
+
+    # Statements
+
+    def block(self, stmts: Block) -> None:
+        flow = self.facts.flow
+        for are_copies, group in itertools.groupby(stmts, lambda s: s.op and s.op.record is COPY):
+            run = list(group)
+            for stmt in run[-1:] if are_copies else run:
+                self._position, self._current = flow.start[stmt], reads(stmt)
+                try:
+                    if are_copies:
+                        self._copies(run)
+                    elif stmt.op:
+                        self._operation(stmt.op)
+                    else:
+                        self._compound(stmt)
+                except NotStaticError as error:
+                    error.origin = error.origin or stmt.origin
+                    raise
+        self._current = ()
+        self.flush()
+        self.tape.settle()
+
+    def _operation(self, source: Op) -> None:
+        fn = source.fn
+        if fn is intrinsics.throw:
+            self.schedule.tasks.clear()
+            self.code.line("return None")
+        elif fn is intrinsics.show:
+            raise NotStaticError(f"{source.args[0].__name__} is called")
+        elif fn is intrinsics.push:
+            self.tape.push(source)
+        elif fn is intrinsics.pop:
+            self.bind(source.target, self.tape.pop(source))
+        elif not source.targets or not isinstance(source.target.type, Opaque):
+            for var in (*source.reads, *source.targets):
+                check_dtype(var)
+            value = self._rule(source)(self, source)
+            if source.targets:
+                self.bind(source.target, value)
+
+    def _rule(self, source: Op) -> operations.Rule:
+        if source.fn in operations.RULES:
+            return operations.RULES[source.fn]
+        if not source.record.elementwise:
+            raise NotStaticError(f"{source.record.name} has no native form")
+        return operations.elementwise if source.target.is_array else scalar_operation
+
+    def variable(self, var: Var) -> Any:
+        """Names for a value that is known only by its type: a merge variable, or one on the tape."""
+        code = self.code
+        if not var.is_array:
+            return code.fresh(var.label or var.hint)
+        known = [self.known_extent(size) for size in var.type.shape]
+        shape = tuple(code.fresh("n") if extent is None else extent for extent in known)
+        strides = None if self.facts.is_dense(var) else tuple(code.fresh("s") for _ in shape)
+        buffer = Buffer(code.fresh(var.label or "p"), None, self.facts.memory.roots(var))
+        return View.of(Source(buffer, shape, var.type.dtype, strides))
+
+    def parts(self, model: View, own: Sequence[bool], given: View) -> list[tuple[str, str]]:
+        """The names that describe `model`, each with its value for the array `given`."""
+        pairs = [(model.source.buffer.pointer, given.pointer(self.code))]
+        pairs += [
+            (a, b) for a, b, is_own in zip(model.shape, given.shape, own, strict=True) if is_own
+        ]
+        pairs += zip(model.source.strides or (), given.layout(self.code)[1], strict=False)
+        return [(str(name), str(value)) for name, value in pairs]
+
+    def _copies(self, run: Block) -> None:
+        """Copies that stand together act at once, since a view may be described by their targets."""
+        given: dict[Var, Any] = {}
+        for stmt in run:
+            source = stmt.op.args[0]
+            given[stmt.op.target] = given.get(source, source) if isinstance(source, Var) else source
+        self._current = [source for source in given.values() if isinstance(source, Var)]
+        merges = {var: x for var, x in given.items() if self.facts.flow.is_merge(var)}
+        for var, source in merges.items():
+            if var.is_array and var in self.facts.wanted:
+                self.schedule.store(self.view(source))
+        self.flush()
+        self.tape.settle()
+        pairs: list[tuple[str, str]] = []
+        declared = {}
+        for var, source in given.items():
+            check_dtype(var)
+            if var not in merges:
+                declared[var] = self.view(source) if var.is_array else self._held(source, var)
+            elif not isinstance(var.type, Opaque):
+                declared[var] = model = self.values.get(var) or self.variable(var)
+                pairs += self._merge_parts(var, model, source)
+        targets = {name for name, _ in pairs}
+        pairs = [(a, self.code.assign(b) if b in targets else b) for a, b in pairs if a != b]
+        for name, value in pairs:
+            self.code.line(f"{name} = {value}")
+        for var, value in declared.items():
+            self.bind(var, value)
+
+    def _held(self, source: Any, var: Var) -> str:
+        return self.code.assign(self.scalar(source, var.type.dtype))
+
+    def _merge_parts(self, var: Var, model: Any, source: Any) -> list[tuple[str, str]]:
+        if not var.is_array:
+            return [(model, self.scalar(source, var.type.dtype))]
+        own = [isinstance(size, Size) and size.symbol[0] is var for size in var.type.shape]  # type: ignore[index]
+        pairs = self.parts(model, own, self.view(source))
+        if var not in self.facts.wanted:
+            pairs[0] = pairs[0][0], f"null({dtype_name(var.type.dtype)})"
+        return pairs
+
+    def _renew(self, merges: Sequence[Var]) -> None:
+        """Merge variables may now hold any memory allocated so far."""
+        for var in merges:
+            if var.is_array and var in self.values:
+                self.view(var).source.buffer.renew()
+
+    def _compound(self, stmt: Stmt) -> None:
+        code, facts, inside = self.code, self.facts, list(walk([stmt]))
+        used = {
+            var
+            for inner in inside
+            if inner.op
+            for var in inner.op.reads
+            if facts.uses_value(inner.op, var)
+        }
+        for var in list(self._arrays):
+            if var in used and not _is_trivial(self.view(var), facts.memory.is_written(var)):
+                self.schedule.store(self.view(var))
+        written = {
+            root for w in facts.memory.writes if facts.flow.within(w.stmt, stmt) for root in w.roots
+        }
+        self.schedule.before_writing(
+            lambda b: b.root in written or bool(written & (b.candidates or set()))
+        )
+        self.flush()
+        self.tape.settle()
+        merges = [
+            v
+            for v in dict.fromkeys(v for s in inside for v in assigns(s))
+            if facts.flow.is_merge(v)
+        ]
+        outer, self._arrays = self._arrays, []
+        if is_exit(stmt):
+            code.line(f"if {self.values[stmt.test.var]}: break")
+        elif isinstance(stmt, gast.If):
+            self._branches(stmt, merges)
+        else:
+            self._loop(stmt, [var for var in merges if var in self.values])
+        self._renew(merges)
+        self._arrays, self._position = outer, facts.flow.end[stmt]
+
+    def _branches(self, stmt: Stmt, merges: Sequence[Var]) -> None:
+        flow = self.facts.flow
+        for var in merges:  # their extents must be named outside both branches
+            if any(not flow.within(use, stmt) for use in flow.uses[var]) or var in flow.outputs:
+                self.values[var] = self.variable(var)
+        with self.code.block(f"if {self.values[stmt.test.var]}:"):
+            self.block(stmt.body)
+        if stmt.orelse:
+            self._arrays = []
+            with self.code.block("else:"):
+                self.block(stmt.orelse)
+
+    def _loop(self, stmt: Stmt, carried: Sequence[Var]) -> None:
+        code, allocator = self.code, self.allocator
+        if isinstance(stmt, gast.While):
+            header = f"while {self.values[stmt.test.var]}:"
+        else:
+            start, stop, step = map(self.integer, stmt.span[:3])
+            if isinstance(step, str):
+                code.give_up_if(f"{step} == 0")
+            if stmt.span.backwards:
+                last = code.add(stop, -1)
+                if step != 1:
+                    last = code.let(f"{start} + (-(({start} - {stop}) // {step}) - 1) * {step}")
+                start, stop, step = last, code.subtract(start, step), code.subtract(0, step)
+            index = self.values[stmt.target.var] = self.variable(stmt.target.var)
+            header = f"for {index} in range({start}, {stop}, {step}):"
+        self._renew(carried)
+        outer = allocator.carried
+        allocator.carried = [
+            *outer,
+            *(self.view(var).source.buffer for var in carried if var.is_array),
+        ]
+        with code.block(header):
+            self.block(stmt.body)
+        allocator.carried = outer
+
+
+def _is_trivial(view: View, is_written: bool) -> bool:
+    """Whether it is a constant or one scalar, which need no memory however often they are read."""
+    node = view.source
+    return isinstance(node, Node) and not is_written and node.cost == 0 and not node.shape

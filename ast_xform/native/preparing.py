@@ -1,0 +1,66 @@
+"""Rewriting a program into the primitives that lowering knows."""
+
+from __future__ import annotations
+
+import operator as op
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.form import Op, Program, Var, ops, typed
+from ast_xform.core.indexing import items_of, parts_of
+from ast_xform.core.types import NotStaticError, Opaque
+from ast_xform.native import formulas
+from ast_xform.runtime.arithmetic import add_at
+from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.specialiser import Specialiser
+
+_INDEXING = (op.getitem, op.setitem, add_at)
+
+
+def _needs_loops(source: Op) -> bool:
+    return bool(source.record.loops) and not formulas.is_known(source.fn)
+
+
+def _has_mask(source: Op) -> bool:
+    items = items_of(source.args[1]) if source.fn in _INDEXING else ()
+    return any(isinstance(item, Var) and item.type.dtype == bool for item in items)
+
+
+def _fill_where(array: Any, mask: Any, value: Any) -> None:
+    array[...] = np.where(mask, np.asarray(value).astype(array.dtype), array)
+
+
+class _Expand(Rerun):
+    """Inline loop forms, and replace each mask in an index by the positions that it picks."""
+
+    def operation(self, source: Op) -> Any:
+        if not _has_mask(source):
+            return super().operation(source)
+        s, (array, index, *stored) = self.s, source.with_operands(self.whole).args
+        items = list(items_of(index))
+        for part in reversed(parts_of(typed(index), len(array.type.shape))):
+            if part.kind == "mask" and part.position is not None:
+                mask = items[part.position]
+                for own, met in zip(s.shape(mask), s.shape(array)[part.axis :], strict=False):
+                    s.branch(s.call(op.ne, own, met), lambda: s.fail(IndexError), lambda: None)
+                is_fill = source.fn is op.setitem and not s.shape(stored[0])
+                if is_fill and len(items) == 1 and len(mask.type.shape) == len(array.type.shape):
+                    return s.call(_fill_where, array, mask, stored[0])
+                items[part.position : part.position + 1] = s.call(np.nonzero, mask)
+        return s.emit(source.fn, array, tuple(items), *stored)
+
+
+def prepared(s: Specialiser, program: Program) -> Program:
+    program = _Expand(s, program, _needs_loops).result()
+    while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
+        program = _Expand(s, program, _needs_loops).result()
+    return simplified(s, program)
+
+
+def check_dtype(var: Var) -> None:
+    if not isinstance(var.type, Opaque):
+        dtype = var.type.dtype
+        if dtype.kind == "c" or (dtype.kind == "f" and dtype.itemsize not in (4, 8)):
+            raise NotStaticError(f"{dtype} has no native form")

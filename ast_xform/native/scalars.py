@@ -1,0 +1,93 @@
+"""Scalar arithmetic, with the checks that keep Python's meaning."""
+
+from __future__ import annotations
+
+import math
+import operator as op
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.analysis.effects import raises_on_values
+from ast_xform.core.form import Op, Var
+from ast_xform.core.intrinsics import larger, smaller
+from ast_xform.native.code import Int
+from ast_xform.native.formulas import formula_of
+from ast_xform.runtime.arithmetic import extent
+
+if TYPE_CHECKING:
+    from ast_xform.native.lowering import Lowering
+
+_OVERFLOWS = {op.add: "add_overflows", op.sub: "subtract_overflows", op.mul: "multiply_overflows"}
+_TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc)
+_WORD, _EXTENT = 63, 56  # bits
+
+
+def bits(low: Lowering, value: Any, depth: int = 0) -> int:
+    """A bound on the bits of an integer, which shows that most index arithmetic cannot overflow."""
+    if not isinstance(value, Var):
+        return abs(int(value)).bit_length()
+    defs = low.facts.flow.defs[value]
+    if len(defs) != 1 or depth > 8:
+        return _WORD
+    made = defs[0].op
+    if made is None:
+        return max(bits(low, bound, depth + 1) for bound in defs[0].span[:2])
+    if made.fn is extent:
+        return _EXTENT
+    if made.fn not in (op.add, op.sub, op.mul, op.floordiv, op.mod, larger, smaller):
+        return _WORD
+    sizes = [bits(low, arg, depth + 1) for arg in made.args]
+    return min(_WORD, sum(sizes) if made.fn is op.mul else max(sizes) + 1)
+
+
+def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
+    """Conditions under which Python would raise, or would give an integer that does not fit."""
+    fn, type_ = source.fn, source.target.type
+    found = []
+    if type_.python is not False and type_.dtype.kind == "i" and not source.derived:
+        if fn in _OVERFLOWS and bits(low, source.target) >= _WORD:
+            found.append(f"{_OVERFLOWS[fn]}({operands[0]}, {operands[1]})")
+        elif fn in (op.neg, abs, op.abs, op.floordiv) and bits(low, source.args[0]) >= _WORD:
+            found.append(f"{operands[0]} < -{2**63 - 1}")
+        elif fn in (op.pow, op.lshift):
+            a, b = (low.scalar(arg, np.dtype(np.float64)) for arg in source.args)
+            size = (
+                f"power(absolute({a}), {b})" if fn is op.pow else f"absolute({a}) * power(2.0, {b})"
+            )
+            found.append(f"not {size} < 9e18")
+        elif fn in _TO_INTEGER and source.args[0].type.dtype.kind in "fu":
+            found.append(f"not absolute({low.scalar(source.args[0], np.dtype(np.float64))}) < 9e18")
+    if raises_on_values(source):
+        if fn in (op.truediv, op.floordiv, op.mod):
+            found.append(f"{operands[1]} == 0")
+        elif type_.dtype.kind != "f" and len(operands) > 1:
+            found.append(f"{operands[1]} < 0")
+    return found
+
+
+def scalar_operation(low: Lowering, source: Op) -> Int:
+    code, formula, target = low.code, formula_of(source), source.target
+    pairs = zip(formula.operands, formula.dtypes, strict=True)
+    operands = [low.scalar(operand, dtype, may_wait=True) for operand, dtype in pairs]
+    if any(operand in low.schedule.pending for operand in operands):
+        if target.type.dtype.kind == "f" and not raises_on_values(source):
+            name = code.fresh(target.label)
+            line = f"{name} = {formula.text.format(*operands)}"
+            low.schedule.defer(name, lambda: code.line(line), operands)
+            return name
+        low.schedule.flush()
+    for condition in _checks(low, source, operands):
+        code.give_up_if(condition)
+    if target.type.size and source.fn in (op.add, op.sub) and all(map(_is_int, source.args)):
+        return (code.add if source.fn is op.add else code.subtract)(*map(low.integer, source.args))
+    text = formula.text.format(*operands)
+    name = code.assign(text, target.label) if formula.cost == 0 else code.let(text, target.label)
+    is_division = source.fn in (op.truediv, op.floordiv, op.mod)
+    if target.type.dtype.kind == "f" and raises_on_values(source) and not is_division:
+        code.give_up_if(f"not isfinite({name})")
+    return name
+
+
+def _is_int(operand: Any) -> bool:
+    return bool(operand.type.size) if isinstance(operand, Var) else type(operand) is int

@@ -1,0 +1,133 @@
+"""The tasks that are waiting to become loops, and the memory for their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ast_xform.analysis.memory import Memory
+from ast_xform.core.form import Var
+from ast_xform.native.arrays import Buffer, Node, Source, View
+from ast_xform.native.code import Code, Int, dtype_name
+from ast_xform.native.fusion import Footprint, Plan, clashes
+from ast_xform.native.loops import Nest
+from ast_xform.native.tasks import Action, Sweep, Task, defining
+
+_LARGEST_ON_STACK = 256
+
+
+class Allocator:
+    """Each place that makes an array has its own memory, which later iterations and calls reuse."""
+
+    def __init__(self, code: Code, memory: Memory, taped: set[Var]) -> None:
+        self.code, self.memory = code, memory
+        self.taped = {root for var in taped for root in memory.roots(var)}
+        self.slots = 0
+        self.carried: list[Buffer] = []  # those of the enclosing loops' merge variables
+        self.returned: dict[Var | None, str] = {}  # the name of each array that the kernel returns
+
+    def allocate(self, source: Source) -> None:
+        code, buffer, root = self.code, source.buffer, source.buffer.root
+        dtype = dtype_name(source.dtype)
+        if root in self.returned:
+            shape = "".join(f"{extent}, " for extent in source.shape)
+            code.line(f"{self.returned[root]} = new_array(({shape}), {dtype})")
+            code.line(f"{buffer.pointer} = address({self.returned[root]})")
+            return
+        if sum(isinstance(extent, str) for extent in source.shape) > 1:
+            code.give_up_if(f"{' * '.join(f'float({n})' for n in source.shape)} > 1e17")
+        count = code.product(source.shape)
+        held = [other.pointer for other in self.carried if root in (other.candidates or ())]
+        if root in self.taped:
+            call = f"keep(work, {count}, {dtype})"
+        elif isinstance(count, int) and count <= _LARGEST_ON_STACK and not held:
+            call = f"stack_buffer({max(count, 1)}, {dtype})"
+        else:
+            apart = "".join(f", {pointer}" for pointer in held)
+            call = f"buffer{'_apart' * bool(held)}(work, {self.slots}, {count}, {dtype}{apart})"
+            self.slots += 1 + len(held)
+        code.line(f"{buffer.pointer} = {call}")
+
+
+class Schedule:
+    """`later()` gives the arrays that statements not yet lowered will read."""
+
+    def __init__(self, code: Code, allocator: Allocator, later: Callable[[], list[View]]) -> None:
+        self.code, self.allocator, self.later = code, allocator, later
+        self.tasks: list[Task] = []
+        self.pending: dict[str, Buffer] = {}  # scalars that a task will assign
+
+    def buffer(self, root: Var | None) -> Buffer:
+        return Buffer(self.code.fresh(root and (root.label or root.hint) or "p"), root)
+
+    def node(
+        self, shape: Sequence[Int], dtype: Any, root: Var | None = None, **recipe: Any
+    ) -> View:
+        return View.of(Node(self.buffer(root), tuple(shape), np.dtype(dtype), **recipe))
+
+    def copy(self, view: View, root: Var | None = None) -> View:
+        def compute(body: Any, index: Any) -> Any:
+            return body.value(view, index)
+
+        return self.node(view.shape, view.dtype, root, compute=compute, operands=[view], cost=0)
+
+    def footprint(self) -> Footprint:
+        return Footprint(self.code, self.pending)
+
+    def store(self, view: View) -> View:
+        """Have the view's elements in memory from here on."""
+        source = view.source
+        if isinstance(source, Node) and not source.computed:
+            source.stored = True
+            self.tasks.append(defining(source))
+        return view
+
+    def before_writing(self, is_target: Callable[[Buffer], bool]) -> None:
+        """Compute the arrays that are still to be read and whose recipes read that memory."""
+        for view in self.later():
+            node = view.source
+            if isinstance(node, Node) and not node.computed:
+                accesses = self.footprint().expand(node, None).accesses
+                if any(is_target(access.buffer) for access in accesses):
+                    self.store(view)
+
+    def write(self, sweep: Sweep) -> None:
+        """Add a store into an existing array. Its value is read as it was before."""
+        assert isinstance(sweep.target, View)
+        buffer = self.store(sweep.target).source.buffer
+        self.before_writing(buffer.may_be)
+        *reads, written = self.footprint().add(sweep).accesses
+        if clashes(reads, [written._replace(commutes=False)], len(sweep.loop_axes(self.code)))[1]:
+            sweep.value = self.store(self.copy(sweep.value))
+        self.tasks.append(sweep)
+
+    def defer(self, name: str, write: Callable[[], None], operands: Sequence[str]) -> None:
+        self.pending[name] = Buffer(name)
+        self.tasks.append(Action(write, operands, [self.pending[name]]))
+
+    def touches(self, buffer: Buffer, *, writes_only: bool) -> bool:
+        accesses = [a for task in self.tasks for a in self.footprint().add(task).accesses]
+        return any(a.buffer.may_be(buffer) and (a.writes or not writes_only) for a in accesses)
+
+    def flush(self, needed: Sequence[View] = ()) -> None:
+        """Write the loops. `needed` holds arrays that the current statement is yet to read."""
+        if not self.tasks:
+            return
+        plan = Plan(self.code, self.tasks, self.pending, [*self.later(), *needed])
+        in_registers = plan.in_registers()
+        tasks = [task for group in plan.groups for task in group.tasks]
+        defined = [task.defines for task in tasks if isinstance(task, Sweep) and task.defines]
+        for node in defined:
+            if node not in in_registers:
+                self.allocator.allocate(node)
+        for group in plan.groups:
+            if isinstance(group.tasks[0], Action):
+                group.tasks[0].write()
+            else:
+                Nest(self.code, group, in_registers).write()
+        for node in defined:
+            node.computed = True
+        self.tasks.clear()
+        self.pending.clear()

@@ -1,0 +1,80 @@
+"""The tape in native code: a stack of words. An array is saved as its address and its shape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ast_xform.core.form import Op, Var
+from ast_xform.core.intrinsics import pop
+from ast_xform.core.types import Size
+from ast_xform.native.code import dtype_name
+from ast_xform.native.tasks import Action
+
+if TYPE_CHECKING:
+    from ast_xform.native.lowering import Lowering
+
+
+class Tape:
+    """Neighbouring pushes, and neighbouring pops, move the top once."""
+
+    def __init__(self, low: Lowering) -> None:
+        self.low = low
+        self.is_used = False
+        self._waiting: list[tuple[Any, Var]] = []  # a value, and the variable it is popped into
+        self._popped = 0
+        pops = [stmt.op for defs in low.facts.flow.defs.values() for stmt in defs if stmt.op]
+        self._targets = {source.args[2]: source.target for source in pops if source.fn is pop}
+
+    def _own_extents(self, var: Var) -> list[bool]:
+        return [isinstance(size, Size) and size.symbol[0] is var for size in var.type.shape]  # type: ignore[index]
+
+    def push(self, source: Op) -> None:
+        low, (_, value, site) = self.low, source.args
+        if self._popped:
+            self.settle()
+        self.is_used, target = True, self._targets[site]
+        if target.is_array:
+            view = low.schedule.store(low.view(value))
+            low.schedule.tasks.append(Action(lambda: None, [view]))  # it must be in memory
+            self._waiting.append((view, target))
+        else:
+            self._waiting.append((low.scalar(value, target.type.dtype, may_wait=True), target))
+
+    def pop(self, source: Op) -> Any:
+        low, target = self.low, source.target
+        if self._waiting:
+            low.flush()
+            self.settle()
+        value, dtype = low.variable(target), dtype_name(target.type.dtype)
+        words = [(value, f"peek(top, {{}}, {dtype})")]
+        if target.is_array:
+            extents = [
+                n for n, own in zip(value.shape, self._own_extents(target), strict=True) if own
+            ]
+            words = [(value.source.buffer.pointer, f"peek_pointer(top, {{}}, {dtype})")]
+            words += [
+                (n, "peek(top, {}, np.int64)") for n in (*extents, *(value.source.strides or ()))
+            ]
+        self._popped += len(words)
+        for k, (name, text) in enumerate(words):
+            low.code.line(f"{name} = {text.format(k - self._popped)}")
+        return value
+
+    def settle(self) -> None:
+        """Bring the top up to date. The schedule must have been flushed."""
+        code, words = self.low.code, []
+        for value, target in self._waiting:
+            if not target.is_array:
+                words.append(value)
+                continue
+            own = self._own_extents(target)
+            words += [
+                value.pointer(code),
+                *(n for n, is_own in zip(value.shape, own, strict=True) if is_own),
+            ]
+            words += [] if self.low.facts.is_dense(target) else value.layout(code)[1]
+        for start in range(0, len(words), 24):
+            code.line(f"top = push(work, top, {', '.join(map(str, words[start : start + 24]))})")
+        if self._popped:
+            code.line(f"top = rewind(top, {self._popped})")
+        self._waiting, self._popped = [], 0
