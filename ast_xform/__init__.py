@@ -3,6 +3,8 @@
 import ast_xform.autodiff  # noqa: F401  (first, or importing it later would replace the function)
 from ast_xform.api.controls import checkpoint, insert_grad_of, stop_gradient
 from ast_xform.api.derivatives import autodiff, grad, jvp, value_and_grad, vjp
+from ast_xform.api.inspecting import source
+from ast_xform.api.jit import jit
 from ast_xform.api.matrices import hessian, hvp, jacobian
 from ast_xform.core.records import adjoint, definition, elementwise, linear, tangent
 from ast_xform.errors import (
@@ -29,8 +31,10 @@ __all__ = [
     "hvp",
     "insert_grad_of",
     "jacobian",
+    "jit",
     "jvp",
     "linear",
+    "source",
     "stop_gradient",
     "tangent",
     "value_and_grad",

@@ -168,7 +168,7 @@ class Compilation:
         return Specialisation(self.entry(function), function, source)
 
     def as_native(self, fallback: Callable[..., Any]) -> Specialisation:
-        from ast_xform.native.kernel import compile_program  # noqa: PLC0415 (it imports Numba)
+        from ast_xform.native.kernel import compile_program
 
         program, result = self.trace()
         kernel = compile_program(self.s, program, self.name)

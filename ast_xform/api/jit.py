@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ast_xform.api.inspecting import source
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
@@ -25,6 +26,11 @@ class Jitted(Transformed):
 
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
+
+    def general_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        if isinstance(self.fn, Transformed) and (args or kwargs or self.fn.has_been_called):
+            return source(self.fn, *args, **kwargs)
+        return "# The function runs as it is.\n"
 
     def _policy(self) -> Policy:
         """At first, short axes such as a camera's 11 parameters have constant extents too."""

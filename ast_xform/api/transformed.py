@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
+from ast_xform.dispatch.showing import rewritten_source
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.specialise.outside import MISS, Policy
 
@@ -62,6 +63,14 @@ class Transformed(Transform):
                     return known
         return self._specialised(args, kwargs)
 
+    @property
+    def has_been_called(self) -> bool:
+        return bool(self._known)
+
+    def general_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        """The code that runs when a call is not specialised."""
+        return rewritten_source(self.fn)
+
     def _policy(self) -> Policy:
         """Each time that the assumptions have failed, fewer are made."""
         count = self._compilations
@@ -81,7 +90,7 @@ class Transformed(Transform):
             return new
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        from ast_xform.api.compiling import Compilation  # noqa: PLC0415 (keeps the import quick)
+        from ast_xform.api.compiling import Compilation
 
         policy = self._policy()
         compilation = Compilation(self, args, kwargs, policy)

@@ -15,6 +15,7 @@ from ast_xform.autodiff.pullback import pullback
 from ast_xform.core.form import Block, Program, Stmt, Var, make_call, make_copy, make_op, ops, typed
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, numeric
+from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
@@ -90,6 +91,11 @@ def _numbers(value: Any) -> list[Any]:
     return found
 
 
+def _require_real(*values: Any) -> None:
+    if any(numeric(typed(value)).dtype.kind == "c" for value in values):
+        raise NotStaticError("a derivative is asked of, or for, a complex value")
+
+
 def _inert(leaf: Any) -> Any:
     if not isinstance(leaf, (str, bool, type(None))):
         raise NotStaticError("a derivative is asked of, or for, something that is not a number")
@@ -108,14 +114,22 @@ class _Call:
         kwargs: Mapping[str, Any],
     ) -> None:
         self.s, self.request = s, request
-        self.args, self.kwargs = list(args), dict(kwargs)
-        self.cotangent = self.args.pop() if request.kind == "pullback" and args else None
-        self.places = list(request.wrt) if isinstance(request.wrt, tuple) else [request.wrt]
+        if request.kind == "pullback" and not args:
+            raise FaultyCallError("the cotangent is missing")
+        own, self.cotangent = (args[:-1], args[-1]) if request.kind == "pullback" else (args, None)
+        try:
+            self.args, self.kwargs, self.places = resolve_wrt(function, request.wrt, own, kwargs)
+        except UnsupportedError as error:
+            raise FaultyCallError(error.cause) from error
+        defaults = [*self.args[len(own) :], *(v for k, v in self.kwargs.items() if k not in kwargs)]
+        if not all(map(is_number, defaults)):
+            raise NotStaticError("a wrt argument is left to a default that is not a number")
         self.sources: dict[Var, Any] = {}  # what each independent variable is a copy of
         self.converted: set[Var] = set()  # the sources that were made from integers
 
     def _independent(self, leaf: Any) -> Var:
         s = self.s
+        _require_real(leaf)
         if numeric(typed(leaf)).dtype.kind in "iu":
             is_python = getattr(numeric(typed(leaf)), "python", False)
             label = getattr(leaf, "label", None)
@@ -129,13 +143,9 @@ class _Call:
 
     def _arguments(self) -> list[Any]:
         """Put independent variables in place of the `wrt` arguments, and return those."""
-        if len(set(self.places)) < len(self.places):
-            raise NotStaticError("an argument is named twice in wrt")
         found = []
         for place in self.places:
             holder: Any = self.args if isinstance(place, int) else self.kwargs
-            if place not in (range(len(self.args)) if holder is self.args else self.kwargs):
-                raise NotStaticError("a wrt argument is left to its default")
             holder[place] = _map_numbers(settled(self.s, holder[place]), self._independent, _inert)
             if not _numbers(holder[place]):
                 raise FaultyCallError("a wrt argument holds no numbers")
@@ -153,6 +163,7 @@ class _Call:
         if _skeleton(cotangent) != _skeleton(value):
             raise FaultyCallError("the cotangent's structure is not the result's")
         for seed, output in zip(_numbers(cotangent), _numbers(value), strict=True):
+            _require_real(seed, output)
             if len(s.shape(seed)) != len(s.shape(output)):
                 raise FaultyCallError("the cotangent's shape is not the result's")
         return _numbers(cotangent)

@@ -18,7 +18,9 @@ from ast_xform.core.intrinsics import pop, push, throw
 def _is_geometry(source: Op, var: Var) -> bool:
     """Whether an operand decides a shape, a position or an exception, and not just values."""
     if source.record.elementwise:
-        return raises_on_values(source) or not source.target.is_array and var.type.dtype.kind != "f"
+        return raises_on_values(source) or (
+            not source.target.is_array and var.type.dtype.kind != "f"
+        )
     if source.fn is op.getitem or source.record.writes:
         return var in set(variables(source.args[1]))
     return not var.is_array and source.fn is not np.array and source.record is not COPY

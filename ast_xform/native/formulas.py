@@ -92,7 +92,19 @@ _FUNCTIONS = {
     },
     **{
         f'libm("{name}", {{0}})': (getattr(np, name), getattr(math, name))
-        for name in "tan asin acos atan asinh acosh atanh cbrt exp2 log2 log10".split()
+        for name in [
+            "tan",
+            "asin",
+            "acos",
+            "atan",
+            "asinh",
+            "acosh",
+            "atanh",
+            "cbrt",
+            "exp2",
+            "log2",
+            "log10",
+        ]
     },
 }
 _TABLES = (_COMPARISONS, _LOGIC, _OF_FLOATS, _ARITHMETIC, _DIVISIONS, _FUNCTIONS)

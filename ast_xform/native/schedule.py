@@ -60,7 +60,7 @@ class Schedule:
         self.pending: dict[str, Buffer] = {}  # scalars that a task will assign
 
     def buffer(self, root: Var | None) -> Buffer:
-        return Buffer(self.code.fresh(root and (root.label or root.hint) or "p"), root)
+        return Buffer(self.code.fresh((root and (root.label or root.hint)) or "p"), root)
 
     def node(
         self, shape: Sequence[Int], dtype: Any, root: Var | None = None, **recipe: Any

@@ -136,7 +136,7 @@ class LowerJumps(gast.NodeTransformer):  # type: ignore[misc]
             return [*_set({scope.stop}, False, node), node, _unless(scope.stop, orelse, node)]
         return [node, *orelse]
 
-    visit_While = visit_For  # noqa: N815
+    visit_While = visit_For
 
 
 def _is_guard_clause(stmt: Stmt) -> bool:

@@ -175,7 +175,7 @@ class Builder:
         self.block.append(make_op(operation, self.origin))
         self.definitions |= dict.fromkeys(targets, operation)
         self.writes += record.writes
-        return operation.value
+        return type_._make(targets) if hasattr(type_, "_fields") else operation.value
 
     def is_derived(self, record: Record) -> bool:
         return self.derived

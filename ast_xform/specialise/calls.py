@@ -50,7 +50,8 @@ def evaluated(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def _is_pure(fn: Any) -> bool:
     owner = getattr(fn, "__self__", None)
     on_constant = isinstance(owner, (str, tuple)) or is_number(owner)
-    return on_constant or owner is math or any(fn is pure for pure in _PURE)
+    is_planner = hasattr(fn, "cache_info") and fn.__module__.startswith("ast_xform.templates")
+    return on_constant or is_planner or owner is math or any(fn is pure for pure in _PURE)
 
 
 def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

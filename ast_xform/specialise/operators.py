@@ -21,13 +21,29 @@ if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
 
 FUNCTIONS = {
-    **{gast.Add: op.add, gast.Sub: op.sub, gast.Mult: op.mul, gast.Div: op.truediv},
-    **{gast.FloorDiv: op.floordiv, gast.Mod: op.mod, gast.Pow: op.pow, gast.MatMult: op.matmul},
-    **{gast.LShift: op.lshift, gast.RShift: op.rshift},
-    **{gast.BitAnd: op.and_, gast.BitOr: op.or_, gast.BitXor: op.xor},
-    **{gast.USub: op.neg, gast.UAdd: op.pos, gast.Invert: op.invert, gast.Not: op.not_},
-    **{gast.Lt: op.lt, gast.LtE: op.le, gast.Gt: op.gt, gast.GtE: op.ge},
-    **{gast.Eq: op.eq, gast.NotEq: op.ne},
+    gast.Add: op.add,
+    gast.Sub: op.sub,
+    gast.Mult: op.mul,
+    gast.Div: op.truediv,
+    gast.FloorDiv: op.floordiv,
+    gast.Mod: op.mod,
+    gast.Pow: op.pow,
+    gast.MatMult: op.matmul,
+    gast.LShift: op.lshift,
+    gast.RShift: op.rshift,
+    gast.BitAnd: op.and_,
+    gast.BitOr: op.or_,
+    gast.BitXor: op.xor,
+    gast.USub: op.neg,
+    gast.UAdd: op.pos,
+    gast.Invert: op.invert,
+    gast.Not: op.not_,
+    gast.Lt: op.lt,
+    gast.LtE: op.le,
+    gast.Gt: op.gt,
+    gast.GtE: op.ge,
+    gast.Eq: op.eq,
+    gast.NotEq: op.ne,
 }
 
 
