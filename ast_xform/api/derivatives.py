@@ -148,7 +148,7 @@ def autodiff(
         raise UnsupportedError(
             f"there is no derivative with mode={mode!r} and motion={motion!r}",
             caller_origin(),
-            "The mode is 'reverse' or 'forward'. The motion is 'joint', or 'split' in reverse mode.",
+            "The mode is 'reverse' or 'forward'. Only reverse mode has motion='split'.",
         )
     if mode == "forward":
         return transform(Pushforward, fn, Request("pushforward", wrt, has_aux, preserve_result))

@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform, Wrt
 from ast_xform.core.wrt import resolve_wrt
-from ast_xform.dispatch.boxes import bare, call
+from ast_xform.dispatch.boxes import bare, call, is_inexact
 from ast_xform.dispatch.loading import rewritten
 from ast_xform.dispatch.places import root_of
 from ast_xform.dispatch.tracing import Trace
@@ -85,11 +85,13 @@ class Problem:
 
     def require_real_scalar(self, trace: Trace) -> None:
         value = bare(trace.value)
+        if isinstance(value, float):
+            return
         if not is_numeric(value) or np.ndim(value) or np.iscomplexobj(value):
             raise self.refusal(
                 f"a gradient needs a real scalar result, and this one is {describe(value)}",
-                "Reduce it to one number, use jacobian or vjp, or pass has_aux=True if the function "
-                "returns (value, aux).",
+                "Reduce it to one number, use jacobian or vjp, or pass has_aux=True if the "
+                "function returns (value, aux).",
             )
 
 
@@ -97,6 +99,8 @@ _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 def _same_numbers(a: Any, b: Any) -> bool:
+    if a.size < 1000 and a.dtype == b.dtype:
+        return a.tobytes() == b.tobytes()
     return bool((a == b).all()) or np.array_equal(a, b, equal_nan=True)
 
 
@@ -110,7 +114,7 @@ def _arrays(tree: Any) -> list[Any]:
 
 
 def _require_source(fn: Any) -> None:
-    while not isinstance(fn, (types.FunctionType, Transform)):
+    while not isinstance(fn, types.FunctionType) and not isinstance(fn, Transform):
         if isinstance(fn, types.MethodType):
             fn = fn.__func__
         elif isinstance(fn, functools.partial):
@@ -119,10 +123,9 @@ def _require_source(fn: Any) -> None:
             fn = type(fn).__call__
         else:
             return
-    if isinstance(fn, types.FunctionType) and not lookup(fn):
-        version = rewritten(fn)
-        if isinstance(version, Error):
-            raise type(version)(*version.args)
+    version = rewritten(fn) if isinstance(fn, types.FunctionType) else None
+    if isinstance(version, Error) and not lookup(fn):
+        raise type(version)(*version.args)
 
 
 def describe(value: Any) -> str:
@@ -137,7 +140,7 @@ def describe(value: Any) -> str:
 def seeds(given: Any, like: Any, what: str) -> list[Any]:
     """A tangent or a cotangent as an item for each leaf of `like`, whose layout it must have."""
     parts = children(like)
-    if parts is None and not is_numeric(like):
+    if parts is None and not (is_numeric(like) and (given is not None or is_inexact(bare(like)))):
         return [None]
     if parts is None:
         if isinstance(given, (list, tuple)) and np.ndim(bare(like)):

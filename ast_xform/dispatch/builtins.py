@@ -25,6 +25,7 @@ import numpy as np
 
 from ast_xform.dispatch import definitions, memory, objects
 from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, is_inexact, state
+from ast_xform.dispatch.loading import is_rewritten
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import call_opaque, opaque
 from ast_xform.dispatch.operands import python_method
@@ -32,6 +33,8 @@ from ast_xform.dispatch.operators import OPERATORS, by_record, unary
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Elementwise
 from ast_xform.dispatch.trees import map_leaves
+from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.source import caller_origin
 from ast_xform.runtime.arithmetic import add_at, stop_gradient
 
 Handler = Callable[..., Any]
@@ -101,7 +104,8 @@ handles(itertools.combinations_with_replacement)(
 )
 handles(itertools.groupby)(moving(itertools.groupby, _FIRST, 1))
 handles(functools.reduce)(moving(functools.reduce, slice(1, 2), 0))
-handles(tuple.__new__)(moving(tuple.__new__, _REST))
+for _fn in (tuple.__new__, frozenset.__new__):
+    handles(_fn)(moving(_fn, _REST))
 handles(op.getitem)(memory.getitem)
 handles(op.setitem)(memory.setitem)
 handles(op.delitem)(memory.delitem)
@@ -174,8 +178,11 @@ def _iter(source: Any, /, *sentinel: Any) -> Any:
 def _next(iterator: Any, /, *default: Any) -> Any:
     if python_method(iterator, "__next__"):
         return next(map(call, itertools.repeat(iterator.__next__)), *default)
+    if type(iterator) is np.flatiter and (position := iterator.index) < len(iterator):
+        next(iterator)
+        return memory.getitem(iterator, position)
     level = state.level
-    if type(iterator) in (Box, np.flatiter, np.nditer) or (level and id(iterator) in level.tainted):
+    if type(iterator) in (Box, np.broadcast) or (level and id(iterator) in level.tainted):
         return opaque(next, iterator, *default)
     return next(iterator, *default)
 
@@ -205,6 +212,11 @@ def _entries(source: Any) -> Any:
     return source if hasattr(source, "keys") else objects.unpack_each(source, (None, None))
 
 
+def as_dict(source: Any) -> Any:
+    """What `**source` unpacks."""
+    return dict(_entries(source)) if python_method(source, "keys") else source
+
+
 for _fn in (dict, collections.OrderedDict):
     handles(_fn)(lambda *args, _kind=_fn, **kwargs: _kind(*map(_entries, args), **kwargs))
 
@@ -225,6 +237,34 @@ def _sign(value: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (args or kwargs) and _of_bare(np.iscomplexobj)(value):
         return call(definitions.direction, value)
     return by_record(np.sign)(value, *args, **kwargs)
+
+
+def _as_array(value: Any) -> Any:
+    return value if value is None or isinstance(value, np.ndarray) else call(np.asarray, value)
+
+
+handles(np.broadcast)(lambda *values: np.broadcast(*map(_as_array, values)))
+
+
+@handles(np.nditer)
+def _nditer(operands: Any, *args: Any, **kwargs: Any) -> Any:
+    """The iterator yields views, which need no following, unless it works on copies."""
+    given = list(map(_as_array, operands if type(operands) in (list, tuple) else [operands]))
+    iterator = np.nditer(given, *args, **kwargs)
+    copies = any(a is not None and a is not b for a, b in zip(given, iterator.operands))
+    level = state.level
+    if level and (copies or "buffered" in str([args, kwargs])) and any(map(level.follows, given)):
+        level.leak("np.nditer copies active values into buffers of its own")
+    return iterator
+
+
+@handles(np.vectorize._vectorize_call)  # type: ignore[attr-defined]
+def _vectorized(vectorizer: Any, func: Any, args: Any) -> Any:
+    method = type(vectorizer)._vectorize_call
+    level = state.level
+    if level is None or not Survey(level, [func, args]).active:
+        return opaque(method, vectorizer, func, args)
+    return call(definitions.vectorized, vectorizer, func, args)
 
 
 @handles(divmod)
@@ -295,8 +335,15 @@ for _fn in (str, repr, format):
 @handles(stop_gradient)
 def _stop_gradient(value: Any) -> Any:
     def constant(leaf: Any) -> Any:
-        is_active = state.level is not None and state.level.follows(leaf)
-        return copy.copy(leaf) if is_active and isinstance(leaf, np.ndarray) else bare(leaf)
+        level = state.level
+        if level is None or type(leaf) is Box:
+            return bare(leaf)
+        if isinstance(leaf, np.ndarray):
+            return copy.copy(leaf) if level.follows(leaf) else leaf
+        if Survey(level, [leaf]).active:
+            cause = f"stop_gradient cannot reach the active values inside a {type(leaf).__name__}"
+            raise UnsupportedError(cause, caller_origin(), "Apply it to the floats and arrays.")
+        return leaf
 
     return map_leaves(constant, value)
 
@@ -370,7 +417,7 @@ _OF_NUMBERS = {
 
 def container_method(method: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = method.__name__
-    if type(holder) is Box:
+    if type(holder) is Box or (name == "send" and not is_rewritten(holder.gi_code)):
         return opaque(method, holder, *args, **kwargs)
     if name in _EXTENDING and not isinstance(holder, (BaseException, functools.partial)):
         args = tuple(map(_entries if isinstance(holder, dict) else objects.iterable, args))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import operator as op
@@ -82,6 +83,8 @@ def _without_record(fn: Any) -> Any:
     if isinstance(fn, Transform):
         only_compiles = fn.request.kind == "call" and not hasattr(fn, "recomputes")
         return callee(fn.fn) if only_compiles else fn.dispatched
+    if kind.__module__.startswith("numba.") and hasattr(fn, "py_func"):
+        return partial(_call_compiled, fn)
     if method := python_method(fn, "__call__"):
         return types.MethodType(callee(method), fn)
     if isinstance(fn, partial):
@@ -120,11 +123,11 @@ def _call_library(fn: Any, follow: Callable[[], Any], /, *args: Any, **kwargs: A
     level = state.level
     assert level is not None
     found = Survey(level, [getattr(fn, "__closure__", None), *args, *kwargs.values()], quick=True)
+    if found.names_file:
+        return opaque(fn, *args, **kwargs)
     if found.active or found.runs_code:
         return follow()(*args, **kwargs)
-    for array in found.arrays:
-        level.before_write(array)
-    return level.below(fn, *args, **kwargs)
+    return _call_inactive(level, found, fn, args, kwargs)
 
 
 def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -> Any:
@@ -133,12 +136,29 @@ def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -
     return call_opaque(fn, args, kwargs, f"no rule for {fn.__qualname__}, and {reason.cause}")
 
 
+def _call_compiled(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that Numba has compiled is differentiated from its source."""
+    level = state.level
+    assert level is not None
+    found = Survey(level, [*args, *kwargs.values()])
+    if found.active:
+        return call(fn.py_func, *args, **kwargs)
+    return _call_inactive(level, found, fn, args, kwargs)
+
+
+def _call_inactive(level: Level, found: Survey, fn: Any, args: Any, kwargs: Any) -> Any:
+    for array in found.arrays:
+        level.before_write(array)
+    return level.below(fn, *args, **kwargs)
+
+
 def _call_memoised(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A cache knows values and not their derivatives, so active calls get a table of their own."""
     level = state.level
     assert level is not None
-    if not Survey(level, [fn.__wrapped__, *args, *kwargs.values()]).active:
-        return level.below(fn, *args, **kwargs)
+    found = Survey(level, [fn.__wrapped__, *args, *kwargs.values()])
+    if not found.active:
+        return _call_inactive(level, found, fn, args, kwargs)
     hash((*args, *kwargs.values()))  # raises as the cache would
     given = (*args, *itertools.chain.from_iterable(kwargs.items()))
     key = (id(fn), len(args), *[v if type(v) in ATOMS else (id(v),) for v in given])
@@ -157,7 +177,7 @@ def _class(cls: Any) -> Any:
         if is_library_module(cls.__module__):
             return partial(_call_library, cls, lambda: partial(objects.construct, cls))
         return partial(objects.construct, cls)
-    if issubclass(cls, (list, tuple, dict, set)):
+    if issubclass(cls, (list, tuple, dict, set, frozenset, collections.deque)):
         return partial(objects.construct, cls)
     is_plain = cls.__new__ is object.__new__ and cls.__init__ is object.__init__
     return cls if is_plain or issubclass(cls, (*CONTAINERS, type)) else partial(opaque, cls)
@@ -169,6 +189,8 @@ def _bound(fn: Any) -> Any:
         if name == "from_iterable":
             return lambda sources: fn(map(objects.iterable, objects.iterable(sources)))
         moves = holder in (object, type) or issubclass(holder, CONTAINERS)
+        if name == "fromkeys":
+            return builtins.moving(fn, slice(1))
         return fn if moves else partial(opaque, fn)
     for base in type(holder).__mro__:
         # Through `super()`, a method can be bound to an object whose class overrides it.
@@ -248,6 +270,8 @@ vars(hooks).update(
     iterable=objects.iterable,
     unpack=objects.unpack,
     unpack_each=objects.unpack_each,
+    mapping=builtins.as_dict,
+    subject=objects.subject,
     managed=objects.managed,
     formatted=objects.formatted,
     join=objects.join,

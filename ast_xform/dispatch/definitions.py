@@ -58,3 +58,20 @@ def scalar_method(name: str, number: Any, args: Any, kwargs: Any) -> Any:
 def direction(z: Any) -> Any:
     """The sign of a complex number, which unlike a real one's is not constant."""
     return z / np.where(z == 0, 1, np.absolute(z))
+
+
+def vectorized(vectorizer: Any, func: Any, args: Any) -> Any:
+    """`np.vectorize`, without the compiled loop over objects."""
+    if vectorizer.signature is not None:
+        return vectorizer._vectorize_call_with_signature(func, args)
+    if not args:
+        return func()
+    arrays = [np.asarray(arg) for arg in args]
+    shape = np.broadcast_shapes(*[array.shape for array in arrays])
+    columns = [np.broadcast_to(array, shape).reshape(-1).tolist() for array in arrays]
+    results = list(map(func, *columns))
+    is_tuple = bool(results) and isinstance(results[0], tuple)
+    outputs = list(zip(*results)) if is_tuple else [results]
+    kinds = vectorizer.otypes or [np.asarray(output[0]).dtype for output in outputs]
+    made = [np.array(output, kind).reshape(shape) for output, kind in zip(outputs, kinds)]
+    return tuple(made) if len(made) > 1 else made[0]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import operator as op
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, Run, bare, is_inexact, state
+from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, Run, bare, is_inexact, quietly, state
 from ast_xform.dispatch.losses import Loss, Lost
 from ast_xform.dispatch.places import Buffer, Slot, View, root_of
 from ast_xform.dispatch.steps import Scalar
@@ -41,6 +42,7 @@ class Level:
         self.leaks: list[Loss] = []
         self.holders: dict[int, Any] = {}  # objects that boxes may have been stored in
         self.tainted: dict[int, tuple[Any, Loss]] = {}  # compiled objects given active values
+        self.files: dict[str, Loss] = {}  # files that active values were written to, by path
         self.variables: dict[Any, Any] = {}  # functions that read such globals and cells
         self.standing_in: set[Any] = set()  # the running calls of definitions
         self.memos: dict[Any, Any] = {}
@@ -70,13 +72,15 @@ class Level:
             self.readers.clear()
             previous, state.level = state.level, self.outer
             try:
-                with np.errstate(all="ignore"):
-                    for waiting in steps:
-                        waiting.forward(self.below)
-                        if type(waiting) is Scalar:
-                            waiting.inputs = ()  # or the latest slot would keep all steps alive
+                quietly(self._advance, steps)
             finally:
                 state.level = previous
+
+    def _advance(self, steps: list[Step]) -> None:
+        for step in steps:
+            step.forward(self.below)
+            if type(step) is Scalar:
+                step.inputs = ()  # or the latest slot would keep all earlier steps alive
 
     # Finding and making places
 
@@ -172,20 +176,27 @@ class Level:
         if not self.closed:
             self.leaks.append(Loss(cause))
 
-    def poison(self, value: Any, loss: Loss) -> Any:
-        """The value, marked as depending on the inputs in an unknown way."""
+    def poison(self, value: Any, loss: Loss, spare_views: bool = False) -> Any:
+        """The value, marked as depending on the inputs in an unknown way.
+
+        With `spare_views`, a view of an active array keeps the same view of its shadow.
+        """
         seen = bare(value)
         kind = type(seen)
         if seen is None or seen is NotImplemented or isinstance(seen, (bool, np.bool_, type)):
             return value
         if isinstance(seen, np.ndarray):
-            self._poison_array(seen, loss)
+            if not spare_views or self.place_of(seen) is None:
+                self._poison_array(seen, loss)
+            return value
+        if isinstance(seen, io.IOBase):
+            self.tainted[id(seen)] = seen, loss
             return value
         if kind is list or isinstance(seen, tuple):
-            items = [self.poison(item, loss) for item in seen]
+            items = [self.poison(item, loss, spare_views) for item in seen]
             return getattr(kind, "_make", list if kind is list else tuple)(items)
         if kind is dict:
-            return {key: self.poison(item, loss) for key, item in seen.items()}
+            return {key: self.poison(item, loss, spare_views) for key, item in seen.items()}
         if type(value) is Box and value.level is self:
             value = value.value
         if not is_inexact(seen):

@@ -40,6 +40,10 @@ def rewritten(fn: types.FunctionType) -> types.FunctionType | Error:
     return _instantiate(code, fn) if isinstance(code, types.CodeType) else code
 
 
+def is_rewritten(code: types.CodeType) -> bool:
+    return _versions.get(id(code), code) is None
+
+
 def _rewrite(fn: types.FunctionType) -> types.CodeType | Error:
     try:
         tree = copy_tree(parse_function(fn))

@@ -41,6 +41,8 @@ def getitem(holder: Any, index: Any) -> Any:
         return call(method, holder, index)
     if isinstance(holder, dict):
         return dict_item(holder, index)
+    if kind is np.nditer:
+        return holder[index]
     if kind is np.flatiter:
         return getitem(holder.base, _unravelled(holder.base, index))
     if isinstance(holder, _SEQUENCES) and type(index) is not Box:
@@ -81,7 +83,8 @@ def store_in(method: Callable[..., Any], holder: Any, /, *args: Any, **kwargs: A
 
 
 def _unravelled(array: Any, index: Any) -> Any:
-    return np.unravel_index(np.arange(array.size)[index], array.shape)
+    flat = range(array.size)[index] if type(index) is int else np.arange(array.size)[index]
+    return np.unravel_index(flat, array.shape)
 
 
 def _is_plain_index(level: Level, index: Any) -> bool:
@@ -124,6 +127,8 @@ def setitem(holder: Any, index: Any, value: Any) -> None:
         if type(value) not in ATOMS or type(index) not in ATOMS:
             level.hold(holder)
         holder[index] = call(list, value) if type(index) is slice else value
+    elif kind is np.nditer:
+        setitem(holder[index], ..., value)
     elif kind is np.flatiter:
         index = _unravelled(holder.base, index)
         if np.ndim(bare(value)) if type(value) is not list else True:
@@ -164,8 +169,11 @@ def _store(level: Level, write: Any, array: Any, index: Any, value: Any) -> None
     level.before_write(array)
     level.below(write, array, index, plain)
     if floating and (source is not None or target is not None):
-        level.buffer_of(array).written = True
-        target = target or level.place_of(array)
+        buffer = level.buffer_of(array)
+        buffer.written, target = True, target or level.place_of(array)
+        if type(target) is Loss:  # a field of a structured array, or reinterpreted bytes
+            buffer.loss = target
+            return
         kept = index if type(index) is int else _kept(index)
         level.record(Store(target, kept, source, write is plain_add_at))  # type: ignore[arg-type]
 

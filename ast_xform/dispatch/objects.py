@@ -21,6 +21,7 @@ from ast_xform.dispatch.memory import delitem, getitem, setitem
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
+from ast_xform.dispatch.reach import Survey
 
 _MISSING: Any = object()
 _PLAIN = ATOMS | {list, dict, tuple, set, types.FunctionType}
@@ -286,7 +287,7 @@ def iterable(source: Any) -> Any:
         return _until_index_error(source)
     if kind is Box and type(bare(source)) in NUMBERS:
         return bare(source)
-    is_buffer = isinstance(source, (np.ndarray, np.nditer, np.broadcast, memoryview))
+    is_buffer = isinstance(source, (np.ndarray, np.broadcast, memoryview))
     if kind is Box or is_buffer or id(source) in level.tainted:
         return opaque(list, source)
     return source
@@ -332,6 +333,20 @@ def unpack(source: Any, pattern: Any) -> Any:
 
 def unpack_each(source: Any, pattern: Any) -> Iterator[Any]:
     return map(unpack, iterable(source), itertools.repeat(pattern))
+
+
+def subject(value: Any, names: tuple[str, ...]) -> Any:
+    """The subject of class patterns, which read those attributes without the dispatcher."""
+    level = state.level
+    if level is None:
+        return value
+    found = Survey(level, [value])
+    if any(map(level.follows, found.arrays)):
+        for kind in set(map(type, found.seen.values())):
+            read = (*names, *getattr(kind, "__match_args__", ()))
+            if any(_runs_code(_class_entry(kind.__mro__, name)) for name in read):
+                level.leak(f"a class pattern reads a computed attribute of a {kind.__name__}")
+    return value
 
 
 # Context managers and text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import io
+import os
 import types
 from typing import Any
 
@@ -13,10 +14,12 @@ import numpy as np
 from ast_xform.dispatch.boxes import ATOMS, Box, state
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.losses import Loss, no_rule
+from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.reach import Survey, peel
 
-_SINKS = (bytearray, memoryview, array.array, io.IOBase, io.StringIO, io.BytesIO)
+_SINKS = (bytearray, memoryview, array.array, io.IOBase)
 _CALLBACKS = (types.FunctionType, types.MethodType, functools.partial)
+_NEVER_CALL_BACK = ("builtins", "_operator", "_pickle", "_weakref", "_abc", "sys", "gc")
 _TEXT = "text or bytes made from an active value carry no derivative"
 
 
@@ -43,7 +46,10 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
     if not (found.active or found.runs_code):
         return level.below(fn, *args, **kwargs)
 
-    opened = [_disarm(level, value) for value in given]
+    receivers = given[:1] if hasattr(fn, "__objclass__") else []
+    home = getattr(getattr(fn, "__objclass__", fn), "__module__", None)
+    opened = [peel(level, value) for value in receivers]
+    opened += [_disarm(level, v, home not in _NEVER_CALL_BACK) for v in given[len(receivers) :]]
     arrays = [value for value in given if isinstance(value, np.ndarray) and value.flags.writeable]
     contents = [np.ndarray.tobytes(value) for value in arrays]
     lists = [(old, new, new.copy()) for old, new in zip(given, opened) if type(old) is list]
@@ -66,21 +72,24 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
         if len(passed) != len(items) or any(a is not b for a, b in zip(passed, items)):
             level.hold(original)
             original[:] = level.poison(passed, loss)
-    receivers = given[:1] if hasattr(fn, "__objclass__") else []
     for value in receivers + [value for value in given if isinstance(value, _SINKS)]:
         if type(value) not in (*ATOMS, Box, np.ndarray):
             level.tainted[id(value)] = value, loss
-    if isinstance(result, np.ndarray) and level.place_of(result) is not None:
-        return result  # a view of an active array, whose shadow has the same view
-    return level.poison(result, loss)
+    files = [getattr(value, "name", None) for value in given if isinstance(value, io.IOBase)]
+    for path in files + (given[1:2] if fn is np.ndarray.tofile else []):
+        if isinstance(path, (str, os.PathLike)):
+            level.files[os.path.abspath(path)] = loss
+    return level.poison(result, loss, spare_views=True)
 
 
-def _disarm(level: Level, value: Any) -> Any:
+def _disarm(level: Level, value: Any, may_be_called: bool = True) -> Any:
     """An argument for compiled code, which neither holds boxes nor produces them."""
     if is_lazy(value):
         return _Items(_disarm(level, lambda: next(value)))
-    has_python_call = isinstance(getattr(type(value), "__call__", None), types.FunctionType)  # noqa: B004
-    if type(value) not in _CALLBACKS and (isinstance(value, type) or not has_python_call):
+    is_function = type(value) in _CALLBACKS or (
+        python_method(value, "__call__") and not hasattr(value, "__array__")
+    )
+    if not (may_be_called and is_function) or isinstance(value, type):
         return peel(level, value)
 
     def callback(*args: Any, **kwargs: Any) -> Any:
@@ -88,7 +97,7 @@ def _disarm(level: Level, value: Any) -> Any:
             return value(*args, **kwargs)
         return _handed_over(level, level.run(value, *args, **kwargs))
 
-    return functools.update_wrapper(callback, value)
+    return functools.update_wrapper(callback, value, updated=())
 
 
 class _Items:

@@ -140,7 +140,7 @@ def _without_defaults(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def is_default(name: str, value: Any) -> bool:
         default = parameters[name].default if name in parameters else inspect.Parameter.empty
         is_same = type(value) is type(default) and type(value) in ATOMS and value == default
-        return value is default or value is np._NoValue or is_same  # type: ignore[attr-defined]
+        return value is default or value is np._NoValue or is_same
 
     positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     kept, named = list(args), dict(kwargs)
@@ -186,7 +186,8 @@ def _convert_objects(record: Record, args: Any, kwargs: dict[str, Any]) -> Any:
 def _apply_options(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """`out`, and a ufunc's `where` and `dtype`, in terms of the call without them."""
     rest = dict(kwargs)
-    out, where, dtype, casting = rest.pop("out", None), True, None, "unsafe"
+    dtype: Any = None
+    out, where, casting = rest.pop("out", None), True, "unsafe"
     if type(fn) is np.ufunc:
         where, dtype = rest.pop("where", True), rest.pop("dtype", None)
         casting = rest.pop("casting", "same_kind")
@@ -195,6 +196,8 @@ def _apply_options(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if len(rest) == len(kwargs) or (type(out) is tuple and len(out) != 1):
         return DECLINED
     out = out[0] if type(out) is tuple else out
+    if type(dtype) is type(np.dtype):  # the class of a dtype stands for that dtype
+        dtype = dtype.type
     if dtype is not None and np.dtype(dtype).kind in "fc":
         args = [call(np.asarray, value, dtype) for value in args]
     elif dtype is not None:

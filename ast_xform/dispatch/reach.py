@@ -6,8 +6,10 @@ import collections
 import contextlib
 import functools
 import gc
+import os
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,15 +28,23 @@ class Survey:
     """All that can be reached from some values, short of modules and classes.
 
     `runs_code` says that the user's code is within reach, and with it any global. A `quick` survey
-    stops as soon as it finds that, or anything active.
+    stops as soon as it finds that, or anything active. `names_file` says that one of the values
+    is the path of a file that active values were written to.
     """
 
     def __init__(self, level: Level, values: list[Any], quick: bool = False) -> None:
-        self.active = self.runs_code = False
+        self.active = self.runs_code = self.names_file = False
         self.loss: Loss | None = None
         self.arrays: list[Any] = []
-        seen: dict[int, Any] = {}
+        self.seen: dict[int, Any] = {}
+        seen = self.seen
         pending = values
+        if level.files:
+            for path in [
+                value for value in values if type(value) is str or isinstance(value, Path)
+            ]:
+                self._note(loss := level.files.get(os.path.abspath(path)))
+                self.names_file |= loss is not None
         while pending and not (quick and (self.active or self.runs_code)):
             value = pending.pop()
             kind = type(value)
@@ -81,8 +91,8 @@ class Survey:
             return []
         if kind is np.flatiter:
             return [value.base]
-        if kind is np.nditer:
-            return list(value.operands)
+        if kind is np.broadcast:
+            return list(value.iters)
         if kind.__name__ == "cython_function_or_method":
             return []  # it refers to its module's globals
         self.runs_code |= not is_library_module(kind.__module__)

@@ -98,6 +98,7 @@ def _run(level: Level, record: Record, values: list[Any], places: list[Any], key
 def _record(
     level: Level, record: Record, y: Any, values: list[Any], places: list[Any], keywords: Any
 ) -> Any:
+    output: Any
     if type(record.fn) is np.ufunc and type(y) is np.ndarray and y.dtype.kind == "f":
         result, output = level.activate(y)
     else:

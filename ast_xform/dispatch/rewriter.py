@@ -7,6 +7,8 @@ from typing import Any
 
 import gast
 
+from ast_xform.frontend.trees import walk
+
 HOOKS = "<ast_xform hooks>"  # a constant that loading replaces with the dispatcher's functions
 _TEMPORARY = "_ast_xform_value"
 _OPERATORS = {
@@ -128,6 +130,16 @@ class Rewriter(gast.NodeTransformer):
             node.value = _hook("iterable", node.value)
         return node
 
+    def visit_keyword(self, node: Any) -> Any:
+        value = self.visit(node.value)
+        node.value = value if node.arg else _hook("mapping", value)
+        return node
+
+    def visit_Dict(self, node: Any) -> Any:
+        self.generic_visit(node)
+        node.values = [v if key else _hook("mapping", v) for key, v in zip(node.keys, node.values)]
+        return node
+
     def visit_YieldFrom(self, node: Any) -> Any:
         node.value = _hook("iterable", self.visit(node.value))
         return node
@@ -226,6 +238,15 @@ class Rewriter(gast.NodeTransformer):
         return node
 
     visit_FunctionDef = visit_ClassDef = _definition
+
+    def visit_Match(self, node: Any) -> Any:
+        patterns = walk([case.pattern for case in node.cases])
+        classes = [pattern for pattern in patterns if isinstance(pattern, gast.MatchClass)]
+        self.generic_visit(node)
+        if any(pattern.patterns or pattern.kwd_attrs for pattern in classes):
+            names = tuple(name for pattern in classes for name in pattern.kwd_attrs)
+            node.subject = _hook("subject", node.subject, _constant(names))
+        return node
 
     def visit_match_case(self, node: Any) -> Any:
         node.guard, node.body = node.guard and self.visit(node.guard), self._all(node.body)

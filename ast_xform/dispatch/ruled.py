@@ -6,7 +6,6 @@ a short-lived level of its own works out.
 
 from __future__ import annotations
 
-import inspect
 import operator as op
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -63,14 +62,16 @@ class Ruled:
             self._add(run, self.output, _transpose(self._adjoint, _fill(None, y, {}), tangents))
 
     def backward(self, run: Run) -> None:
-        found = {id(place): place.take(run) for place in _flatten(self.output)}
-        if all(d is None for d in found.values()):
-            return
-        for place in _flatten(self.output):
-            if place.dtype.kind == "c":
-                found[id(place)] = conjugate(run, found[id(place)])
         record, (y, *args) = self.record, self.values
-        dy = _fill(self.output, y, found)
+        if type(self.output) is not list:
+            dy = conjugate(run, self.output.take(run))
+        else:
+            found = {id(p): conjugate(run, p.take(run)) for p in _flatten(self.output)}
+            dy = (
+                _fill(self.output, y, found) if any(d is not None for d in found.values()) else None
+            )
+        if dy is None:
+            return
         if record.adjoint:
             cotangents = self._adjoint(dy)
         elif _is_linear(record, self.inputs):
@@ -83,9 +84,9 @@ class Ruled:
         self._add(run, self.inputs, cotangents, backward=True)
 
     def _takes_one(self) -> bool:
-        assert self.record.signature is not None
-        kinds = [parameter.kind for parameter in self.record.signature.parameters.values()]
-        return len(self.inputs) == 1 and inspect.Parameter.VAR_POSITIONAL not in kinds
+        if len(self.inputs) > 1 or self.record.signature is None:
+            return False
+        return all(p.kind != p.VAR_POSITIONAL for p in self.record.signature.parameters.values())
 
     def _adjoint(self, dy: Any) -> Any:
         cotangents = call(self.record.adjoint, dy, *self.values, **self.keywords)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Box, Run, bare, call, is_inexact, state
+from ast_xform.dispatch.boxes import Box, Run, bare, is_inexact, quietly, state
+from ast_xform.dispatch.builtins import item
 from ast_xform.dispatch.calls import callee
 from ast_xform.dispatch.level import Level, runner
 from ast_xform.dispatch.losses import Loss
@@ -43,7 +43,7 @@ class Trace:
         self.loss: Loss | None = None  # set if a leaf of the result is poisoned and not floating
         self._models = leaves(primals)
         copies = map_leaves(self._activate, primals)
-        self._primals = with_leaves(copies, [None] * len(self._models))
+        self._primals = with_leaves(copies, self._inputs)  # only its structure matters
         self.arguments = list(zip(self._models, leaves(copies), self._inputs))
         if tangents is not None:
             self._seed(level.below, self._inputs, tangents)
@@ -91,15 +91,14 @@ class Trace:
             return None
         return place
 
-    @contextlib.contextmanager
-    def _sweep(self) -> Iterator[Run]:
+    def _sweep(self, direction: Callable[[Run, Any], Any], seeds: Any) -> Any:
         if self.loss is not None:
             raise self.loss.error()
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock:
             if not self._is_clean:
                 self._clear()
             self._is_clean = False
-            yield runner(state.level)
+            return quietly(direction, runner(state.level), seeds)
 
     def _clear(self) -> None:
         for part in (*self._level.tape, *self._inputs, *self.outputs):
@@ -113,33 +112,35 @@ class Trace:
 
     def pull(self, cotangents: list[Any]) -> tuple[Any, ...]:
         """The cotangent of each primal."""
-        with self._sweep() as run:
-            self._seed(run, self.outputs, [conjugate(run, seed) for seed in cotangents])
-            for step in reversed(self._level.tape):
-                step.backward(run)
-            found = []
-            for place, model in zip(self._inputs, self._models):
-                is_own = type(place) is Buffer and place.flat is not None
-                d = place and conjugate(run, place.take(run))
-                found.append(place and _as_leaf(run, d, place, model, is_own))
-        return with_leaves(self._primals, found)
+        return with_leaves(self._primals, self._sweep(self._backward, cotangents))
 
     def push(self, tangents: list[Any] | None = None) -> Any:
         """The tangent of the result. A trace that was given tangents takes none here."""
-        with self._sweep() as run:
-            if tangents is not None:
-                self._seed(run, self._inputs, tangents)
-            for step in self._level.tape:
-                step.forward(run)
-            found = [
-                _as_leaf(run, place and place.read(run), place, leaf, False)
-                if is_numeric(leaf)
-                else None
-                for place, leaf in zip(self.outputs, leaves(self.value))
-            ]
-            if self._level.lossy:
-                self._refuse_losses(run)
-        return with_leaves(self.value, found)
+        return with_leaves(self.value, self._sweep(self._forward, tangents))
+
+    def _backward(self, run: Run, cotangents: list[Any]) -> list[Any]:
+        self._seed(run, self.outputs, [conjugate(run, seed) for seed in cotangents])
+        for step in reversed(self._level.tape):
+            step.backward(run)
+        found = []
+        for place, model in zip(self._inputs, self._models):
+            is_own = type(place) is Buffer and place.flat is not None
+            d = place and conjugate(run, place.take(run))
+            found.append(place and _as_leaf(run, d, place, model, is_own))
+        return found
+
+    def _forward(self, run: Run, tangents: list[Any] | None) -> list[Any]:
+        if tangents is not None:
+            self._seed(run, self._inputs, tangents)
+        for step in self._level.tape:
+            step.forward(run)
+        found = [
+            _as_leaf(run, place and place.read(run), place, leaf) if is_numeric(leaf) else None
+            for place, leaf in zip(self.outputs, leaves(self.value))
+        ]
+        if self._level.lossy:
+            self._refuse_losses(run)
+        return found
 
     def _refuse_losses(self, run: Run) -> None:
         """Raise if poison reaches the result. Random weights cannot cancel on the way back."""
@@ -158,7 +159,7 @@ def _floating_type(number: Any) -> type:
     return complex if isinstance(number, complex) else float
 
 
-def _as_leaf(run: Run, d: Any, place: Place | None, model: Any, is_own: bool) -> Any:
+def _as_leaf(run: Run, d: Any, place: Place | None, model: Any, is_own: bool = False) -> Any:
     """A derivative with the type of the value that it belongs to, in memory of its own."""
     seen = bare(model)
     if d is None:
@@ -166,7 +167,7 @@ def _as_leaf(run: Run, d: Any, place: Place | None, model: Any, is_own: bool) ->
         d, is_own = zeros(place) if place else np.zeros(np.shape(seen), dtype)[()], True
     if isinstance(seen, np.ndarray):
         return d if is_own and type(d) is np.ndarray else run(np.array, d)
-    return d if isinstance(seen, np.generic) else call(type(bare(d)).item, d)
+    return d if isinstance(seen, np.generic) else item(d)
 
 
 def _end(level: Level, release: Release) -> None:

@@ -114,8 +114,9 @@ def accessors(x):
 
 @program
 def imports_inside(x):
-    import numpy.linalg
     from math import exp
+
+    import numpy.linalg
 
     xp = x.__array_namespace__()
     return exp(x[0]) * xp.sum(numpy.cos(x))
@@ -433,7 +434,41 @@ def local_class(x):
     return Scaled() @ x
 
 
+class Settings(collections.abc.Mapping):
+    def __init__(self, base):
+        self.base = base
+
+    def __getitem__(self, key):
+        return self.base ** {"a": 2, "b": 3}[key]
+
+    def __iter__(self):
+        return iter("ab")
+
+    def __len__(self):
+        return 2
+
+
+@program
+def mappings(x):
+    settings = Settings(x)
+    return (lambda a, b: a * b)(**settings) + {**settings}["a"] * sum(settings.values())
+
+
 # Numbers and arrays
+
+
+@program
+def numpys_iterators(x):
+    out = np.zeros(4)
+    for source, target in np.nditer([x, out], op_flags=[["readonly"], ["writeonly"]]):
+        target[...] = source**2
+    ramp = np.vectorize(lambda v, scale: v * v * scale if v > 0.5 else v)
+    return out * ramp(x, x[0]) * np.broadcast(x, x[0]).size * sum(v for _, v in np.ndenumerate(x))
+
+
+@program
+def arguments_that_repeat_defaults(x):
+    return np.sum(np.reshape(x**3, (2, 2), order="C"), 0, None, None) * np.sign(x[0] + 1j).real
 
 
 @program
@@ -505,6 +540,14 @@ def test_an_active_value_passes_for_its_type():
 
     for value in (1.5, np.float32(1.5), np.float64(1.5)):
         assert ax.vjp(lambda v: (v, observe(v)), value, has_aux=True)[2] == observe(value)
+
+
+def test_functions_keep_their_identity_in_compiled_code():
+    def observe(v):
+        vector = Vector(v)
+        return v, (hash(observe), repr(observe), f"{vector}" == object.__repr__(vector))
+
+    assert ax.vjp(observe, 1.0, has_aux=True)[2] == observe(1.0)[1]
 
 
 def test_errors_keep_their_type_and_their_line():

@@ -8,8 +8,10 @@ import inspect
 import io
 import json
 import math
+import pathlib
 import pickle
 import struct
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +26,16 @@ LOSERS = []
 X = np.array([0.7, 1.3])
 MEMO = {0.7: 0.49}
 sourceless = eval("lambda v: v * v")
+
+
+def squares():
+    value = 0.0
+    while True:
+        value = yield value * value
+
+
+SQUARER = squares()
+next(SQUARER)
 
 
 def loses(fn):
@@ -77,6 +89,34 @@ def stream(x):
     buffer = io.StringIO()
     print(x[0], file=buffer)  # lost
     return float(buffer.getvalue())
+
+
+@loses
+def text_file(x):
+    with tempfile.TemporaryDirectory() as folder:
+        path = pathlib.Path(folder, "value.txt")
+        path.write_text(str(x[0]))  # lost
+        with open(path) as file:
+            return float(file.readline())
+
+
+@loses
+def binary_file(x):
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/values", x)  # lost
+        return np.load(f"{folder}/values.npy")[0]
+
+
+@loses
+def structured_array(x):
+    table = np.zeros(2, [("a", float), ("n", int)])
+    table["a"][:] = x  # lost
+    return table["a"][0]
+
+
+@loses
+def running_generator(x):
+    return SQUARER.send(x)[0]  # lost
 
 
 @loses
@@ -180,12 +220,8 @@ def test_refused_at_its_line(fn, mode):
 
 @pytest.mark.parametrize("fn", LOSERS, ids=lambda fn: fn.__name__)
 def test_harmless_if_it_does_not_reach_the_result(fn):
-    def outer(x):
-        lost = fn(x)
-        return np.sum(np.where([True, False], x**2, lost)) - 0 * x[1] if lost else x[1]
-
     def selected(x):
-        return np.where([True, False], x**2, fn(x))[0] + ax.stop_gradient(outer(x))
+        return np.where([True, False], x**2, fn(x))[0] + ax.stop_gradient(fn(x)) + (fn(x) > 0)
 
     np.testing.assert_allclose(ax.grad(selected).dispatched(X), [1.4, 0])
     assert ax.jvp(selected, [X], [np.ones(2)]) == pytest.approx((selected(X), 1.4))
@@ -194,6 +230,24 @@ def test_harmless_if_it_does_not_reach_the_result(fn):
 def test_a_second_derivative_is_not_lost_behind_a_zero_first():
     with pytest.raises(ax.NoDerivativeError):
         ax.grad(ax.grad(lambda v: (float(str(v)) - 1) ** 2)).dispatched(1.0)
+
+
+def test_a_class_pattern_that_runs_code_is_refused():
+    class Circle:
+        def __init__(self, radii):
+            self.radii = radii
+
+        @property
+        def areas(self):
+            return np.pi * self.radii**2
+
+    def fn(x):
+        match Circle(x):
+            case Circle(areas=areas):
+                return areas[0]
+
+    with pytest.raises(ax.NoDerivativeError, match="pattern"):
+        ax.grad(fn).dispatched(X)
 
 
 def test_threads_are_refused():
