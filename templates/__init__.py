@@ -8,27 +8,36 @@ import threading
 
 # A library's topics load once the program has imported it, so SciPy is never imported for them.
 _TOPICS = {
-    "numpy": [
-        "elementwise",
-        "scalars",
-        "memory",
-        "creation",
-        "shapes",
-        "reductions",
-        "products",
-        "methods",
-    ],
+    "numpy": """
+        elementwise formulas gamma scalars constants memory creation shapes joining diagonals
+        selection reductions scans sorting statistics signals ufuncs products einsum methods
+        norms solving decompositions
+    """,
+    "numpy.fft": "fourier",
 }
 _waiting = dict(_TOPICS)
 _loading: set[str] = set()
 _lock = threading.RLock()
 
 
+def _is_imported(library: str) -> bool:
+    spec = getattr(sys.modules[library], "__spec__", None)
+    return spec is not None and not getattr(spec, "_initializing", False)
+
+
 def load_topics() -> None:
-    for library in [library for library in tuple(_waiting) if library in sys.modules]:
-        with _lock:
-            if library in _waiting and library not in _loading:
-                _loading.add(library)
-                for topic in _waiting[library]:
-                    importlib.import_module(f"{__name__}.{topic}")
-                del _waiting[library]
+    for library in tuple(_waiting):
+        if library in sys.modules and _is_imported(library):
+            with _lock:
+                if library in _waiting and not _loading:
+                    _load(library)
+
+
+def _load(library: str) -> None:
+    _loading.add(library)  # each registration looks its function up, which comes back here
+    try:
+        for topic in _waiting[library].split():
+            importlib.import_module(f"{__name__}.{topic}")
+        del _waiting[library]
+    finally:
+        _loading.clear()

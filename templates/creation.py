@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from ast_xform.core.types import (
     numeric,
 )
 from ast_xform.runtime.arithmetic import cast
+
+from .shapes import in_fortran_order
+from .support import listed, operand, spread
 
 
 def _numeric_dtype(dtype: Any) -> np.dtype[Any]:
@@ -114,33 +118,98 @@ def _array(dy: Any, items: Any, /, dtype: Any = None) -> Any:
     return [_array(dy[k], item) for k, item in enumerate(items)]
 
 
+def _laid_out(a: Any, order: Any) -> Any:
+    """The array itself if its memory has that order, and otherwise a copy that does."""
+    if order in (None, "K", "A", "k", "a") or a.ndim == 0:
+        return a
+    if in_fortran_order(a, order):
+        return _laid_out(a.T, "C").T
+    return a if a.flags.c_contiguous else a.copy()
+
+
 @definition(np.array)
 def _array_with_options(
-    object: Any, dtype: Any = None, *, copy: Any = True, subok: bool = False, ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
-    out = np.array(object, dtype) if copy else np.asarray(object, dtype)
+    """`subok` makes no difference to the plain arrays that definitions are given."""
+    if isinstance(copy, enum.Enum):  # NumPy's own names for the three choices
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
+    out = _laid_out(np.array(object, dtype) if copy else np.asarray(object, dtype), order)
+    if copy is False and not np.may_share_memory(out, object) and out.size:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
     return out[(None,) * (ndmin - out.ndim)] if out.ndim < ndmin else out
 
 
 @definition(np.asarray, np.asanyarray)
-def _asarray(a: Any, dtype: Any = None) -> Any:
+def _asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+) -> Any:
+    if device not in (None, "cpu"):
+        raise ValueError('Device not understood. Only "cpu" is allowed')
+    if order is not None or copy is not None:
+        return np.array(a, dtype, copy=copy, order=order)
     if isinstance(a, np.ndarray) and (dtype is None or a.dtype == dtype):
         return a
     return np.array(a, dtype)
 
 
-@loops(np.triu_indices, constant=True)
-def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    width = n if m is None else m
-    count = 0
-    for i in range(n):
-        count += max(width - max(i + k, 0), 0)
-    rows, columns = np.empty(count, np.intp), np.empty(count, np.intp)
-    start = 0
-    for i in range(n):
-        first = max(i + k, 0)
-        stop = start + max(width - first, 0)
-        rows[start:stop] = i
-        columns[start:stop] = first + np.arange(stop - start)
-        start = stop
-    return rows, columns
+@definition(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return np.array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@definition(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@definition(np.copy)
+def _copy_in_order(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return np.array(a, order=order, subok=subok)
+
+
+@definition(np.fromiter)
+def _fromiter(iter: Any, dtype: Any) -> Any:
+    return np.array(list(iter), dtype)
+
+
+def _blank_with_options(blank: Any, like: Any) -> None:
+    @definition(blank)
+    def in_order(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+        if order not in ("C", "F"):
+            raise ValueError("only 'C' or 'F' order is permitted")
+        return blank(shape, dtype) if order == "C" else blank(tuple(listed(shape)[::-1]), dtype).T
+
+    @definition(like)
+    def reshaped(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+        if shape is None:
+            return like(a, dtype)
+        return blank(shape, np.asarray(a).dtype if dtype is None else dtype)
+
+
+_blank_with_options(np.empty, np.empty_like)
+_blank_with_options(np.zeros, np.zeros_like)
+_blank_with_options(np.ones, np.ones_like)
+
+
+@loops(np.linspace)
+def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    if num < 0:
+        raise ValueError("Number of samples must be non-negative.")
+    start, stop = operand(start), operand(stop)
+    span, gaps = stop * 1.0 - start, num - 1 if endpoint else num
+    steps = spread(np.arange(num), 0, np.ndim(span) + 1)
+    points = steps.astype(np.result_type(span)) * (span / max(gaps, 1)) + start
+    return np.where((steps == gaps) & (steps > 0), stop, points) if endpoint else points
+
+
+@loops(np.logspace)
+def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    powers = np.linspace(start, stop, num, endpoint)
+    return np.power(base, powers[(slice(None), *[None] * (np.ndim(base) + 1 - powers.ndim))])

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import declare, definition, elementwise, linear, loops, result
-from ast_xform.core.types import Array, broadcast, numeric, sample
+from ast_xform.core.records import declare, definition, elementwise, loops, result
+from ast_xform.core.types import FLOAT, Array, NotStaticError, broadcast, numeric, sample
 from ast_xform.runtime.arithmetic import cast, chain, stop_gradient
 
 LN2, LN10 = math.log(2.0), math.log(10.0)
@@ -86,7 +86,7 @@ def remainder(y: Any, a: Any, b: Any) -> Any:
     return 1, -(a // b)
 
 
-@elementwise(np.fmod, math.fmod)
+@elementwise(np.fmod, math.fmod, math.remainder)
 def fmod(y: Any, a: Any, b: Any) -> Any:
     return 1, -np.rint((a - y) / b)
 
@@ -97,6 +97,11 @@ def fmod(y: Any, a: Any, b: Any) -> Any:
 @elementwise(np.absolute, np.fabs, abs, op.abs, math.fabs, singular=False)
 def absolute(y: Any, a: Any) -> Any:
     return chain(np.conjugate(a), 1 / y) if np.iscomplexobj(a) else np.sign(a)
+
+
+@elementwise(np.sign, singular=False)
+def sign(y: Any, a: Any) -> Any:
+    return NotImplemented if np.iscomplexobj(a) else None
 
 
 @elementwise(np.copysign, math.copysign, singular=False)
@@ -240,6 +245,14 @@ def arctanh(y: Any, a: Any) -> Any:
     return 1 / ((1 - a) * (1 + a))
 
 
+@result(math.atanh)
+def _atanh_type(a: Any) -> Any:
+    """One, the sample that other results are typed by, is outside its domain."""
+    if numeric(a).shape or numeric(a).dtype.kind == "c":
+        raise NotStaticError("math.atanh needs a real number")
+    return FLOAT
+
+
 @elementwise(math.erf, singular=False)
 def erf(y: Any, a: Any) -> Any:
     return 2 / math.sqrt(math.pi) * np.exp(-a * a)
@@ -256,11 +269,6 @@ def erfc(y: Any, a: Any) -> Any:
 @elementwise(cast, singular=False)
 def _cast(y: Any, value: Any, dtype: Any) -> Any:
     return 1, None
-
-
-@linear(np.conjugate)
-def _conjugate(dy: Any, a: Any) -> Any:
-    return np.conjugate(dy)
 
 
 @elementwise(float, singular=False)
@@ -282,7 +290,7 @@ def _binary(a: Any, b: Any, /) -> None: ...
 
 _CONSTANT = {
     _unary: [
-        *(np.sign, np.signbit, np.floor, np.ceil, np.trunc, np.rint, np.round, np.around),
+        *(np.signbit, np.floor, np.ceil, np.trunc, np.rint, np.round, np.around),
         *(np.isnan, np.isinf, np.isfinite, np.logical_not, np.invert, op.invert, op.not_),
         *(math.isnan, math.isinf, math.isfinite, math.floor, math.ceil, math.trunc),
         *(int, bool, round, op.index, op.truth),
@@ -298,9 +306,6 @@ _CONSTANT = {
 for _spelling, _fns in _CONSTANT.items():
     for _fn in _fns:
         declare(_fn, elementwise=True, constant=True).cover(_spelling, 0)
-
-for _fn in (math.lgamma, math.gamma):
-    declare(_fn, elementwise=True, singular=True).cover(_unary, 0)
 
 
 @result(stop_gradient, constant=True, view=True, safe=lambda value: True)

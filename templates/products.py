@@ -17,7 +17,8 @@ from ast_xform.core.types import (
     same_extent,
     value_of,
 )
-from ast_xform.runtime.arithmetic import unbroadcast
+
+from .support import conj, flipped, listed, over_batch, permuted, positions, volume
 
 
 def _conforms(a: Any, b: Any) -> bool:
@@ -37,22 +38,14 @@ def _matmul_type(a: Any, b: Any) -> Any:
     return value_of(np.result_type(a.dtype, b.dtype), shape, len(shape) < 3)
 
 
-def _flipped(matrices: Any) -> Any:
-    return matrices.T if matrices.ndim == 2 else np.swapaxes(matrices, -1, -2)
-
-
-def _over_batch(gradient: Any, operand: Any) -> Any:
-    return unbroadcast(gradient, np.shape(operand)) if gradient.ndim > 2 else gradient
-
-
 @linear(np.matmul, op.matmul, wrt=0)
 def _left(dy: Any, a: Any, b: Any) -> Any:
     b = np.asarray(b)
     if b.ndim == 1:
         return dy * b if np.ndim(a) == 1 else dy[..., None] * b
     if np.ndim(a) == 1:
-        return b @ dy if b.ndim == 2 else _over_batch(dy[..., None, :] @ _flipped(b), a)
-    return _over_batch(dy @ _flipped(b), a)
+        return b @ dy if b.ndim == 2 else over_batch(dy[..., None, :] @ flipped(b), a)
+    return over_batch(dy @ flipped(b), a)
 
 
 @linear(np.matmul, op.matmul, wrt=1)
@@ -61,8 +54,8 @@ def _right(dy: Any, a: Any, b: Any) -> Any:
     if a.ndim == 1:
         return dy * a if np.ndim(b) == 1 else a[:, None] * dy[..., None, :]
     if np.ndim(b) == 1:
-        return dy @ a if a.ndim == 2 else _over_batch(dy[..., None, :] @ a, b)
-    return _over_batch(_flipped(a) @ dy, b)
+        return dy @ a if a.ndim == 2 else over_batch(dy[..., None, :] @ a, b)
+    return over_batch(flipped(a) @ dy, b)
 
 
 @definition(np.dot)
@@ -80,11 +73,74 @@ def _outer(a: Any, b: Any) -> Any:
     return np.reshape(np.asarray(a), (-1, 1)) * np.reshape(np.asarray(b), (1, -1))
 
 
+def _components(vectors: Any, axis: int) -> Any:
+    """The three components of vectors, of which the last is None if they lie in the plane."""
+    parts = np.moveaxis(vectors, axis, 0)
+    if len(parts) not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    return parts[0], parts[1], parts[2] if len(parts) == 3 else None
+
+
+def _difference(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """`a * b - c * d`, where one of the products may be missing."""
+    if a is None or b is None:
+        return -(c * d)
+    return a * b if c is None or d is None else a * b - c * d
+
+
 @definition(np.cross)
-def _cross(a: Any, b: Any) -> Any:
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    (a0, a1, a2), (b0, b1, b2) = _components(a, axisa), _components(b, axisb)
+    if a2 is None and b2 is None:
+        return np.asarray(a0 * b1 - a1 * b0)
+    sideways = [_difference(a1, b2, a2, b1), _difference(a2, b0, a0, b2)]
+    return np.stack([*sideways, a0 * b1 - a1 * b0], axis=axisc)
+
+
+@definition(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = np.asarray(a), np.asarray(b)
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
-        raise ValueError("both input arrays must be (arrays of) 3-dimensional vectors")
-    a0, a1, a2 = a if a.ndim == 1 else (a[..., 0], a[..., 1], a[..., 2])
-    b0, b1, b2 = b if b.ndim == 1 else (b[..., 0], b[..., 1], b[..., 2])
-    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axis=-1)
+    if not isinstance(axes, (tuple, list)):
+        axes = list(range(-axes, 0)), list(range(axes))
+    first, second = positions(listed(axes[0]), a.ndim), positions(listed(axes[1]), b.ndim)
+    inner = [a.shape[k] for k in first]
+    if inner != [b.shape[k] for k in second]:
+        raise ValueError("shape-mismatch for sum")
+    left = [k for k in range(a.ndim) if k not in first]
+    right = [k for k in range(b.ndim) if k not in second]
+    rows, columns = [a.shape[k] for k in left], [b.shape[k] for k in right]
+    a = np.reshape(permuted(a, left + first), (volume(rows), volume(inner)))
+    b = np.reshape(permuted(b, second + right), (volume(inner), volume(columns)))
+    return np.reshape(a @ b, (*rows, *columns))
+
+
+@definition(np.inner)
+def _inner(a: Any, b: Any, /) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    return np.dot(a, flipped(b) if a.ndim and b.ndim > 1 else b)
+
+
+@definition(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Any:
+    return conj(np.ravel(a)) @ np.ravel(b)
+
+
+@definition(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    x1, x2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ValueError("vecdot: the vectors have a mismatch in their core dimension")
+    products = conj(x1) * x2
+    return np.sum(products, -1, products.dtype)
+
+
+@definition(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    rank = max(np.ndim(a), np.ndim(b))
+    a, b = np.array(a, copy=None, ndmin=rank), np.array(b, copy=None, ndmin=rank)
+    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
+    return np.reshape(blocks, [m * n for m, n in zip(a.shape, b.shape)]) if rank else blocks

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import adjoint, definition, linear, result
+from ast_xform.core.records import adjoint, definition, linear, loops, result
 from ast_xform.core.types import NotStaticError, as_axes, least, numeric, sample, value_of
-from ast_xform.templates.shapes import positions
+
+from .scans import products_before, widened
+from .support import (
+    ABSENT,
+    as_rows,
+    count_along,
+    delivered,
+    for_each,
+    inexact,
+    keeping_axes,
+    of_dtype,
+    permuted,
+    positions,
+    unwrapped,
+)
 
 
 def _register_reduction(fn: Any, *, needs_elements: bool = False, constant: bool = False) -> None:
@@ -26,7 +39,8 @@ def _register_reduction(fn: Any, *, needs_elements: bool = False, constant: bool
         return value_of(fn(sample(numeric(a))).dtype, kept, len(kept) < 2)
 
 
-_register_reduction(np.sum)
+for _fn in (np.sum, np.prod):
+    _register_reduction(_fn)
 for _fn in (np.max, np.min):
     _register_reduction(_fn, needs_elements=True)
 for _fn in (np.any, np.all):
@@ -35,7 +49,7 @@ for _fn in (np.any, np.all):
 
 def with_kept_axes(reduced: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     """The result of a reduction of `a`, shaped to broadcast against `a`."""
-    if keepdims or np.ndim(reduced) == 0:
+    if (keepdims is not ABSENT and keepdims) or np.ndim(reduced) == 0:
         return reduced
     axes = positions(axis, np.ndim(a))
     leading = axes == list(range(len(axes)))
@@ -54,22 +68,125 @@ def _extreme(dy: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = Fals
     return np.where(winners, with_kept_axes(share, a, axis, keepdims), 0)
 
 
-@definition(np.amax)
-def _amax(*args: Any, **kwargs: Any) -> Any:
-    return np.max(*args, **kwargs)
+@adjoint(np.prod)
+def _prod(dy: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The product of the other elements needs no division, so it is right at a zero."""
+    a = np.asarray(a)
+    rows, axes = as_rows(a, axis), positions(axis, a.ndim)
+    last = rows.ndim - 1
+    others = products_before(rows, last) * products_before(rows[..., ::-1], last)[..., ::-1]
+    order = [k for k in range(a.ndim) if k not in axes] + axes
+    others = np.reshape(others, tuple([a.shape[k] for k in order]))
+    others = permuted(others, [order.index(k) for k in range(a.ndim)])
+    return with_kept_axes(dy, a, axis, keepdims) * others
 
 
-@definition(np.amin)
-def _amin(*args: Any, **kwargs: Any) -> Any:
-    return np.min(*args, **kwargs)
+def _multiply_out(product: Any, values: Any) -> None:
+    total = product[0]
+    for value in values:
+        total = total * value
+    product[0] = total
 
 
-def count_along(a: Any, axis: Any) -> Any:
-    return math.prod([a.shape[k] for k in positions(axis, a.ndim)])
+@loops(np.prod)
+def _prod_loops(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = np.asarray(a)
+    rows = as_rows(a, axis)
+    out = np.ones((*rows.shape[:-1], 1), widened(a.dtype))
+    for_each(_multiply_out, rows.ndim - 1, out, rows)
+    return keeping_axes(unwrapped(out[..., 0]), a, axis, keepdims)
+
+
+# The remaining options. NumPy's own code passes them all, with a marker for those not given.
+
+
+def is_set(option: Any) -> bool:
+    return option is not ABSENT and bool(option)
+
+
+def selects_some(where: Any) -> bool:
+    return where is not ABSENT and where is not True
+
+
+def _masked(a: Any, where: Any, neutral: Any) -> Any:
+    if not selects_some(where):
+        return a
+    return np.where(np.broadcast_to(where, a.shape), a, a.dtype.type(neutral))
+
+
+def _accumulating(fn: Any, combine: Any, neutral: int) -> None:
+    @definition(fn)
+    def with_options(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = ABSENT,
+        where: Any = True,
+    ) -> Any:
+        a = _masked(of_dtype(np.asarray(a), dtype), where, neutral)
+        total = of_dtype(fn(a, axis, keepdims=is_set(keepdims)), dtype)
+        if initial is not ABSENT and initial is not None:
+            total = combine(total, total.dtype.type(initial))
+        return delivered(total, out)
+
+
+_accumulating(np.sum, np.add, 0)
+_accumulating(np.prod, np.multiply, 1)
+
+
+def _extreme_with_options(fn: Any, alias: Any) -> None:
+    @definition(fn, alias)
+    def with_options(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = ABSENT,
+        where: Any = True,
+    ) -> Any:
+        a = np.asarray(a)
+        if initial is ABSENT or initial is None:
+            if selects_some(where):
+                raise ValueError("to use a where mask one has to specify 'initial'")
+            return delivered(fn(a, axis, keepdims=is_set(keepdims)), out)
+        rows = as_rows(_masked(a, where, initial), axis)
+        first = np.full((*rows.shape[:-1], 1), initial, a.dtype)
+        found = fn(np.concatenate([first, rows], -1), -1)
+        return delivered(keeping_axes(found, a, axis, keepdims), out)
+
+
+_extreme_with_options(np.max, np.amax)
+_extreme_with_options(np.min, np.amin)
+
+
+def count_selected(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    if not selects_some(where):
+        return count_along(a, axis)
+    count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=is_set(keepdims))
+    return count.astype(np.finfo(a.dtype).dtype)
 
 
 @definition(np.mean)
-def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
     a = np.asarray(a)
-    values = a if a.dtype.kind in "fc" else a.astype(float)
-    return np.sum(values, axis=axis, keepdims=keepdims) / count_along(a, axis)
+    if dtype is None and a.dtype == np.float16:  # whose sum would overflow
+        mean = np.mean(a, axis, np.float32, None, keepdims, where=where)
+        return delivered(mean.astype(a.dtype), out)
+    values = inexact(of_dtype(a, dtype))
+    total = np.sum(_masked(values, where, 0), axis=axis, keepdims=is_set(keepdims))
+    return delivered(of_dtype(total / count_selected(values, axis, keepdims, where), dtype), out)
+
+
+@definition(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import definition, linear, loops, result
+from ast_xform.core.records import definition, linear, result
 from ast_xform.core.types import (
     Array,
     Extent,
@@ -25,27 +24,12 @@ from ast_xform.core.types import (
 )
 from ast_xform.runtime.arithmetic import unbroadcast
 
-
-def positions(axis: Any, ndim: int) -> Any:
-    """An `axis` argument as a list of non-negative positions."""
-    if axis is None:
-        return list(range(ndim))
-    axes = axis if isinstance(axis, (tuple, list)) else [axis]
-    for k in axes:
-        if not -ndim <= k < ndim:
-            raise np.exceptions.AxisError(k, ndim)
-    return [k % ndim for k in axes]
-
-
-def _array(operand: Any) -> Array:
-    if not isinstance(operand, Array):
-        raise NotStaticError("an array is needed")
-    return operand
+from .support import array_type, listed, permuted, position, positions, volume, with_extent
 
 
 @result(np.transpose, view=True, safe=lambda a, axes: True)
 def _transpose_type(a: Any, axes: Any = None) -> Any:
-    shape = _array(a).shape
+    shape = array_type(a).shape
     order = as_axes(axes, len(shape))[:: -1 if axes is None else 1]
     if len(order) != len(shape):
         raise NotStaticError("the axes do not match the array")
@@ -69,7 +53,7 @@ def _reshape_type(a: Any, shape: Any, /) -> Any:
     known = [as_extent(n) for n in wanted if n != -1]
     if len(wanted) - len(known) > 1:
         raise NotStaticError("more than one extent is left to be inferred")
-    rest: list[Extent] = list(_array(a).shape)
+    rest: list[Extent] = list(array_type(a).shape)
     for extent in known:
         matches = [k for k, own in enumerate(rest) if same_extent(own, extent)]
         if matches:
@@ -104,9 +88,29 @@ def _broadcast_to(dy: Any, array: Any, shape: Any) -> Any:
     return unbroadcast(dy, np.shape(array))
 
 
-@definition(np.ravel)
-def _ravel(a: Any) -> Any:
+def in_fortran_order(a: Any, order: Any) -> Any:
+    """Whether an `order` argument means that the first index changes fastest."""
+    order = order and order.upper()
+    if order not in ("C", "F", "A", None):
+        raise ValueError("order must be one of 'C', 'F' or 'A'")
+    return order == "F" or (order == "A" and a.ndim > 1 and np.isfortran(a))
+
+
+@definition(np.reshape)
+def _reshape_in_order(a: Any, /, shape: Any, order: Any = "C") -> Any:
     a = np.asarray(a)
+    if in_fortran_order(a, order):
+        return np.reshape(a.T, tuple(listed(shape)[::-1])).T
+    return np.reshape(a, shape)
+
+
+@definition(np.ravel)
+def _ravel(a: Any, order: Any = "C") -> Any:
+    a = np.asarray(a)
+    if order == "K":
+        a = np.transpose(a, sorted(range(a.ndim), key=lambda k: -abs(a.strides[k])))
+    elif in_fortran_order(a, order):
+        a = a.T
     return np.reshape(a if a.flags.c_contiguous else a.copy(), -1)
 
 
@@ -139,91 +143,106 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     return np.transpose(a, tuple(order))
 
 
-def along(axis: int, item: Any) -> Any:
-    """The index that applies `item` to one non-negative axis."""
-    return (slice(None),) * axis + (item,)
-
-
-@result(np.concatenate)
-def _concatenate_type(arrays: Any, /, axis: Any = 0) -> Any:
-    if not isinstance(arrays, (list, tuple)) or not arrays or axis is None:
-        raise NotStaticError("only a list of arrays can be joined, along a given axis")
-    shapes = [_array(a).shape for a in arrays]
-    if len(set(map(len, shapes))) > 1:
-        raise NotStaticError("the joined arrays have different ranks")
-    (joined,) = as_axes(axis, len(shapes[0]))
-    lengths = [shape[joined] for shape in shapes]
-    unknown = [n for n in lengths if isinstance(n, Size)]
-    total: Extent = sum(map(least, lengths))
-    if unknown:
-        total = unknown[0] + (total - least(unknown[0])) if len(unknown) == 1 else Size(total)
-    shape = (*shapes[0][:joined], total, *shapes[0][joined + 1 :])
-    contiguous = len(shape) < 2 or all(a.contiguous for a in arrays)
-    return Array(np.result_type(*[a.dtype for a in arrays]), shape, contiguous)
-
-
-@linear(np.concatenate)
-def _concatenate(dy: Any, arrays: Any, /, axis: Any = 0) -> Any:
-    pieces, start = [], 0
-    for a in arrays:
-        if axis is None:
-            stop = start + np.size(a)
-            pieces.append(np.reshape(dy[start:stop], np.shape(a)))
-        else:
-            stop = start + np.shape(a)[axis]
-            pieces.append(dy[along(axis % dy.ndim, slice(start, stop))])
-        start = stop
-    return pieces
-
-
-@loops(np.concatenate)
-def _concatenate_loops(arrays: Any, /, axis: Any = 0) -> Any:
-    shape = list(arrays[0].shape)
-    axis %= len(shape)
-    shape[axis] = sum([a.shape[axis] for a in arrays])
-    out, start = np.empty(shape, np.result_type(*arrays)), 0
-    for a in arrays:
-        for k in range(len(shape)):
-            if k != axis and a.shape[k] != shape[k]:
-                raise ValueError("the input array dimensions must match except along the axis")
-        stop = start + a.shape[axis]
-        out[along(axis, slice(start, stop))] = a
-        start = stop
-    return out
-
-
-@definition(np.stack)
-def _stack(arrays: Any, axis: int = 0) -> Any:
-    stacked = np.array(arrays)
-    (at,) = positions(axis, stacked.ndim)
-    order = (*range(1, at + 1), 0, *range(at + 1, stacked.ndim))
-    return np.transpose(stacked, order).copy() if at else stacked
-
-
-@loops(np.diag)
-def _diag_loops(v: Any, k: int = 0) -> Any:
-    row, column = max(-k, 0), max(k, 0)
-    if v.ndim == 1:
-        out = np.zeros((len(v) + abs(k), len(v) + abs(k)), v.dtype)
-        for i in range(len(v)):
-            out[i + row, i + column] = v[i]
-        return out
-    rows, columns = v.shape
-    out = np.empty(max(min(rows - row, columns - column), 0), v.dtype)
-    for i in range(len(out)):
-        out[i] = v[i + row, i + column]
-    return out
-
-
-@linear(np.diag, view=lambda v, k: len(v.shape) == 2)
-def _diag(dy: Any, v: Any, k: int = 0) -> Any:
-    if np.ndim(v) == 1:
-        return np.diag(dy, k)
-    out, steps = np.zeros(np.shape(v), dy.dtype), np.arange(len(dy))
-    out[steps + max(-k, 0), steps + max(k, 0)] = dy
-    return out
-
-
 @definition(np.size)
 def _size(a: Any, axis: Any = None) -> Any:
-    return math.prod(np.shape(a)) if axis is None else np.shape(a)[axis]
+    return volume(np.shape(a)) if axis is None else np.shape(a)[axis]
+
+
+@definition(np.moveaxis)
+def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    a = np.asarray(a)
+    sources, places = positions(source, a.ndim), positions(destination, a.ndim)
+    if len(sources) != len(places):
+        raise ValueError("`source` and `destination` must have the same number of elements")
+    rest = [k for k in range(a.ndim) if k not in sources]
+    order = [sources[places.index(k)] if k in places else rest.pop(0) for k in range(a.ndim)]
+    return permuted(a, order)
+
+
+@definition(np.rollaxis)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    axis, start = position(axis, a.ndim), start + a.ndim if start < 0 else start
+    if not 0 <= start <= a.ndim:
+        raise np.exceptions.AxisError(start, a.ndim)
+    return np.moveaxis(a, axis, start - 1 if axis < start else start)
+
+
+@definition(np.matrix_transpose, np.linalg.matrix_transpose)
+def _matrix_transpose(x: Any, /) -> Any:
+    if np.ndim(x) < 2:
+        raise ValueError("Input array must be at least 2-dimensional")
+    return np.swapaxes(np.asarray(x), -1, -2)
+
+
+@definition(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    m = np.asarray(m)
+    axes = positions(axis, m.ndim)
+    return m[tuple([slice(None, None, -1 if k in axes else None) for k in range(m.ndim)])]
+
+
+@definition(np.flipud)
+def _flipud(m: Any) -> Any:
+    return np.flip(m, 0)
+
+
+@definition(np.fliplr)
+def _fliplr(m: Any) -> Any:
+    return np.flip(m, 1)
+
+
+@definition(np.rot90)
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    m = np.asarray(m)
+    first, second = positions(axes, m.ndim)
+    if k % 2 == 0:
+        return np.flip(m, (first, second)) if k % 4 else m[:]
+    return np.swapaxes(np.flip(m, second if k % 4 == 1 else first), first, second)
+
+
+def _at_least(fn: Any, *indices: Any) -> None:
+    """`indices` holds, for each rank that is too low, the index that adds the missing axes."""
+
+    def widened(value: Any) -> Any:
+        a = np.asarray(value)
+        return a[indices[a.ndim]] if a.ndim < len(indices) else a
+
+    @definition(fn)
+    def at_least(*arys: Any) -> Any:
+        return widened(arys[0]) if len(arys) == 1 else tuple([widened(a) for a in arys])
+
+
+_at_least(np.atleast_1d, None)
+_at_least(np.atleast_2d, (None, None), None)
+_at_least(np.atleast_3d, (None, None, None), (None, ..., None), (..., None))
+
+
+@definition(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    arrays = [np.asarray(a) for a in args]
+    if all([a.shape == arrays[0].shape for a in arrays]):
+        return tuple(arrays)
+    shape = np.shape(sum([np.zeros(a.shape, bool) for a in arrays]))
+    return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
+
+
+@definition(np.meshgrid)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = list(range(len(xi)))
+    if indexing == "xy" and len(xi) > 1:
+        axes[0], axes[1] = 1, 0
+    shape = tuple([np.size(xi[k]) for k in axes])
+    lines = [
+        np.reshape(np.ravel(x), with_extent((1,) * len(xi), k, shape[k])) for x, k in zip(xi, axes)
+    ]
+    return tuple([(line if sparse else np.broadcast_to(line, shape)).copy() for line in lines])
+
+
+@definition(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    flat, shape = np.ravel(a), tuple(listed(new_shape))
+    if len(flat) == 0:
+        return np.zeros(shape, flat.dtype)
+    return np.reshape(flat[np.arange(volume(shape)) % len(flat)], shape)

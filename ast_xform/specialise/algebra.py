@@ -53,7 +53,7 @@ def simplified(s: Specialiser, record: Record, args: tuple[Any, ...]) -> Any:
         return None
     if any(narrow(s, arg)[1] for arg in args):
         return _before_broadcasting(s, fn, args)
-    if fn is np.where and not any(map(shape_of, args)):
+    if fn is np.where and not any(isinstance(arg, Var) and arg.is_array for arg in args):
         return s.call(select, *args)
     if fn is np.not_equal and args[1] is False and args[0].type.dtype == bool:
         return args[0]

@@ -1,0 +1,24 @@
+"""Every registered function against finite differences: both modes, to second order."""
+
+import pytest
+
+from ast_xform.core.records import lookup
+from ast_xform.testing import check_grads, check_rule
+from tests.library.catalogue import EXAMPLES, library_records
+
+pytestmark = pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.text)
+def test_rule(example, function_of):
+    fn, args, keywords, wrt = example.outermost()
+    if args and lookup(fn) and not example.is_composite:
+        check_rule(fn, *args, wrt=wrt, **keywords)
+    else:
+        wrt = [example.parameters.index(name) for name in example.varied]
+        check_grads(function_of[example], example.arguments(), wrt=wrt)
+
+
+def test_every_function_has_an_example():
+    covered = {id(example.outermost()[0]) for example in EXAMPLES}
+    assert [record.name for record in library_records() if id(record.fn) not in covered] == []
