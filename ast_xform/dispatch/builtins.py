@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import bisect
 import collections
-import contextvars
-import copy
 import dataclasses
 import functools
 import heapq
@@ -14,9 +12,7 @@ import itertools
 import math
 import operator as op
 import sys
-import threading
 import types
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -24,18 +20,12 @@ from typing import Any
 import numpy as np
 
 from ast_xform.dispatch import definitions, memory, objects
-from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, is_inexact, state
-from ast_xform.dispatch.loading import is_rewritten
-from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.opaque import call_opaque, opaque
+from ast_xform.dispatch.boxes import Box, bare, call, state
+from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS, by_record, unary
 from ast_xform.dispatch.reach import Survey, peel
-from ast_xform.dispatch.steps import Elementwise
-from ast_xform.dispatch.trees import map_leaves
-from ast_xform.errors import UnsupportedError
-from ast_xform.frontend.source import caller_origin
-from ast_xform.runtime.arithmetic import add_at, stop_gradient
+from ast_xform.runtime.arithmetic import add_at
 
 Handler = Callable[..., Any]
 HANDLERS: dict[int, Handler] = {}  # by the identity of functions that live as long as Python does
@@ -205,7 +195,7 @@ handles(max)(_extreme(max))
 handles(min)(_extreme(min))
 
 
-def _entries(source: Any) -> Any:
+def entries(source: Any) -> Any:
     """What `dict` and `dict.update` take: a mapping, or pairs."""
     if python_method(source, "__getitem__") and hasattr(source, "keys"):
         return [(key, memory.getitem(source, key)) for key in objects.iterable(call(source.keys))]
@@ -214,11 +204,11 @@ def _entries(source: Any) -> Any:
 
 def as_dict(source: Any) -> Any:
     """What `**source` unpacks."""
-    return dict(_entries(source)) if python_method(source, "keys") else source
+    return dict(entries(source)) if python_method(source, "keys") else source
 
 
 for _fn in (dict, collections.OrderedDict):
-    handles(_fn)(lambda *args, _kind=_fn, **kwargs: _kind(*map(_entries, args), **kwargs))
+    handles(_fn)(lambda *args, _kind=_fn, **kwargs: _kind(*map(entries, args), **kwargs))
 
 
 @handles(itertools.starmap)
@@ -232,11 +222,19 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return itertools.accumulate(objects.iterable(iterable), step, initial=initial)
 
 
-@handles(np.sign)
-def _sign(value: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not (args or kwargs) and _of_bare(np.iscomplexobj)(value):
-        return call(definitions.direction, value)
-    return by_record(np.sign)(value, *args, **kwargs)
+def _converting(fn: Any) -> Handler:
+    """Most numerical functions start with this call, which mostly has nothing to do."""
+
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is np.ndarray and not kwargs:
+            return args[0]
+        return by_record(fn)(*args, **kwargs)
+
+    return convert
+
+
+for _fn in (np.asarray, np.asanyarray):
+    handles(_fn)(_converting(_fn))
 
 
 def _as_array(value: Any) -> Any:
@@ -281,184 +279,3 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
     if Box in map(type, given) and not isinstance(given[0], str):
         return call(definitions.make_complex, *args, **kwargs)
     return opaque(complex, *args, **kwargs)
-
-
-def item(value: Any, *index: Any) -> Any:
-    """`.item()`: the element as a Python number."""
-    if type(value) is np.ndarray:
-        value.item(*index)  # raises as NumPy would
-        index = index[0] if len(index) == 1 and type(index[0]) is tuple else index
-        value = memory.getitem(value, index if len(index) > 1 else _position(value, *index))
-    if type(value) is not Box:
-        return value.item() if isinstance(value, np.generic) else value
-    level, plain = value.level, value.level.below(item, value.value)
-    if type(value.place) is Loss:
-        return Box(plain, level, value.place)
-    result, slot = level.activate(plain)
-    level.record(Elementwise(slot, [value.place], [1]))
-    return result
-
-
-def _position(array: Any, flat: int = 0) -> Any:
-    return np.unravel_index(flat % array.size, array.shape)
-
-
-# Output, constants, and what cannot be followed
-
-
-@handles(print)
-def _print(*args: Any, **kwargs: Any) -> None:
-    if kwargs.get("file") in (None, sys.stdout, sys.stderr):
-        print(*args, **{name: bare(value) for name, value in kwargs.items()})
-    else:
-        opaque(print, *args, **kwargs)
-
-
-@handles(warnings.warn)
-def _warn(message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **more: Any) -> None:
-    warnings.warn(bare(message), category, stacklevel + 1, *rest, **more)
-
-
-def _text(fn: Any, *methods: str) -> Handler:
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        if args and (method := python_method(args[0], methods[0])):
-            return call(method, *args, *[""] * (fn is format and len(args) == 1))
-        return opaque(fn, *args, **kwargs)
-
-    return convert
-
-
-for _fn in (str, repr, format):
-    handles(_fn)(_text(_fn, f"__{_fn.__name__}__"))
-
-
-@handles(stop_gradient)
-def _stop_gradient(value: Any) -> Any:
-    def constant(leaf: Any) -> Any:
-        level = state.level
-        if level is None or type(leaf) is Box:
-            return bare(leaf)
-        if isinstance(leaf, np.ndarray):
-            return copy.copy(leaf) if level.follows(leaf) else leaf
-        if Survey(level, [leaf]).active:
-            cause = f"stop_gradient cannot reach the active values inside a {type(leaf).__name__}"
-            raise UnsupportedError(cause, caller_origin(), "Apply it to the floats and arrays.")
-        return leaf
-
-    return map_leaves(constant, value)
-
-
-def _evaluating(fn: Any) -> Handler:
-    def evaluate(source: Any, globals: Any = None, locals: Any = None) -> Any:
-        frame = sys._getframe(1)
-        if globals is None:
-            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
-        code = source
-        if not isinstance(code, types.CodeType):
-            text = bare(source).strip() if fn is eval else bare(source)
-            code = compile(text, "<string>", fn.__name__)
-        level = state.level
-        read = [space.get(name) for space in (globals, locals or {}) for name in code.co_names]
-        if level is None or not Survey(level, [source, *read]).active:
-            return fn(code, globals, locals)
-        cause = f"code run by {fn.__name__} has no source to differentiate"
-        if fn is exec:
-            level.leak(cause)
-        return call_opaque(lambda *_: fn(code, globals, locals), [source, *read], {}, cause)
-
-    return evaluate
-
-
-handles(eval)(_evaluating(eval))
-handles(exec)(_evaluating(exec))
-
-
-def elsewhere(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Hand work to another thread or process, where nothing follows it."""
-    level = state.level
-    if level is not None and Survey(level, [*args, *kwargs.values()]).active:
-        level.leaks.append(
-            Loss(
-                "active values are handed to another thread or process",
-                "Differentiate inside each worker, or do this work in a plain loop.",
-            )
-        )
-    return fn(*args, **kwargs) if level is None else level.below(fn, *args, **kwargs)
-
-
-handles(threading.Thread.start)(functools.partial(elsewhere, threading.Thread.start))
-
-
-# Methods of compiled classes
-
-CONTAINERS: tuple[type, ...] = (
-    *(list, tuple, dict, set, frozenset, collections.deque, types.GeneratorType, BaseException),
-    *(types.MappingProxyType, types.SimpleNamespace, contextvars.ContextVar, functools.partial),
-    *(slice, property, itertools.chain, type({}.keys()), type({}.items())),
-)
-_STORING = {"append", "appendleft", "insert", "add", "__init__", "__setitem__", "__setstate__"}
-_EXTENDING = {"extend", "extendleft", "update", "__iadd__", "__init__", "union", "fromkeys"}
-_OF_NUMBERS = {
-    **dict.fromkeys(("__copy__", "__deepcopy__"), definitions.same),
-    "item": item,
-    "tolist": definitions.to_list,
-    "__float__": float,
-    "__complex__": complex,
-    "__getitem__": op.getitem,
-    "__setitem__": op.setitem,
-    "__iter__": iter,
-    "__len__": len,
-    "__array__": np.asarray,
-    "__int__": int,
-    "__round__": round,
-    "__bool__": bool,
-}
-
-
-def container_method(method: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
-    name = method.__name__
-    if type(holder) is Box or (name == "send" and not is_rewritten(holder.gi_code)):
-        return opaque(method, holder, *args, **kwargs)
-    if name in _EXTENDING and not isinstance(holder, (BaseException, functools.partial)):
-        args = tuple(map(_entries if isinstance(holder, dict) else objects.iterable, args))
-    if isinstance(holder, dict) and name in ("get", "pop", "setdefault", "__getitem__"):
-        if name == "__getitem__":
-            return memory.dict_item(holder, *args)
-        return memory.look_up(
-            functools.partial(memory.store_in, method) if name == "setdefault" else method,
-            holder,
-            *args,
-            **kwargs,
-        )
-    if name == "sort" and "key" in kwargs:
-        kwargs["key"] = dispatching(kwargs["key"])
-    if name in ("__repr__", "__str__"):
-        return opaque(method, holder)
-    if name in _STORING or name in _EXTENDING:
-        return memory.store_in(method, holder, *args, **kwargs)
-    return method(holder, *args, **kwargs)
-
-
-def number_method(method: Any, number: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A method of a number or an array that has no record of its own."""
-    name, seen = method.__name__, bare(number)
-    if type(seen) in ATOMS or type(seen) is np.ndarray:
-        core = name.strip("_")
-        if name in _OF_NUMBERS:
-            return call(_OF_NUMBERS[name], number, *args, **kwargs)
-        if name == "__array_namespace__":
-            return method(seen, *args, **kwargs)
-        if name != core and core in OPERATORS and all(map(_is_number, args)):
-            return OPERATORS[core](number, *args)
-        if name != core and core[0] == "r" and core[1:] in OPERATORS and all(map(_is_number, args)):
-            return OPERATORS[core[1:]](*args, number)
-        if type(number) is Box and is_inexact(seen):
-            if isinstance(seen, np.generic) and callable(getattr(np.ndarray, name, None)):
-                return call(definitions.scalar_method, name, number, args, kwargs)
-            if name == "conjugate":
-                return call(definitions.scalar_conjugate, number)
-    return opaque(method, number, *args, **kwargs)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, complex, np.generic, np.ndarray))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dis
 import functools
 import itertools
 import operator as op
@@ -14,11 +15,12 @@ import numpy as np
 
 from ast_xform.core.records import lookup, registry
 from ast_xform.core.transforms import Transform
-from ast_xform.dispatch import builtins, definitions, memory, objects
+from ast_xform.dispatch import builtins, definitions, edges, memory, methods, objects
 from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, bare, call, state
-from ast_xform.dispatch.builtins import CONTAINERS, HANDLERS
+from ast_xform.dispatch.builtins import HANDLERS
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.loading import hooks, rewritten
+from ast_xform.dispatch.methods import CONTAINERS
 from ast_xform.dispatch.opaque import call_opaque, opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
@@ -33,6 +35,10 @@ _MEMOISED = type(functools.cache(len))
 _ARRAY_FUNCTION = type(np.sum)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
+_MOVES = (
+    *("RESUME", "NOP", "RETURN_VALUE", "RETURN_CONST", "LOAD_FAST", "LOAD_CONST", "STORE_FAST"),
+    *("LOAD_SMALL_INT", "BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"),
+)
 _WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
 
 
@@ -111,7 +117,7 @@ def _function(fn: types.FunctionType) -> Any:
     namespace = fn.__globals__
     if is_library(namespace):
         if namespace["__name__"].startswith(_WORKER_PACKAGES):
-            return partial(builtins.elsewhere, fn)
+            return partial(edges.elsewhere, fn)
         if namespace["__name__"] == "logging":
             return fn
         return partial(_call_library, fn, partial(enter, fn))
@@ -133,7 +139,15 @@ def _call_library(fn: Any, follow: Callable[[], Any], /, *args: Any, **kwargs: A
 def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -> Any:
     if (generated := objects.generated(fn, args[0] if args else None)) is not None:
         return generated(*args, **kwargs)
+    if _only_moves(fn.__code__):
+        return fn(*args, **kwargs)
     return call_opaque(fn, args, kwargs, f"no rule for {fn.__qualname__}, and {reason.cause}")
+
+
+@functools.lru_cache(maxsize=256)
+def _only_moves(code: types.CodeType) -> bool:
+    """Whether the code does no more than arrange its arguments, as generated code often does."""
+    return all(step.opname.startswith(_MOVES) for step in dis.get_instructions(code))
 
 
 def _call_compiled(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -203,9 +217,9 @@ def _bound(fn: Any) -> Any:
 def _method(method: Any) -> Any:
     owner = method.__objclass__
     if issubclass(owner, _NUMBER_CLASSES):
-        return partial(builtins.number_method, method)
+        return partial(methods.number_method, method)
     if issubclass(owner, CONTAINERS):
-        return partial(builtins.container_method, method)
+        return partial(methods.container_method, method)
     if owner is object and method.__name__ not in ("__format__", "__str__"):
         return method
     return partial(opaque, method)

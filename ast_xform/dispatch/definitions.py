@@ -55,11 +55,6 @@ def scalar_method(name: str, number: Any, args: Any, kwargs: Any) -> Any:
     return result[()] if isinstance(result, np.ndarray) and result.ndim == 0 else result
 
 
-def direction(z: Any) -> Any:
-    """The sign of a complex number, which unlike a real one's is not constant."""
-    return z / np.where(z == 0, 1, np.absolute(z))
-
-
 def vectorized(vectorizer: Any, func: Any, args: Any) -> Any:
     """`np.vectorize`, without the compiled loop over objects."""
     if vectorizer.signature is not None:

@@ -61,9 +61,8 @@ class Level:
 
     def close(self) -> None:
         self.closed = True
-        for table in (self.places, self.holders, self.tainted, self.memos, self.readers):
-            table.clear()
-        self.variables.clear()
+        self.places.clear()
+        self.holders, self.variables, self.tainted, self.memos, self.readers = {}, {}, {}, {}, {}
 
     def record(self, step: Step) -> None:
         self.tape.append(step)

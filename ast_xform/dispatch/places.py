@@ -24,12 +24,17 @@ def root_of(array: Any) -> Any:
     while holder is not None:
         if isinstance(holder, np.ndarray):
             array = holder
+        elif type(holder) is np.nditer:
+            holder = next((a for a in holder.operands if np.may_share_memory(a, array)), None)
+            continue
         holder = holder.obj if type(holder) is memoryview else getattr(holder, "base", None)
     return array
 
 
 def fit(run: Run, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """A derivative, summed or broadcast to a shape, and cast. No axes give a scalar."""
+    if type(value) is float and not shape:
+        return dtype.type(value)
     seen = bare(value)
     if not isinstance(seen, (np.ndarray, np.generic)):
         value = seen = run(np.array, value)

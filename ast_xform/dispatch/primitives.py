@@ -43,6 +43,8 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
                 return result
             if not (hidden or operands.active):
                 return fallback(*args, **kwargs)
+        if (hidden or operands.active) and _has_own_meaning(fn, operands.others, hidden):
+            return fallback(*args, **kwargs)
     if not (operands.active or hidden or _may_write_saved(level, record, args, kwargs)):
         if type(fn) is types.FunctionType and not (record.has_rule or record.constant):
             return fallback(*args, **kwargs)  # it may read an active global
@@ -70,6 +72,19 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
     if (shorter := _without_defaults(fn, args, kwargs)) is not None:
         return apply(record, fallback, *shorter[0], **shorter[1])
     return fallback(*args, **kwargs)
+
+
+def _has_own_meaning(fn: Any, objects: list[Any], hidden: bool) -> bool:
+    """Whether the call may mean something else than for plain arrays, as a masked mean does."""
+    if getattr(fn, "__module__", None) in ("builtins", "math"):
+        return False
+    arrays = [v for v in objects if _is_array_like(v)]
+    return any(hidden or (isinstance(v, np.ndarray) and type(v) is not np.memmap) for v in arrays)
+
+
+def _is_array_like(value: Any) -> bool:
+    has_protocol = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    return type(value) is memoryview or (has_protocol and not isinstance(value, type))
 
 
 def _may_write_saved(level: Level, record: Record, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -26,6 +26,8 @@ def covers(record: Record, inputs: list[Any]) -> bool:
 
 
 def _is_linear(record: Record, inputs: list[Any]) -> bool:
+    if len(record.transposes) == len(inputs):
+        return True
     return all(place is None or k in record.transposes for k, place in enumerate(inputs))
 
 
@@ -81,7 +83,9 @@ class Ruled:
             ]
         else:
             cotangents = _transpose(self._tangent, _fill(None, args, {}), dy)
-        self._add(run, self.inputs, cotangents, backward=True)
+        for places, d in zip(self.inputs, cotangents):
+            if places is not None:
+                self._add(run, places, d, backward=True)
 
     def _takes_one(self) -> bool:
         if len(self.inputs) > 1 or self.record.signature is None:

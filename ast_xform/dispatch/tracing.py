@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ast_xform.dispatch.boxes import Box, Run, bare, is_inexact, quietly, state
-from ast_xform.dispatch.builtins import item
 from ast_xform.dispatch.calls import callee
 from ast_xform.dispatch.level import Level, runner
 from ast_xform.dispatch.losses import Loss
+from ast_xform.dispatch.methods import item
 from ast_xform.dispatch.objects import Named
 from ast_xform.dispatch.places import Buffer, Place, zeros
 from ast_xform.dispatch.reach import Release, Survey
@@ -42,14 +42,14 @@ class Trace:
         self._inputs: list[Any] = []
         self.loss: Loss | None = None  # set if a leaf of the result is poisoned and not floating
         self._models = leaves(primals)
-        copies = map_leaves(self._activate, primals)
-        self._primals = with_leaves(copies, self._inputs)  # only its structure matters
-        self.arguments = list(zip(self._models, leaves(copies), self._inputs))
+        copies = list(map(self._activate, self._models))
+        self._primals = with_leaves(primals, self._models) if lasting else primals
+        self.arguments = list(zip(self._models, copies, self._inputs))
         if tangents is not None:
             self._seed(level.below, self._inputs, tangents)
         release, self.aux = Release(level), None
         try:
-            result = level.run(fn, *copies)
+            result = level.run(fn, *with_leaves(primals, copies))
             if has_aux:
                 result, self.aux = result[0], release(result[1])
             self.outputs = [self._place_of(leaf) for leaf in leaves(result)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,10 +12,14 @@ import numpy as np
 
 from ast_xform.dispatch.boxes import ATOMS, Box, bare
 
+_LEAVES = ATOMS | {np.ndarray, Box}
+
 
 def is_numeric(leaf: Any) -> bool:
     """Whether a leaf can be given a derivative. Integers count, as float64."""
     seen = bare(leaf)
+    if type(seen) is float:
+        return True
     if isinstance(seen, (np.ndarray, np.generic)):
         return seen.dtype.kind in "iufc"
     return isinstance(seen, (int, float, complex)) and not isinstance(seen, bool)
@@ -23,7 +28,7 @@ def is_numeric(leaf: Any) -> bool:
 def children(tree: Any) -> dict[Any, Any] | None:
     """The parts of a structure by key, or None for a leaf."""
     kind = type(tree)
-    if kind is np.ndarray or kind is Box or kind in ATOMS:
+    if kind in _LEAVES:
         return None
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
@@ -36,13 +41,19 @@ def children(tree: Any) -> dict[Any, Any] | None:
 
 
 def leaves(tree: Any) -> list[Any]:
-    parts = children(tree)
-    return [tree] if parts is None else [leaf for part in parts.values() for leaf in leaves(part)]
+    if type(tree) in _LEAVES or (parts := children(tree)) is None:
+        return [tree]
+    found = []
+    for part in parts.values():
+        found += leaves(part)
+    return found
 
 
 def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
     """A structure of the same types. No constructor of the user's runs, nor its checks."""
-    if (parts := children(tree)) is None:
+    if type(tree) is tuple:
+        return tuple([fn(part) if type(part) in _LEAVES else map_leaves(fn, part) for part in tree])
+    if type(tree) in _LEAVES or (parts := children(tree)) is None:
         return fn(tree)
     items = [map_leaves(fn, part) for part in parts.values()]
     if isinstance(tree, tuple):
@@ -67,5 +78,4 @@ def remake_tuple(like: tuple[Any, ...], items: Iterable[Any]) -> Any:
 
 
 def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
-    remaining = iter(values)
-    return map_leaves(lambda _: next(remaining), tree)
+    return map_leaves(functools.partial(next, iter(values)), tree)

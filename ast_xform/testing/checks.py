@@ -139,6 +139,9 @@ class _Checker:
         )
         slopes = [(a - b) / (2 * self.step) for a, b in zip(ahead, behind)]
         weights = _random_like(self.random, value)
+        # The differences are no more exact than the values that they come from.
+        sizes = [np.max(np.abs(y), initial=0, where=np.isfinite(y)) for y in value]
+        atol = self.atol + 32 * np.finfo(float).eps * max(sizes, default=0) / self.step
 
         def pushed(*point: Any) -> list[Any]:
             return jvp(fn, point[: len(primals)], point[len(primals) :])[1]
@@ -150,14 +153,12 @@ class _Checker:
             name = f"{mode} mode{inside}"
             if mode == "forward":
                 traced, tangent = jvp(fn, primals, direction)
-                _compare(tangent, slopes, self.rtol, self.atol, name)
+                _compare(tangent, slopes, self.rtol, atol, name)
             else:
                 traced, pullback = vjp(fn, *primals)
                 got, want = _inner(pullback(weights), direction), _inner(weights, slopes)
                 scale = _inner(list(map(np.abs, weights)), list(map(np.abs, slopes)))
-                _compare(
-                    [got], [want], 0, (self.atol + self.rtol * scale) / max(abs(want), 1), name
-                )
+                _compare([got], [want], 0, (atol + self.rtol * scale) / max(abs(want), 1), name)
             _compare(traced, value, 1e-9, 1e-11, f"the value under {name}")
             if order > 1:
                 derivative, seeds = (pushed, direction) if mode == "forward" else (pulled, weights)

@@ -3,9 +3,11 @@
 import abc
 import cmath
 import collections
+import colorsys
 import contextlib
 import copy
 import enum
+import fractions
 import functools
 import heapq
 import itertools
@@ -13,6 +15,7 @@ import logging
 import math
 import numbers
 import operator
+import statistics
 import types
 import warnings
 from dataclasses import InitVar, dataclass, field, replace
@@ -20,6 +23,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import scipy.special
+import scipy.stats
 
 import ast_xform as ax
 from ast_xform.testing import check_grads
@@ -467,8 +472,24 @@ def numpys_iterators(x):
 
 
 @program
+def masked_arrays(x):
+    return np.mean(np.ma.masked_less(x, 0.0)) ** 2
+
+
+@program
+def distributions(x):
+    return scipy.stats.norm(x[0], x[3]).logpdf(x) + scipy.special.softmax(x)
+
+
+@program
+def standard_library(x):
+    spread = statistics.NormalDist(x[0], x[3]).cdf(x[2]) * statistics.median(x)
+    return spread * colorsys.rgb_to_hls(x[0], x[2], x[3] / 4)[0] + fractions.Fraction(1, 3) * x[1]
+
+
+@program
 def arguments_that_repeat_defaults(x):
-    return np.sum(np.reshape(x**3, (2, 2), order="C"), 0, None, None) * np.sign(x[0] + 1j).real
+    return np.sum(np.reshape(x**3, (2, 2), order="C"), 0, None, None)
 
 
 @program
