@@ -1,13 +1,11 @@
 """Compiles changed versions of a function, to run with its own globals, cells and defaults."""
 
 from __future__ import annotations
-import __future__
 
 import ast
 import functools
 import sys
 import types
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,9 +17,9 @@ from ast_xform.errors import Error
 from ast_xform.frontend.bytecode import nested_codes
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.trees import node_to_ast, rebuild
+from ast_xform.frontend.variants import compile_like, instantiate
 
 hooks: Any = types.ModuleType("hooks")  # what rewritten code calls; `calls` fills it in
-_SCOPED_NAME = "<scope>.<locals>.<function>"
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 _DEEPEST_EXPRESSION = 5000  # frames; generated formulas can have hundreds of terms
 
@@ -37,7 +35,7 @@ def rewritten(fn: types.FunctionType) -> types.FunctionType | Error:
     code = _versions[key]
     if code is None:
         return fn
-    return _instantiate(code, fn) if isinstance(code, types.CodeType) else code
+    return instantiate(code, fn) if isinstance(code, types.CodeType) else code
 
 
 def is_rewritten(code: types.CodeType) -> bool:
@@ -85,7 +83,7 @@ def only_partials(rule: Any, wanted: tuple[bool, ...]) -> Callable[..., Any]:
     if len(items) != len(wanted) or any(isinstance(item, gast.Starred) for item in items):
         return rule
     items[:] = [item if keep else gast.Constant(None, None) for item, keep in zip(items, wanted)]
-    plain = _instantiate(_compile(copy_tree(tree), rule.__code__), rule)
+    plain = instantiate(_compile(copy_tree(tree), rule.__code__), rule)
     code = _compile(Rewriter(lambda node: False).visit(tree), rule.__code__)
     _remember(plain.__code__, code)
     for inner in nested_codes(code):
@@ -94,16 +92,11 @@ def only_partials(rule: Any, wanted: tuple[bool, ...]) -> Callable[..., Any]:
 
 
 def _compile(tree: gast.FunctionDef, like: types.CodeType) -> types.CodeType:
-    tree.name = "<function>"  # under its own name it would hide a global of that name
-    tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
-    module: Any = ast.parse(f"def scope({', '.join(like.co_freevars)}): pass")
-    module.body[0].name, module.body[0].body = "<scope>", [rebuild(tree, _located)]
-    flags = like.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):  # they were shown at import
-        code = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
-    for _ in range(2):
-        (code,) = [item for item in code.co_consts if isinstance(item, types.CodeType)]
-    return _link(code, like.co_qualname).replace(co_name=like.co_name)
+    return compile_like(rebuild(tree, _located), like, link=_with_hooks)
+
+
+def _with_hooks(constant: Any) -> Any:
+    return hooks if type(constant) is str and constant == HOOKS else constant
 
 
 def _located(node: Any, parent: Any, field: str) -> ast.AST:
@@ -112,28 +105,4 @@ def _located(node: Any, parent: Any, field: str) -> ast.AST:
     source = node if hasattr(node, "lineno") else parent
     for name in _POSITION:
         setattr(new, name, getattr(source, name))
-    return new
-
-
-def _link(code: types.CodeType, qualname: str) -> types.CodeType:
-    """Put in the hooks, and the qualified names that the original would give."""
-
-    def linked(constant: Any) -> Any:
-        if isinstance(constant, types.CodeType):
-            return _link(constant, qualname)
-        if type(constant) is not str:
-            return constant
-        return hooks if constant == HOOKS else constant.replace(_SCOPED_NAME, qualname)
-
-    constants = tuple(map(linked, code.co_consts))
-    return code.replace(co_consts=constants, co_qualname=linked(code.co_qualname))
-
-
-def _instantiate(code: types.CodeType, fn: types.FunctionType) -> types.FunctionType:
-    cells = fn.__closure__
-    if cells and code.co_freevars != fn.__code__.co_freevars:
-        by_name = dict(zip(fn.__code__.co_freevars, cells))
-        cells = tuple([by_name[name] for name in code.co_freevars])
-    new = types.FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, cells)
-    new.__kwdefaults__ = fn.__kwdefaults__
     return new

@@ -30,22 +30,28 @@ class Module:
 
 def load(functions: list[gast.FunctionDef], title: str = "generated") -> Module:
     """Print, compile and run the definitions, in which a constant may hold any object."""
-    references = References(*_identifiers(functions))
+    references = References(*identifiers(functions))
     source_map = render(functions, references)
     source = source_map.text
-    filename = f"<ast_xform {title} {next(_serial_numbers)}>"
+    filename = register(source, title)
     with quietly():
         code = compile(source, filename, "exec", dont_inherit=True)
 
     # The functions' globals keep the source map alive, and it keeps the lines in the cache.
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     weakref.finalize(source_map, linecache.cache.pop, filename, None).atexit = False
     namespace = {**references.namespace, SOURCE_MAP: source_map}
     exec(code, namespace)
     return Module(source, namespace, filename)
 
 
-def _identifiers(functions: list[gast.FunctionDef]) -> tuple[set[str], set[str]]:
+def register(source: str, title: str) -> str:
+    """A new file name, under which `linecache` has the source."""
+    filename = f"<ast_xform {title} {next(_serial_numbers)}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    return filename
+
+
+def identifiers(functions: list[gast.FunctionDef]) -> tuple[set[str], set[str]]:
     """The identifiers that the trees use in any way, and those that they bind."""
     read: set[str] = set()
     bound: set[str] = set()

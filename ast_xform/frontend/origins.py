@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import types
+import weakref
 from bisect import bisect
 from dataclasses import dataclass
 from itertools import islice
@@ -61,13 +62,21 @@ class SourceMap:
         return next(users, around[0] if around else None)
 
 
+# By file name, for generated code that runs with a user's globals.
+variant_maps: weakref.WeakValueDictionary[str, SourceMap] = weakref.WeakValueDictionary()
+
+
+def source_map_of(code: types.CodeType, namespace: dict[str, Any]) -> SourceMap | None:
+    return variant_maps.get(code.co_filename) or namespace.get(SOURCE_MAP)
+
+
 def is_own_file(file: str) -> bool:
     return file.startswith(_OWN_FOLDERS)
 
 
 def frame_origin(frame: types.FrameType, instruction: int) -> Origin | None:
     """The origin of the instruction at that offset, if the frame runs generated code."""
-    source_map = frame.f_globals.get(SOURCE_MAP)
+    source_map = source_map_of(frame.f_code, frame.f_globals)
     if source_map is None or instruction < 0:
         return None
     return source_map.origin_at(next(islice(frame.f_code.co_positions(), instruction // 2, None)))

@@ -101,17 +101,17 @@ class References:
             return None
         if isinstance(value, types.ModuleType):
             return self._import(value) if sys.modules.get(own_name) is value else None
-        if _holds("builtins", own_name, value):
+        if is_member("builtins", own_name, value):
             return f"{self._path(builtins)}.{own_name}" if own_name in self._bound else own_name
         for library in _LIBRARIES:
-            if _holds(library, own_name, value):
+            if is_member(library, own_name, value):
                 return f"{self._path(sys.modules[library])}.{own_name}"
         if type(value) is types.BuiltinMethodType and isinstance(value.__self__, np.ufunc):
             return f"{self._path(value.__self__)}.{own_name}"
         if type(value) is types.MethodDescriptorType:
             return f"{self._path(value.__objclass__)}.{own_name}"
         module = getattr(value, "__module__", None)
-        if isinstance(module, str) and _holds(module, own_name, value) and _importable(module):
+        if isinstance(module, str) and is_member(module, own_name, value) and _importable(module):
             alias = self._bind(own_name, value)
             entry = own_name if alias == own_name else f"{own_name} as {alias}"
             self._members.setdefault(module, []).append(entry)
@@ -162,7 +162,7 @@ def _own_name(value: Any) -> str | None:
     return found if isinstance(found, str) else None
 
 
-def _holds(module: str, member: str, value: object) -> bool:
+def is_member(module: str, member: str, value: object) -> bool:
     members = getattr(sys.modules.get(module), "__dict__", {})
     return member.isidentifier() and members.get(member) is value
 
@@ -174,7 +174,7 @@ def _importable(module: str) -> bool:
 def _reachable(module: str) -> bool:
     """Whether `import a.b as c` gives the module, which it does not if `a.b` was rebound."""
     parent, _, child = module.rpartition(".")
-    return not parent or (_holds(parent, child, sys.modules.get(module)) and _reachable(parent))
+    return not parent or (is_member(parent, child, sys.modules.get(module)) and _reachable(parent))
 
 
 def _dotted(path: str) -> gast.expr:

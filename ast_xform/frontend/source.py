@@ -21,7 +21,7 @@ from ast_xform.frontend.bytecode import (
     recompile,
     same_program,
 )
-from ast_xform.frontend.origins import SOURCE_MAP, SourceMap, caller_origin, function_origin
+from ast_xform.frontend.origins import SourceMap, caller_origin, function_origin, source_map_of
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 
 __all__ = ["caller_origin", "copy_tree", "function_origin", "parse_function"]
@@ -33,7 +33,7 @@ _IDENTIFIER_FIELDS = ("id", "attr", "name", "asname", "rest")
 _trees: dict[int, gast.FunctionDef] = {}
 
 
-def parse_function(fn: types.FunctionType) -> gast.FunctionDef:
+def parse_function(fn: types.FunctionType, coroutines: bool = False) -> gast.FunctionDef:
     """The tree of the function's own code, with an `origin` on every node.
 
     The tree is shared between callers, so change only a copy. Its defaults are the expressions
@@ -46,9 +46,12 @@ def parse_function(fn: types.FunctionType) -> gast.FunctionDef:
     tree = _trees.get(id(code))
     if tree is None:
         file, node = _find(code, fn.__globals__)
-        converter = _Converter(file, code, fn.__globals__.get(SOURCE_MAP))
+        converter = _Converter(file, code, source_map_of(code, fn.__globals__))
         tree = _trees[id(code)] = converter.function(node)
         weakref.finalize(code, _trees.pop, id(code), None)
+    if isinstance(tree, gast.AsyncFunctionDef) and not coroutines:
+        advice = "Move the computation into a plain `def`."
+        raise UnsupportedError(f"{tree.name} is a coroutine function", tree.origin, advice)
     return tree
 
 
@@ -145,9 +148,6 @@ class _Converter:
             header.args, header.body = node.args, [result]
             node = ast.copy_location(header, node)
         tree = rebuild(node, self.convert)
-        if isinstance(node, ast.AsyncFunctionDef):
-            advice = "Move the computation into a plain `def`."
-            raise UnsupportedError(f"{node.name} is a coroutine function", tree.origin, advice)
         tree.name, tree.decorator_list, tree.returns, tree.type_params = node.name, [], None, []
         args = tree.args
         for parameter in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg):
