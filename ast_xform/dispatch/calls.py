@@ -220,6 +220,11 @@ def _method(method: Any) -> Any:
         return partial(methods.number_method, method)
     if issubclass(owner, CONTAINERS):
         return partial(methods.container_method, method)
+    if method.__name__ in ("__iter__", "__next__") and owner.__module__ in (
+        "builtins",
+        "itertools",
+    ):
+        return HANDLERS[id(iter if method.__name__ == "__iter__" else next)]
     if owner is object and method.__name__ not in ("__format__", "__str__"):
         return method
     return partial(opaque, method)
@@ -286,6 +291,8 @@ vars(hooks).update(
     unpack_each=objects.unpack_each,
     mapping=builtins.as_dict,
     subject=objects.subject,
+    bare=bare,
+    plain_result=objects.plain_result,
     managed=objects.managed,
     formatted=objects.formatted,
     join=objects.join,

@@ -1,4 +1,4 @@
-"""Calls at the edge of what is followed: output, text, `eval`, threads and `stop_gradient`."""
+"""Calls at the edge of what is followed: output, `eval`, threads and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Box, bare, call, state
+from ast_xform.dispatch.boxes import Box, bare, state
 from ast_xform.dispatch.builtins import Handler, handles
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import call_opaque, opaque
-from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.reach import Survey
 from ast_xform.dispatch.trees import map_leaves
 from ast_xform.errors import UnsupportedError
@@ -35,20 +34,6 @@ def _print(*args: Any, **kwargs: Any) -> None:
 @handles(warnings.warn)
 def _warn(message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **more: Any) -> None:
     warnings.warn(bare(message), category, stacklevel + 1, *rest, **more)
-
-
-def _text(fn: Any) -> Handler:
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        if args and (method := python_method(args[0], f"__{fn.__name__}__")):
-            return call(method, *args, *[""] * (fn is format and len(args) == 1))
-        return opaque(fn, *args, **kwargs)
-
-    return convert
-
-
-_fn: Any
-for _fn in (str, repr, format):
-    handles(_fn)(_text(_fn))
 
 
 @handles(stop_gradient)

@@ -182,7 +182,11 @@ class Level:
         """
         seen = bare(value)
         kind = type(seen)
-        if seen is None or seen is NotImplemented or isinstance(seen, (bool, np.bool_, type)):
+        if (
+            seen is None
+            or seen is NotImplemented
+            or isinstance(seen, (bool, np.bool_, type, np.dtype))
+        ):
             return value
         if isinstance(seen, np.ndarray):
             if not spare_views or self.place_of(seen) is None:

@@ -45,7 +45,7 @@ class Loss:
 def no_rule(fn: Any) -> Loss:
     name = getattr(fn, "__qualname__", None) or getattr(fn, "__name__", type(fn).__name__)
     module = getattr(fn, "__module__", None)
-    full = name if module in (None, "builtins") else f"{module.lstrip('_')}.{name}"
+    full = name if module in (None, "builtins", "__main__") else f"{module}.{name}"
     advice = (
         f"Add a rule with @ax.elementwise({name}), @ax.adjoint({name}) or @ax.definition({name})."
     )

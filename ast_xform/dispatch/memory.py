@@ -151,6 +151,8 @@ def _store(level: Level, write: Any, array: Any, index: Any, value: Any) -> None
     if array.dtype.hasobject and type(value) is not np.ndarray:
         store_in(write, array, index, value)
         return
+    if type(value) not in ATOMS and array.dtype.kind == "f" and python_method(value, "__float__"):
+        value = value if hasattr(value, "__array__") else call(float, value)
     operands = Operands(level, (value,))
     if type(operands.places[0]) is list or (operands.others and python_method(value, "__array__")):
         operands = Operands(level, (value := call(np.array, value),))

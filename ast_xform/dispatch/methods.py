@@ -24,6 +24,7 @@ from ast_xform.dispatch.steps import Elementwise
 CONTAINERS: tuple[type, ...] = (
     *(list, tuple, dict, set, frozenset, collections.deque, types.GeneratorType, BaseException),
     *(types.MappingProxyType, types.SimpleNamespace, contextvars.ContextVar, functools.partial),
+    *(types.CoroutineType, type({}.values())),
     *(slice, property, itertools.chain, type({}.keys()), type({}.items())),
 )
 _STORING = {"append", "appendleft", "insert", "add", "__init__", "__setitem__", "__setstate__"}
@@ -71,7 +72,7 @@ _OF_NUMBERS = {
 
 def container_method(method: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = method.__name__
-    if type(holder) is Box or (name == "send" and not is_rewritten(holder.gi_code)):
+    if type(holder) is Box or (name == "send" and not is_rewritten(_code_of(holder))):
         return opaque(method, holder, *args, **kwargs)
     if name in _EXTENDING and not isinstance(holder, (BaseException, functools.partial)):
         args = tuple(map(entries if isinstance(holder, dict) else objects.iterable, args))
@@ -91,6 +92,10 @@ def container_method(method: Any, holder: Any, /, *args: Any, **kwargs: Any) -> 
     if name in _STORING or name in _EXTENDING:
         return memory.store_in(method, holder, *args, **kwargs)
     return method(holder, *args, **kwargs)
+
+
+def _code_of(suspended: Any) -> types.CodeType:
+    return suspended.gi_code if type(suspended) is types.GeneratorType else suspended.cr_code
 
 
 def number_method(method: Any, number: Any, /, *args: Any, **kwargs: Any) -> Any:

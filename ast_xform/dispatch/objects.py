@@ -58,9 +58,9 @@ def attribute(holder: Any, name: str) -> Any:
             return call(reader, holder, name)
         return own_attribute(holder, name, reader)
     except AttributeError:
-        if not (method := python_method(holder, "__getattr__")):
+        if (method := _class_entry(kind.__mro__, "__getattr__")) is _MISSING:
             raise
-    return call(method, holder, name)
+    return call(method.__get__(holder, kind) if hasattr(method, "__get__") else method, name)
 
 
 def own_attribute(holder: Any, name: str, reader: Any = object.__getattribute__) -> Any:
@@ -367,6 +367,16 @@ def managed(manager: Any, pattern: Any) -> Any:
     kind = type(manager)
     runs_code = python_method(manager, "__enter__") and hasattr(kind, "__exit__")
     return _Managed(manager, pattern) if runs_code and kind is not np.errstate else bare(manager)
+
+
+def plain_result(method: Any) -> Any:
+    """Decorates a method whose result the interpreter checks the type of."""
+
+    @functools.wraps(method)
+    def checked(*args: Any) -> Any:
+        return bare(method(*args))
+
+    return checked
 
 
 def formatted(value: Any, conversion: int, spec: Any) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import array
 import functools
+import gc
 import io
 import os
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ast_xform.dispatch.boxes import ATOMS, Box, state
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.losses import Loss, no_rule
 from ast_xform.dispatch.operands import python_method
+from ast_xform.dispatch.owners import is_library_module
 from ast_xform.dispatch.reach import Survey, peel
 
 _SINKS = (bytearray, memoryview, array.array, io.IOBase)
@@ -48,14 +51,16 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
 
     receivers = given[:1] if hasattr(fn, "__objclass__") else []
     home = getattr(getattr(fn, "__objclass__", fn), "__module__", None)
+    is_python = type(fn) is types.FunctionType
     opened = [peel(level, value) for value in receivers]
-    opened += [_disarm(level, v, home not in _NEVER_CALL_BACK) for v in given[len(receivers) :]]
-    arrays = [value for value in given if isinstance(value, np.ndarray) and value.flags.writeable]
-    contents = [np.ndarray.tobytes(value) for value in arrays]
-    lists = [(old, new, new.copy()) for old, new in zip(given, opened) if type(old) is list]
+    for value in given[len(receivers) :]:
+        # Python code can work with the boxes in a container, and may need to write to it.
+        keeps = is_python and type(value) in (list, dict)
+        opened.append(value if keeps else _disarm(level, value, home not in _NEVER_CALL_BACK))
+    watch = _Watch(fn, found, zip(given, opened))
     keywords = dict(zip(kwargs, opened[len(args) :]))
     first_leak = len(level.leaks)
-    result = level.below(peel(level, fn), *opened[: len(args)], **keywords)
+    result = level.below(fn, *opened[: len(args)], **keywords)
     if not found.active and len(level.leaks) == first_leak:
         return result
     del level.leaks[first_leak:]
@@ -63,23 +68,67 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
     if type(result) in (str, bytes):
         cause = cause or _TEXT
     loss = found.loss or (Loss(cause) if cause else no_rule(fn))
-    for value, before in zip(arrays, contents):
-        # A procedure's output may happen to hold the right values already.
-        is_output = value is kwargs.get("out") or (result is None and not level.follows(value))
-        if np.ndarray.tobytes(value) != before or (is_output and value.dtype.kind in "fc"):
-            level.poison(value, loss)
-    for original, passed, items in lists:
-        if len(passed) != len(items) or any(a is not b for a, b in zip(passed, items)):
-            level.hold(original)
-            original[:] = level.poison(passed, loss)
-    for value in receivers + [value for value in given if isinstance(value, _SINKS)]:
+    watch.poison_changes(level, loss)
+    sinks = [value for value in given if isinstance(value, _SINKS)]
+    only_reads = is_python or sinks or home in _NEVER_CALL_BACK or fn is np.ndarray.tofile
+    for value in given:
+        # An output may happen to hold the right values already, and so show no change.
+        if isinstance(value, np.ndarray) and value.dtype.kind in "fc" and value.flags.writeable:
+            is_blank = result is None and not level.follows(value)
+            overwrites = result is value and type(fn).__name__ == "fortran"
+            is_procedure = (result is None or overwrites) and not only_reads
+            if value is kwargs.get("out") or is_blank or (is_procedure and home != "numpy"):
+                level.poison(value, loss)
+    for value in receivers + sinks:
         if type(value) not in (*ATOMS, Box, np.ndarray):
             level.tainted[id(value)] = value, loss
-    files = [getattr(value, "name", None) for value in given if isinstance(value, io.IOBase)]
-    for path in files + (given[1:2] if fn is np.ndarray.tofile else []):
+    paths = [getattr(value, "name", None) for value in sinks]
+    for path in paths + (given[1:2] if fn is np.ndarray.tofile else []):
         if isinstance(path, (str, os.PathLike)):
             level.files[os.path.abspath(path)] = loss
     return level.poison(result, loss, spare_views=True)
+
+
+class _Watch:
+    """The contents of all that a call can reach and write, to compare with afterwards."""
+
+    def __init__(self, fn: Any, found: Survey, passed: Iterable[tuple[Any, Any]]) -> None:
+        self.arrays = [(a, np.ndarray.tobytes(a)) for a in found.arrays if a.flags.writeable]
+        # Each container, and what the call sees in its place.
+        pairs = {id(old): (old, new) for old, new in passed if type(old) in (list, dict)}
+        for value in [*found.seen.values(), getattr(fn, "__globals__", None)]:
+            if not is_library_module(type(value).__module__) and not isinstance(value, type):
+                value = getattr(value, "__dict__", None)
+            if type(value) in (list, dict, types.CellType):
+                pairs.setdefault(id(value), (value, value))
+        self.containers = [(old, new, _contents(new)) for old, new in pairs.values()]
+
+    def poison_changes(self, level: Level, loss: Loss) -> None:
+        for watched, before in self.arrays:
+            if np.ndarray.tobytes(watched) != before:
+                level.poison(watched, loss)
+        for original, passed, before in self.containers:
+            after = _contents(passed)
+            changed = [key for key in after if key not in before or before[key] is not after[key]]
+            if not changed and len(after) == len(before):
+                continue
+            level.hold(original)
+            after = _contents(original) | {key: level.poison(after[key], loss) for key in changed}
+            if type(original) is list:
+                original[:] = [after[k] for k in range(len(passed))]
+            elif type(original) is dict:
+                kept = {key: after[key] for key in passed}
+                original.update(kept)
+                for key in original.keys() - kept.keys():
+                    del original[key]
+            elif after:
+                original.cell_contents = after[0]
+
+
+def _contents(container: Any) -> dict[Any, Any]:
+    if type(container) is types.CellType:
+        return dict(enumerate(gc.get_referents(container)))
+    return dict(container if type(container) is dict else enumerate(container))
 
 
 def _disarm(level: Level, value: Any, may_be_called: bool = True) -> Any:

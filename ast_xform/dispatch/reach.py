@@ -53,6 +53,7 @@ class Survey:
             seen[id(value)] = value
             if kind is Box:
                 self._note(value.place if value.level is level else None)
+                pending.append(value.value)
             elif kind is tuple or kind is list:
                 if not ATOMS.issuperset(map(type, value)):
                     pending += value

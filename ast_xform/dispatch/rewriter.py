@@ -11,6 +11,7 @@ from ast_xform.frontend.trees import walk
 
 HOOKS = "<ast_xform hooks>"  # a constant that loading replaces with the dispatcher's functions
 _TEMPORARY = "_ast_xform_value"
+_TYPED_RESULTS = ("__repr__", "__str__", "__format__", "__bytes__", "__hash__")
 _OPERATORS = {
     "Add": "add",
     "Sub": "sub",
@@ -101,6 +102,8 @@ class Rewriter(gast.NodeTransformer):
         """Chains and `in` only decide, which boxes can do by themselves."""
         self.generic_visit(node)
         name, right = _OPERATORS.get(type(node.ops[0]).__name__), node.comparators[0]
+        if isinstance(node.ops[0], (gast.In, gast.NotIn)):
+            node.left = _hook("bare", node.left)
         tests_singleton = name in ("is_", "is_not") and isinstance(right, gast.Constant)
         if name is None or len(node.ops) > 1 or tests_singleton:
             return node
@@ -235,6 +238,12 @@ class Rewriter(gast.NodeTransformer):
         node.body = self._all(node.body)
         if not isinstance(node, gast.ClassDef):
             self.visit(node.args)
+            return node
+        for method in node.body:
+            if isinstance(method, gast.FunctionDef) and method.name in _TYPED_RESULTS:
+                method.decorator_list.append(
+                    gast.Attribute(_constant(HOOKS), "plain_result", gast.Load())
+                )
         return node
 
     visit_FunctionDef = visit_ClassDef = _definition

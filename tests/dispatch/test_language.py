@@ -424,6 +424,28 @@ def inheritance_and_descriptors(x):
     return square.area() * square.weight * square.s2
 
 
+class Namespace(dict):
+    __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+
+@program
+def attributes_kept_as_items(x):
+    space = Namespace(a=x * 2)
+    space.b = x[0]
+    return space.a * space.values().__iter__().__next__() * space.b
+
+
+@program
+def coroutine(x):
+    async def square():
+        return x * x
+
+    try:
+        square().send(None)
+    except StopIteration as stop:
+        return stop.value
+
+
 class Kind(enum.Enum):
     SQUARE = 2
 
@@ -433,9 +455,13 @@ def local_class(x):
     class Scaled:
         factor = x[0] * x
 
+        def __repr__(self):
+            return f"Scaled({self.factor[0]})"
+
         def __matmul__(self, other):
             return self.factor * other ** Kind(2).value
 
+    print([Scaled()], f"{x[0]}" in "0.7")
     return Scaled() @ x
 
 

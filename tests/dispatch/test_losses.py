@@ -13,6 +13,7 @@ import pickle
 import struct
 import tempfile
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -26,6 +27,7 @@ LOSERS = []
 X = np.array([0.7, 1.3])
 MEMO = {0.7: 0.49}
 sourceless = eval("lambda v: v * v")
+sourceless_store = eval("lambda holder, v: holder.found.update(square=v * v)")
 
 
 def squares():
@@ -188,6 +190,27 @@ def generator_into_compiled_code(x):
 @loses
 def no_source(x):
     return sourceless(x)[0]  # lost
+
+
+@loses
+def no_source_writes(x):
+    holder = types.SimpleNamespace(found={})
+    sourceless_store(holder, x)  # lost
+    return holder.found["square"][0]
+
+
+@loses
+def write_through_memoryview(x):
+    y = x * x
+    memoryview(y)[0] = 2.0  # lost
+    return y[0]
+
+
+@loses
+def shuffle_that_shows_no_change(x):
+    y = x - ax.stop_gradient(x)
+    np.random.default_rng(3).shuffle(y)  # lost
+    return y[0]
 
 
 @loses
