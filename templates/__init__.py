@@ -14,6 +14,11 @@ _TOPICS = {
         norms solving decompositions
     """,
     "numpy.fft": "fourier",
+    "scipy.special": "scipy_special scipy_physics",
+    **{
+        f"scipy.{name}": f"scipy_{name}"
+        for name in ("linalg", "fft", "signal", "stats", "optimize", "integrate")
+    },
 }
 _waiting = dict(_TOPICS)
 _loading: set[str] = set()

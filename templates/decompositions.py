@@ -2,6 +2,7 @@
 
 A vector that is not unique (its phase if it is complex, a basis of a null space) gets the
 derivative that turns it least. That is right for every result that does not depend on the choice.
+Where values repeat, their vectors have no derivative, and using those gives NaN.
 """
 
 from __future__ import annotations
@@ -69,7 +70,7 @@ def _eigh_type(a: Any, UPLO: Any = "L") -> Any:
 def _eigh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
     values, vectors = y
     turn = hermitian(vectors) @ conj(dy[1])
-    middle = _over_gaps((turn - hermitian(turn)) / 2, values) + _as_diagonal(dy[0])
+    middle = _over_gaps(turn, values) + _as_diagonal(dy[0])
     return conj(through_triangle(vectors @ middle @ hermitian(vectors), UPLO.upper() == "L"))
 
 
@@ -144,11 +145,14 @@ def _svd(dy: Any, y: Any, a: Any, full_matrices: bool = True) -> Any:
     if full_matrices:
         (u, gu), (v, gv) = _thin(u, gu, s.shape[-1]), _thin(v, gv, s.shape[-1])
     left, right = hermitian(u) @ gu, hermitian(v) @ gv
-    turns = (left - hermitian(left)) * s[..., None, :] + s[..., None] * (right - hermitian(right))
+    first, second = _over_gaps(left, s * s), _over_gaps(right, s * s)
+    turns = (first + hermitian(first)) * s[..., None, :] + s[..., None] * (
+        second + hermitian(second)
+    )
     diagonal = dy[1]
     if np.iscomplexobj(u):
         diagonal = diagonal + 0.5j * chain(np.imag(_diagonal(left - right)), 1 / s)
-    found = u @ (_over_gaps(turns, s * s) + _as_diagonal(diagonal)) @ hermitian(v)
+    found = u @ (turns + _as_diagonal(diagonal)) @ hermitian(v)
     if u.shape[-2] > v.shape[-2]:
         found = found + _outside(u, gu, left, s) @ hermitian(v)
     if u.shape[-2] < v.shape[-2]:

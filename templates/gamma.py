@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import elementwise, loops
+from ast_xform.core.records import elementwise
 
 from .support import real
 
@@ -59,13 +59,3 @@ def _lgamma(y: Any, a: Any) -> Any:
 @elementwise(math.gamma)
 def _gamma(y: Any, a: Any) -> Any:
     return y * digamma(a)
-
-
-@loops(math.gamma)
-def _gamma_loops(a: Any) -> Any:
-    size = math.exp(math.lgamma(a))
-    if a < 24 and a == math.floor(a):  # factorials that a float holds exactly
-        size = 1.0
-        for k in range(2, int(a)):
-            size *= k
-    return size * float(gamma_sign(a)[()])

@@ -87,4 +87,4 @@ def _nonzero(a: Any) -> Any:
                 rest //= a.shape[axis]
             found[0, count] = rest
             count += 1
-    return tuple([found[axis] for axis in range(a.ndim)])
+    return tuple([found[axis].copy() for axis in range(a.ndim)])

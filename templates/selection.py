@@ -105,7 +105,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     places = _in_range(np.ravel(ind), a.size, mode)
     if np.any((places < -a.size) | (places >= a.size)):
         raise IndexError("an index is out of bounds for the array")
-    if np.size(v) and len(places):
+    if np.size(v) > 0 and len(places) > 0:
         whole = a if a.ndim else a[None]
         whole[np.unravel_index(places % a.size, whole.shape)] = _cycled(v, np.arange(len(places)))
 
@@ -119,7 +119,7 @@ def _marked(a: Any, mask: Any) -> Any:
 @definition(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
     places = _marked(arr, mask)
-    if len(places) and not np.size(vals):
+    if len(places) > 0 and not np.size(vals):
         raise ValueError("Cannot insert from an empty array!")
     np.put(arr, places, vals)
 

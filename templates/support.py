@@ -26,6 +26,12 @@ def own_source(fn: Any) -> Any:
     return twin
 
 
+def with_arguments(fn: Any, args: Any) -> Any:
+    """A solver's callback, if there is one, with its extra arguments bound."""
+    extra = args if isinstance(args, tuple) else (args,)
+    return (lambda *point: fn(*point, *extra)) if callable(fn) else fn
+
+
 def always(*operands: Any, **keywords: Any) -> bool:
     return True
 

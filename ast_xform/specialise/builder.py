@@ -149,7 +149,8 @@ class Builder:
         operands = typed(args)
         if _converts_to_itself(record.fn, operands):
             return args[0]
-        if record.elementwise and not any(variables(args)) and all(map(is_number, args[:1])):
+        folds = record.elementwise and not keywords and not any(variables(args))
+        if folds and all(map(is_number, args[:1])):
             found = _evaluate(record.fn, args)
             if is_number(found) and (type(found) is not int or found.bit_length() < 64):
                 return found

@@ -83,6 +83,11 @@ for _fn in (np.result_type, np.can_cast):
     _on_specimens(_fn)
 
 
+@handles(op.truth)
+def _truth(s: Specialiser, value: Any, /) -> Any:
+    return s.call(bool, s.truth(value))
+
+
 @handles(hasattr)
 def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
     if objects.is_instance(value):

@@ -79,9 +79,8 @@ class Example:
         """Whether samples reach the result other than as positional arguments of one call."""
         if not isinstance(self.call, ast.Call):
             return True
-        callbacks = [node for node in self.call.args if isinstance(node, ast.Lambda)]
-        hidden = [name for node in (*callbacks, *self.call.keywords) for name in _samples_in(node)]
-        return bool(set(hidden) & set(self.varied))
+        hidden = [name for node in self.call.keywords for name in _samples_in(node)]
+        return "lambda" in self.text or bool(set(hidden) & set(self.varied))
 
     def arguments(self):
         return [copy.copy(SAMPLES[name]) for name in self.parameters]

@@ -21,6 +21,12 @@ def weighed(result):
     return np.sum(np.where(np.isfinite(flat), flat, 0.0) * np.cos(np.arange(len(flat))))
 
 
+def copied(result):
+    if isinstance(result, (tuple, list)):
+        return [copied(part) for part in result]
+    return result.copy() if isinstance(result, np.ndarray) else result
+
+
 def assert_same(got, want):
     got, want = leaves(got), leaves(want)
     assert [(type(a), np.shape(a)) for a in got] == [(type(b), np.shape(b)) for b in want]
@@ -34,10 +40,12 @@ def differentiated(example, fn):
 
     def total(scale, *args):
         result = fn(*[a[0] + 1j * a[1] if isinstance(a, tuple) else a for a in args])
-        return scale * weighed(result), result
+        return scale * weighed(result), copied(result)
 
     wrt = (0, *[1 + example.parameters.index(name) for name in example.varied])
-    halves = [(a.real.copy(), a.imag.copy()) if np.iscomplexobj(a) else a for a in example.arguments()]
+    halves = [
+        (a.real.copy(), a.imag.copy()) if np.iscomplexobj(a) else a for a in example.arguments()
+    ]
     return ax.grad(total, wrt, has_aux=True), (1.0, *halves)
 
 

@@ -1,0 +1,84 @@
+"""Convolution in any number of dimensions, and linear filters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from ast_xform.core.records import adjoint, definition, linear
+
+from .support import conj, part, position
+
+
+def _transposed(dy: Any, shape: Any, other: Any) -> Any:
+    """Lay the cotangent in the full convolution, of which each mode is the middle."""
+    other = np.asarray(other)
+    full = np.zeros([m + n - 1 for m, n in zip(shape, other.shape)], dy.dtype)
+    starts = [(whole - kept) // 2 for whole, kept in zip(full.shape, dy.shape)]
+    full[tuple([slice(start, start + n) for start, n in zip(starts, dy.shape)])] = dy
+    return signal.convolve(full, np.flip(other), "valid")
+
+
+@linear(signal.convolve, wrt=0)
+def _first(dy: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _transposed(dy, np.shape(in1), in2)
+
+
+@linear(signal.convolve, wrt=1)
+def _second(dy: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _transposed(dy, np.shape(in2), in1)
+
+
+@definition(signal.fftconvolve, signal.oaconvolve)
+def _by_transform(in1: Any, in2: Any, mode: str = "full") -> Any:
+    return signal.convolve(in1, in2, mode, "fft")
+
+
+@definition(signal.correlate)
+def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return signal.convolve(in1, np.flip(conj(np.asarray(in2))), mode, method)
+
+
+_BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
+
+
+def _planar(fn: Any, correlates: bool) -> None:
+    @definition(fn)
+    def planar(
+        in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    ) -> Any:
+        image, kernel = np.asarray(in1), np.asarray(in2)
+        if image.ndim != 2 or kernel.ndim != 2 or mode not in ("full", "same", "valid"):
+            raise ValueError("the inputs must be 2-D, and the mode 'full', 'same' or 'valid'")
+        if mode != "valid":
+            widths = [
+                (n - 1, n - 1) if mode == "full" else (n // 2, (n - 1) // 2) for n in kernel.shape
+            ]
+            widths = [pair[::-1] for pair in widths] if correlates else widths
+            if boundary in ("fill", "pad"):
+                image = np.pad(image, widths, constant_values=fillvalue)
+            else:
+                image = np.pad(image, widths, _BOUNDARIES[boundary])
+        return (signal.correlate if correlates else signal.convolve)(image, kernel, "valid")
+
+
+_planar(signal.convolve2d, correlates=False)
+_planar(signal.correlate2d, correlates=True)
+
+
+@adjoint(signal.lfilter)
+def _lfilter(dy: Any, y: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    """From `a * y = b * x`, where `*` is causal convolution."""
+    at, backward = position(axis, y.ndim), np.flip(dy, axis)
+    residual = np.flip(signal.lfilter([1.0], a, backward, at), at)
+
+    def against(values: Any, taps: Any) -> Any:
+        n = y.shape[at]
+        lags = [min(k, n) for k in range(np.size(taps))]
+        sums = [np.sum(part(residual, at, k, None) * part(values, at, None, n - k)) for k in lags]
+        return np.reshape(np.array(sums), np.shape(taps))
+
+    dx = np.flip(signal.lfilter(b, a, backward, at), at)
+    return against(np.asarray(x), b), -against(y, a), dx
