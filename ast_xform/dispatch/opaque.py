@@ -55,7 +55,7 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
     opened = [peel(level, value) for value in receivers]
     for value in given[len(receivers) :]:
         # Python code can work with the boxes in a container, and may need to write to it.
-        keeps = is_python and type(value) in (list, dict)
+        keeps = is_python and isinstance(value, (list, dict, tuple))
         opened.append(value if keeps else _disarm(level, value, home not in _NEVER_CALL_BACK))
     watch = _Watch(fn, found, zip(given, opened))
     keywords = dict(zip(kwargs, opened[len(args) :]))
@@ -104,8 +104,8 @@ class _Watch:
         self.containers = [(old, new, _contents(new)) for old, new in pairs.values()]
 
     def poison_changes(self, level: Level, loss: Loss) -> None:
-        for watched, before in self.arrays:
-            if np.ndarray.tobytes(watched) != before:
+        for watched, held in self.arrays:
+            if np.ndarray.tobytes(watched) != held:
                 level.poison(watched, loss)
         for original, passed, before in self.containers:
             after = _contents(passed)

@@ -147,7 +147,9 @@ class Release:
         if issubclass(kind, tuple):
             items = [self._opened(item) for item in value]
             changed = any(a is not b for a, b in zip(value, items))
-            return remake_tuple(value, items) if changed else value
+            value = remake_tuple(value, items) if changed else value
+            self._opened(getattr(value, "__dict__", None))
+            return value
         if id(value) not in self._seen and not issubclass(kind, (type, *_DEAD_ENDS)):
             self._seen[id(value)] = value
             self._pending.append(value)

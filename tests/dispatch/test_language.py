@@ -504,7 +504,8 @@ def masked_arrays(x):
 
 @program
 def distributions(x):
-    return scipy.stats.norm(x[0], x[3]).logpdf(x) + scipy.special.softmax(x)
+    slope = scipy.stats.linregress(x, x**3).slope
+    return slope * scipy.stats.norm(x[0], x[3]).logpdf(x) + scipy.special.softmax(x)
 
 
 @program

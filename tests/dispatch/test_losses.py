@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.integrate
+import scipy.ndimage
 import scipy.special
 
 import ast_xform as ax
@@ -179,7 +179,7 @@ def compiled_routine_writes(x):
 
 @loses
 def callback(x):
-    return scipy.integrate.odeint(lambda y, t: -x * y, [1.0, 1.0], [0, 1])[1, 0]  # lost
+    return scipy.ndimage.generic_filter(np.ones(2), lambda near: near[0] * x[0], 1)[0]  # lost
 
 
 @loses
