@@ -20,6 +20,7 @@ from .support import (
     own_source,
     part,
     position,
+    unflattened,
     with_extent,
 )
 
@@ -228,7 +229,7 @@ def _repeat(dy: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
     else:
         total = np.zeros(shape, dy.dtype)
         add_at(total, along(at, np.repeat(np.arange(shape[at]), repeats)), dy)
-    return np.reshape(total, np.shape(a))
+    return unflattened(total, a)
 
 
 def _rolled(a: Any, shift: Any, axis: int) -> Any:

@@ -21,6 +21,7 @@ from .support import (
     position,
     positions,
     spread,
+    unflattened,
     with_extent,
 )
 
@@ -66,7 +67,7 @@ def _from_the_end(fn: Any, a: Any, axis: int) -> Any:
 
 @linear(np.cumsum)
 def _cumsum(dy: Any, a: Any, axis: Any = None) -> Any:
-    return np.reshape(_from_the_end(np.cumsum, dy, axis or 0), np.shape(a))
+    return unflattened(_from_the_end(np.cumsum, dy, axis or 0), a)
 
 
 def products_before(a: Any, axis: int) -> Any:
@@ -86,7 +87,7 @@ def _cumprod(dy: Any, y: Any, a: Any, axis: Any = None) -> Any:
         for i in range(factors.shape[at] - 1, 0, -1):
             carried[along(at, i - 1)] += carried[along(at, i)] * factors[along(at, i)]
         found = carried * products_before(factors, at)
-    return np.reshape(found, np.shape(a))
+    return unflattened(found, a)
 
 
 def _cumulative(fn: Any, plain: Any, initial: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ast_xform.core.records import adjoint, definition, linear, loops
 from ast_xform.runtime.arithmetic import add_at
 
-from .support import conj, of_dtype, own_source, unwrapped
+from .support import conj, of_dtype, own_source, unflattened, unwrapped
 
 # Interpolation
 
@@ -118,12 +118,12 @@ def _through_convolution(dy: Any, n: Any, other: Any, mode: str) -> Any:
 
 @linear(np.convolve, wrt=0)
 def _convolve_first(dy: Any, a: Any, v: Any, mode: str = "full") -> Any:
-    return np.reshape(_through_convolution(dy, np.size(a), v, mode), np.shape(a))
+    return unflattened(_through_convolution(dy, np.size(a), v, mode), a)
 
 
 @linear(np.convolve, wrt=1)
 def _convolve_second(dy: Any, a: Any, v: Any, mode: str = "full") -> Any:
-    return np.reshape(_through_convolution(dy, np.size(v), a, mode), np.shape(v))
+    return unflattened(_through_convolution(dy, np.size(v), a, mode), v)
 
 
 @definition(np.correlate)

@@ -11,7 +11,16 @@ from ast_xform.core.records import adjoint, definition, loops, result
 from ast_xform.core.types import Array, as_axes, product
 
 from .selection import index_along
-from .support import along_lanes, array_type, as_rows, for_each, keeping_axes, on_axis, unwrapped
+from .support import (
+    along_lanes,
+    array_type,
+    as_rows,
+    for_each,
+    keeping_axes,
+    on_axis,
+    unflattened,
+    unwrapped,
+)
 
 
 def _precedes(a: Any, b: Any) -> Any:
@@ -74,7 +83,7 @@ def _unsorted(ranked: Any, a: Any, axis: Any) -> Any:
     values, at = on_axis(a, axis)
     out = np.empty(values.shape, ranked.dtype)
     out[index_along(out.shape, np.argsort(values, at, "stable"), at)] = ranked
-    return np.reshape(out, np.shape(a))
+    return unflattened(out, a)
 
 
 @adjoint(np.sort)

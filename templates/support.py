@@ -128,6 +128,11 @@ def keeping_axes(reduced: Any, a: Any, axis: Any, keepdims: Any) -> Any:
     return np.asarray(reduced)[(..., *index)]
 
 
+def unflattened(values: Any, a: Any) -> Any:
+    """Values for each element of `a`, which may have been flattened, in its shape."""
+    return values if np.ndim(values) == np.ndim(a) else np.reshape(values, np.shape(a))
+
+
 def for_each(kernel: Any, batch_rank: int, *arrays: Any) -> None:
     """Call `kernel` on the members of arrays whose leading axes are one batch."""
     if batch_rank == 0:

@@ -171,7 +171,7 @@ class Lowering:
         if isinstance(value, View) and not var.is_array:
             value = self.element(value, var)
         self.values[var] = value
-        if isinstance(value, View) and isinstance(value.source, Node):
+        if isinstance(value, View):  # plain memory too: a reshape reads a node's buffer that way
             self._arrays.append(var)
 
     # Statements
@@ -232,14 +232,12 @@ class Lowering:
         buffer = Buffer(code.fresh(var.label or "p"), None, self.facts.memory.roots(var))
         return View.of(Source(buffer, shape, var.type.dtype, strides))
 
-    def parts(self, model: View, own: Sequence[bool], given: View) -> list[tuple[str, str]]:
-        """The names that describe `model`, each with its value for the array `given`."""
-        pairs = [(model.source.buffer.pointer, given.pointer(self.code))]
-        pairs += [
-            (a, b) for a, b, is_own in zip(model.shape, given.shape, own, strict=True) if is_own
-        ]
-        pairs += zip(model.source.strides or (), given.layout(self.code)[1], strict=False)
-        return [(str(name), str(value)) for name, value in pairs]
+    def description(self, var: Var, view: View, pointer: str) -> list[str]:
+        """What must be kept of an array for `var`: an address, and what its type does not tell."""
+        sizes: Any = var.type.shape
+        own = [k for k, n in enumerate(sizes) if isinstance(n, Size) and n.symbol[0] is var]
+        strides = [] if self.facts.is_dense(var) else view.layout(self.code)[1]
+        return [pointer, *(str(view.shape[k]) for k in own), *map(str, strides)]
 
     def _copies(self, run: Block) -> None:
         """Copies that stand together act at once, since a view may be described by their targets."""
@@ -276,11 +274,11 @@ class Lowering:
     def _merge_parts(self, var: Var, model: Any, source: Any) -> list[tuple[str, str]]:
         if not var.is_array:
             return [(model, self.scalar(source, var.type.dtype))]
-        own = [isinstance(size, Size) and size.symbol[0] is var for size in var.type.shape]  # type: ignore[index]
-        pairs = self.parts(model, own, self.view(source))
-        if var not in self.facts.wanted:
-            pairs[0] = pairs[0][0], f"null({dtype_name(var.type.dtype)})"
-        return pairs
+        given, code = self.view(source), self.code
+        is_read = var in self.facts.wanted
+        pointer = given.pointer(code) if is_read else f"null({dtype_name(var.type.dtype)})"
+        names = self.description(var, model, model.source.buffer.pointer)
+        return list(zip(names, self.description(var, given, pointer), strict=True))
 
     def _renew(self, merges: Sequence[Var]) -> None:
         """Merge variables may now hold any memory allocated so far."""

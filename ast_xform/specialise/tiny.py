@@ -27,7 +27,6 @@ _FILLS = {
 }
 _FOLDS = {np.sum: op.add, np.any: np.logical_or, np.all: np.logical_and}
 _KEEPING = (identity, np.copy, np.array)
-_SCALAR_FORMS = {np.where: select}
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +137,13 @@ class ScalariseTiny(Rerun):
             return self.grid(first)
         if fn is cast or fn is stop_gradient:
             return self._each(lambda item: s.call(fn, item, *rest), self.grid(first))
+        if fn is np.where:
+            sides = [
+                self._each(lambda item: self._as(item, source.target), self.grid(x)) for x in rest
+            ]
+            return self._each(functools.partial(s.call, select), self.grid(first), *sides)
         if source.record.elementwise:
-            scalar_form = _SCALAR_FORMS.get(fn, fn)
-            return self._each(functools.partial(s.call, scalar_form), *map(self.grid, source.args))
+            return self._each(functools.partial(s.call, fn), *map(self.grid, source.args))
         if fn in _FOLDS:
             widened = self._each(lambda item: self._as(item, source.target), self.grid(first))
             return self._fold(_FOLDS[fn], widened, **source.keywords)
