@@ -47,6 +47,7 @@ class Memory:
         self.bases: dict[Var, list[Var]] = defaultdict(list)  # what each is a view or a copy of
         self.views: dict[Var, list[Var]] = defaultdict(list)
         self._roots: dict[Var, frozenset[Var]] = {}
+        self._allocated: set[Var] = set()
         stores, pushed = [], {}
         for stmt in walk(program.body):
             if not (op := stmt.op):
@@ -59,6 +60,8 @@ class Memory:
                 self._link(op.target, pushed.get(op.args[2]))
             elif is_view(op):
                 self._link(op.target, op.args[0])
+            else:
+                self._allocated.update(op.targets)
         self._taped = frozenset(var for var in pushed.values() if isinstance(var, Var))
         self.writes = [self._write(stmt) for stmt in stores]
         self._writes_to: dict[Var, list[Write]] = defaultdict(list)
@@ -80,7 +83,9 @@ class Memory:
     def roots(self, var: Var) -> frozenset[Var]:
         if var not in self._roots:
             sources = closure([var], self.bases) if var.is_array else ()
-            self._roots[var] = frozenset(v for v in sources if not self.bases.get(v))
+            self._roots[var] = frozenset(
+                v for v in sources if v in self._allocated or not self.bases.get(v)
+            )
         return self._roots[var]
 
     def aliases(self, var: Var) -> set[Var]:

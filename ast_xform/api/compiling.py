@@ -26,7 +26,7 @@ from ast_xform.runtime.structures import instance
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import MISS, Policy, Reader
 from ast_xform.specialise.simplify import simplified
-from ast_xform.specialise.values import Frozen, Outside, is_constant, leaves
+from ast_xform.specialise.values import Frozen, Outside, Rows, is_constant, leaves
 
 Entry = Callable[..., Any]
 _PREFIXES = {"call": "", "grad": "grad_", "pullback": "pullback_"}
@@ -130,6 +130,11 @@ class Compilation:
             if type(value) is tuple:
                 return gast.Tuple(items, gast.Load())
             return quote_expr("kind._make([items])", kind=constant(type(value)), items=items)
+        if isinstance(value, Frozen) and self.reader.made(value):
+            raise NotStaticError("a list or a dict that was passed in is returned")
+        if isinstance(value, Frozen) and isinstance(rows := value.contents, Rows):
+            template = "array.tolist()" if rows.kind == "python" else "[*array]"
+            return quote_expr(template, array=spell(rows.array))
         if isinstance(value, Frozen) and value.kind is list:
             return gast.List(self._result(value.contents, spell).elts, gast.Load())
         if isinstance(value, Frozen):

@@ -13,7 +13,7 @@ import numpy as np
 from ast_xform.analysis.effects import is_alias, is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.preparing import named_after
-from ast_xform.core.form import Var, make_copies, make_copy, next_serial, typed
+from ast_xform.core.form import Op, Var, make_copies, make_copy, next_serial, typed
 from ast_xform.core.types import Scalar, numeric, same_shape
 from ast_xform.runtime.arithmetic import add_at, cast
 from ast_xform.specialise.algebra import narrow
@@ -129,15 +129,20 @@ class Adjoints:
             return self.zeros(var)
         return named_after(self.s.emit(np.copy, held.value), var)
 
+    def viewing(self, var: Var) -> Op | None:
+        """The operation that makes an array a view, if its derivative can be one too."""
+        made = self.memory.flow.definition(var)
+        is_plain = made and is_alias(made) and made.fn in (op.getitem, np.transpose)
+        return made if is_plain and not self.memory.is_written(var) else None
+
     def buffer(self, var: Var) -> Var:
         """The derivative of an array, to be changed in place. A view's is a view of its base's."""
         if var in self.shadows:
             return self.shadows[var]
-        held, made = self.state.get(var), self.memory.flow.definition(var)
+        held = self.state.get(var)
         if held and held.hold >= Hold.BUFFER:
             return held.value  # type: ignore[no-any-return]
-        is_view_of_base = made and is_alias(made) and made.fn in (op.getitem, np.transpose)
-        if made and is_view_of_base and not self.memory.is_written(var):
+        if made := self.viewing(var):
             view = self.s.emit(made.fn, self.buffer(made.args[0]), *made.args[1:], **made.keywords)
             self.state[var] = Held(named_after(view, var), Hold.VIEW)
             if held:
@@ -153,7 +158,7 @@ class Adjoints:
             return self.owned(var)
         return self.state[var].value if var in self.state else self.zeros(var)
 
-    def pin(self, variables: Iterable[Var]) -> dict[Var, Var]:
+    def pins(self, variables: Iterable[Var]) -> dict[Var, Var]:
         pins = {}
         for var in variables:
             type_ = (
@@ -162,13 +167,15 @@ class Adjoints:
                 else Scalar(var.type.dtype, None)
             )
             pins[var] = named_after(Var(_without_symbols_of(var, type_)), var)
-        self.settle(pins)
         return pins
 
     def settle(self, pins: dict[Var, Var]) -> None:
         """Copy the derivatives into their merge variables."""
         pairs = [(pin, self._settled(var)) for var, pin in pins.items()]
         self.s.block += make_copies(pairs, self.s.origin)
+        self.resume(pins)
+
+    def resume(self, pins: dict[Var, Var]) -> None:
         for var, pin in pins.items():
             is_owned = var.is_array and self.memory.is_written(var)
             self.state[var] = Held(pin, Hold.FRESH if is_owned else Hold.BORROWED)

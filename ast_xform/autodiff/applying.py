@@ -19,11 +19,11 @@ from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
-from ast_xform.specialise import objects
+from ast_xform.specialise import lists, objects
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Frozen, Outside, Ref, leaves, mapped
+from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, leaves, mapped
 
 
 class Differentiator(Specialiser):
@@ -51,6 +51,10 @@ def settled(s: Specialiser, value: Any) -> Any:
             names = [field.name for field in dataclasses.fields(cls)]
             fields = {name: objects.get_attribute(s, leaf, name) for name in names}
             return Frozen(cls, settled(s, fields))
+        if isinstance(leaf, Ref) and (rows := objects.rows_of(s, leaf)):
+            if rows.kind == "nested" or len(rows.array.type.shape) > 1:
+                raise NotStaticError("a list of unknown length holds more than numbers")
+            return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
         if isinstance(leaf, Ref) and (cls in (list, dict) or dataclasses.is_dataclass(cls)):
             return Frozen(leaf.kind, settled(s, objects.contents(s, leaf)))
         return leaf
@@ -67,6 +71,8 @@ def _map_numbers(value: Any, change: Callable[[Any], Any], other: Callable[[Any]
     """Map the leaves of a settled structure."""
     if isinstance(value, Frozen):
         return dataclasses.replace(value, contents=_map_numbers(value.contents, change, other))
+    if isinstance(value, Rows):
+        return dataclasses.replace(value, array=change(value.array))
     if isinstance(value, dict):
         return {key: _map_numbers(item, change, other) for key, item in value.items()}
     if isinstance(value, tuple):
@@ -78,6 +84,8 @@ def _skeleton(value: Any) -> Any:
     def plain(part: Any) -> Any:
         if isinstance(part, Frozen):
             return part.kind, plain(part.contents)
+        if isinstance(part, Rows):
+            return Rows
         if isinstance(part, dict):
             return [(key, plain(item)) for key, item in part.items()]
         return tuple(map(plain, part)) if isinstance(part, tuple) else _is_numeric(part)

@@ -20,6 +20,7 @@ from ast_xform.core.form import (
     Op,
     Program,
     Var,
+    assigns,
     is_loop,
     make_call,
     make_copy,
@@ -32,6 +33,7 @@ from ast_xform.core.form import (
 )
 from ast_xform.core.intrinsics import new_tape, pop
 from ast_xform.core.types import INT, NotStaticError
+from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.rerun import Rerun
@@ -79,6 +81,15 @@ def _draft(steps: list[Step]) -> Block:
         elif parts:
             block.append(make_if(stmt.test.var, parts[0], parts[1], None))
     return block
+
+
+def _sparing_inputs(backward: Block, program: Program) -> Block:
+    """Restore an input's old contents under another name, since the caller may still use its own."""
+    restored = {var for stmt in walk(backward) for var in assigns(stmt)}
+    renaming = Pass(Program(backward, ()))
+    renaming.renamed = {v: Var(v.type, v.label) for v in program.inputs() if v in restored}
+    copies = [make_copy(new, old, None) for old, new in renaming.renamed.items()]
+    return copies + renaming.result().body
 
 
 def _gradient(reverse: Reverse, var: Var) -> Any:
@@ -151,6 +162,7 @@ def pullback(
         split,
     )
     stack, forward, backward = tape.plan(steps, facts)
+    backward = _sparing_inputs(backward, program)
     for stmt in walk(backward):
         stmt.reverses = bool(stmt.op and stmt.op.derived)
     if reverse.may_overflow and not s.native:

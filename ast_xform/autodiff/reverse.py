@@ -29,6 +29,7 @@ from ast_xform.core.form import (
     assigns,
     blocks,
     is_exit,
+    is_loop,
     reads,
     typed,
     variables,
@@ -105,19 +106,20 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
             and var not in adjoints.shadows
             and flow.birth(var) < flow.start[node]
         ]
-        in_place = [var for var in outer if var.is_array and not flow.assigned_in(var, node)]
-        for var in in_place:
+        shared = [var for var in outer if var.is_array and not flow.assigned_in(var, node)]
+        for var in filter(adjoints.viewing, shared):
             adjoints.buffer(var)
-        pins = adjoints.pin(var for var in outer if not var.is_array or flow.assigned_in(var, node))
+        # A derivative that is still zero before a branch needs no memory until the branch ends.
+        unset = {var for var in outer if not (is_loop(node) or var in adjoints.state)}
+        in_place = {var: adjoints.buffer(var) for var in shared if var not in unset}
+        pins = adjoints.pins(var for var in outer if var not in in_place)
+        adjoints.settle({var: pin for var, pin in pins.items() if var not in unset})
         before = adjoints.state
         for block in blocks(node):
             adjoints.state = dict(before)
             step.parts.append(self.sweep(block, pins))
-        adjoints.state = {
-            var: held
-            for var, held in before.items()
-            if var in pins or not flow.assigned_in(var, node)
-        }
+        adjoints.state = {v: held for v, held in before.items() if not flow.assigned_in(v, node)}
+        adjoints.resume(pins)
         settled = {var for stmt in step.parts[0][-1].code for var in assigns(stmt)}
         step.only_sums = not any(pins[v] in settled for v in pins if flow.assigned_in(v, node))
 

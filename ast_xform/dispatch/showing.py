@@ -15,7 +15,7 @@ from ast_xform.frontend.source import parse_function
 from ast_xform.frontend.trees import copy_tree
 
 
-class _NameHooks(gast.NodeTransformer):  # type: ignore[misc]
+class _NameHooks(gast.NodeTransformer):
     def visit_Constant(self, node: Any) -> Any:
         return name("dispatch") if node.value is HOOKS else node
 

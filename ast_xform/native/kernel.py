@@ -14,6 +14,7 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native import machine
 from ast_xform.native.arrays import Buffer, Source, View
+from ast_xform.native.classes import TagClasses, classes_of, is_mixed
 from ast_xform.native.code import KERNEL_GLOBALS
 from ast_xform.native.lowering import Lowering
 from ast_xform.native.preparing import check_dtype, prepared
@@ -29,6 +30,7 @@ class Kernel:
     slots: int
     inputs: list[Var]
     outputs: tuple[Any, ...]
+    tags: tuple[Var, ...]  # the class of each output that has more than one
     computed: list[Var]
 
     def call(
@@ -68,11 +70,16 @@ class Kernel:
             else [],
         )
 
+        tags = iter(self.tags)
+
         def spelled(output: Any) -> Any:
             if not isinstance(output, Var):
                 return constant(output)
             if output not in results:
                 return name(fixed[output])
+            if is_mixed(output):
+                parts = {"kinds": constant(classes_of(output)), "tag": results[next(tags)]}
+                return quote_expr("kinds[tag](x)", x=results[output], **parts)
             if output.is_array or output.type.python:
                 return name(results[output])
             return quote_expr("kind(x)", kind=output.type.dtype.type, x=results[output])
@@ -113,7 +120,7 @@ def _check_results(low: Lowering, computed: Sequence[Var]) -> None:
 
 
 def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
-    program = prepared(s, program)
+    count, program = len(program.outputs), TagClasses.run(prepared(s, program))
     low = Lowering(program)
     code, flow = low.code, low.facts.flow
     inputs = sorted(program.inputs(), key=hash)
@@ -153,4 +160,12 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         for var in inputs
     ]
     function = machine.compile_kernel(namespace[function_name], types)
-    return Kernel(function, source, low.allocator.slots, inputs, program.outputs, computed)
+    return Kernel(
+        function,
+        source,
+        low.allocator.slots,
+        inputs,
+        program.outputs[:count],
+        program.outputs[count:],
+        computed,
+    )

@@ -82,7 +82,9 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
     if target.type.size and source.fn in (op.add, op.sub) and all(map(_is_int, source.args)):
         return (code.add if source.fn is op.add else code.subtract)(*map(low.integer, source.args))
     text = formula.text.format(*operands)
-    name = code.assign(text, target.label) if formula.cost == 0 else code.let(text, target.label)
+    if source.fn is op.truth:  # it must outlast the copies that end a loop's body
+        return code.assign(text)
+    name = code.let(text, target.label) if formula.cost else text
     is_division = source.fn in (op.truediv, op.floordiv, op.mod)
     if target.type.dtype.kind == "f" and raises_on_values(source) and not is_division:
         code.give_up_if(f"not isfinite({name})")

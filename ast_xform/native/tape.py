@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import pop
-from ast_xform.core.types import Size
 from ast_xform.native.code import dtype_name
 from ast_xform.native.tasks import Action
 
@@ -24,9 +23,6 @@ class Tape:
         self._popped = 0
         pops = [stmt.op for defs in low.facts.flow.defs.values() for stmt in defs if stmt.op]
         self._targets = {source.args[2]: source.target for source in pops if source.fn is pop}
-
-    def _own_extents(self, var: Var) -> list[bool]:
-        return [isinstance(size, Size) and size.symbol[0] is var for size in var.type.shape]  # type: ignore[index]
 
     def push(self, source: Op) -> None:
         low, (_, value, site) = self.low, source.args
@@ -48,13 +44,9 @@ class Tape:
         value, dtype = low.variable(target), dtype_name(target.type.dtype)
         words = [(value, f"peek(top, {{}}, {dtype})")]
         if target.is_array:
-            extents = [
-                n for n, own in zip(value.shape, self._own_extents(target), strict=True) if own
-            ]
-            words = [(value.source.buffer.pointer, f"peek_pointer(top, {{}}, {dtype})")]
-            words += [
-                (n, "peek(top, {}, np.int64)") for n in (*extents, *(value.source.strides or ()))
-            ]
+            pointer, *numbers = low.description(target, value, value.source.buffer.pointer)
+            words = [(pointer, f"peek_pointer(top, {{}}, {dtype})")]
+            words += [(name, "peek(top, {}, np.int64)") for name in numbers]
         self._popped += len(words)
         for k, (name, text) in enumerate(words):
             low.code.line(f"{name} = {text.format(k - self._popped)}")
@@ -64,15 +56,10 @@ class Tape:
         """Bring the top up to date. The schedule must have been flushed."""
         code, words = self.low.code, []
         for value, target in self._waiting:
-            if not target.is_array:
-                words.append(value)
-                continue
-            own = self._own_extents(target)
-            words += [
-                value.pointer(code),
-                *(n for n, is_own in zip(value.shape, own, strict=True) if is_own),
-            ]
-            words += [] if self.low.facts.is_dense(target) else value.layout(code)[1]
+            is_array = target.is_array
+            words += (
+                self.low.description(target, value, value.pointer(code)) if is_array else [value]
+            )
         for start in range(0, len(words), 24):
             code.line(f"top = push(work, top, {', '.join(map(str, words[start : start + 24]))})")
         if self._popped:

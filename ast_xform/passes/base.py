@@ -1,7 +1,8 @@
-"""The base of passes over the core form."""
+"""The bases of passes."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import gast
@@ -9,11 +10,18 @@ import gast
 from ast_xform.core.form import Block, Program, Stmt, Var, blocks, make_op, rebuilt, substitute
 
 
-class Pass(gast.NodeTransformer):  # type: ignore[misc]
-    """Each visit returns the block that replaces a statement.
+class Rewriter(gast.NodeTransformer):  # type: ignore[misc]
+    """The base of every pass. The visit of a statement returns the block that replaces it."""
 
-    Variables entered in `renamed` are replaced in every later statement.
-    """
+    def block(self, stmts: Block) -> Block:
+        return [new for stmt in stmts for new in self.statement(stmt)]
+
+    def statement(self, stmt: Stmt) -> Block:
+        return self.visit(stmt)
+
+
+class Pass(Rewriter):
+    """For the core form. Variables entered in `renamed` are replaced in every later statement."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -30,12 +38,12 @@ class Pass(gast.NodeTransformer):  # type: ignore[misc]
     def current(self, var: Var) -> Any:
         return self.renamed.get(var, var)
 
-    def block(self, stmts: Block) -> Block:
-        return [new for stmt in stmts for new in self.visit(stmt)]
-
     def operation(self, stmt: Stmt) -> Block:
-        if any(var in self.renamed for var in stmt.op.reads):
-            new = make_op(stmt.op.with_operands(self.current), stmt.origin)
+        if any(var in self.renamed for var in (*stmt.op.reads, *stmt.op.targets)):
+            targets = tuple(map(self.current, stmt.op.targets))
+            new = make_op(
+                replace(stmt.op.with_operands(self.current), targets=targets), stmt.origin
+            )
             new.reverses = stmt.reverses
             return [new]
         return [stmt]

@@ -88,6 +88,8 @@ def _arithmetic(s: Specialiser, fn: Any, a: Any, b: Any) -> Any:
             return other if number == 1 else s.call(op.neg, other)
     if fn in (op.add, op.sub) and _is(b, 0) and _is_floating(a):
         return a
+    if fn is op.add and _is(a, 0) and _is_floating(b):
+        return b
     if fn is op.pow and _is_floating(a) and (_is(b, 0) or _is(b, 1) or _is(b, 2)):
         return (1.0, a)[int(b)] if b < 2 else s.call(op.mul, a, a)
     if fn in (op.truediv, op.floordiv, op.mod, op.pow) and not s.native:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.analysis.evaluation import evaluated
 from ast_xform.core.form import Block, Op, Var, make_op, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import (
     PYTHON_NUMBERS,
     Array,
-    FaultyCallError,
     NotStaticError,
     Scalar,
     Size,
@@ -30,24 +30,12 @@ from ast_xform.errors import Origin
 from ast_xform.runtime.arithmetic import cast, extent
 
 _ORDERINGS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
-_REFUSALS = (ArithmeticError, TypeError, ValueError, AttributeError)
-
-
-def _evaluate(fn: Any, args: Sequence[Any]) -> Any:
-    """Run an elementwise function now. If it raises, so will the user's code, when it runs."""
-    if fn in (op.pow, op.lshift) and all(type(x) is int for x in args) and args[1] > 1024:
-        raise NotStaticError("an integer is too large")
-    try:
-        with np.errstate(all="ignore"):
-            return fn(*args)
-    except _REFUSALS as error:
-        raise FaultyCallError(f"{fn.__name__} raises {type(error).__name__}: {error}") from error
 
 
 def _elementwise_type(fn: Any, operands: Sequence[Any]) -> Type:
     types = [numeric(operand) for operand in operands]
     shape = broadcast([type_.shape for type_ in types])
-    found = _evaluate(fn, [sample(operand) for operand in operands])
+    found = evaluated(fn, [sample(operand) for operand in operands])
     if not (is_number(found) or isinstance(found, np.ndarray)):
         raise NotStaticError(f"{fn.__name__} does not give a number")
     dtype = np.asarray(found).dtype
@@ -56,7 +44,7 @@ def _elementwise_type(fn: Any, operands: Sequence[Any]) -> Type:
         as_python = [
             sample(x).item() if getattr(x, "python", False) is None else sample(x) for x in operands
         ]
-        other = _evaluate(fn, as_python)
+        other = evaluated(fn, as_python)
         if type(other) not in PYTHON_NUMBERS and other.dtype != dtype:
             raise NotStaticError("the dtype of a result depends on the path taken")
         python = python or (None if type(other) in PYTHON_NUMBERS else False)
@@ -120,6 +108,14 @@ def _integer_identity(fn: Any, args: Sequence[Any]) -> Var | None:
     return None
 
 
+def _is_faithful(size: Any) -> bool:
+    """Whether the variable that a size is known by has as good a bound."""
+    if isinstance(size, int) or size.symbol[1] is not None:
+        return True
+    floor = size.symbol[0].type.size.least
+    return floor is not None and bool(floor + size.offset >= size.least)
+
+
 class Builder:
     """Appends statements to `block`."""
 
@@ -151,7 +147,7 @@ class Builder:
             return args[0]
         folds = record.elementwise and not keywords and not any(variables(args))
         if folds and all(map(is_number, args[:1])):
-            found = _evaluate(record.fn, args)
+            found = evaluated(record.fn, args)
             if is_number(found) and (type(found) is not int or found.bit_length() < 64):
                 return found
         if (same := _integer_identity(record.fn, args)) is not None:
@@ -184,12 +180,13 @@ class Builder:
     def extent(self, array: Var, axis: int) -> Any:
         """An axis's length, computed from the variable that its size is known by."""
         size = array.type.shape[axis]
+        return self.extent_of(size) if _is_faithful(size) else self.emit(extent, array, axis)
+
+    def extent_of(self, size: Any) -> Any:
         if isinstance(size, int):
             return size
-        owner, own_axis = size.symbol
-        if own_axis is None and (owner.type.size.least or 0) + size.offset < size.least:
-            return self.emit(extent, array, axis)
-        base = owner if own_axis is None else self.emit(extent, owner, own_axis)
+        owner, axis = size.symbol
+        base = owner if axis is None else self.emit(extent, owner, axis)
         if not size.offset:
             return base
         return self.emit(op.add if size.offset > 0 else op.sub, base, abs(size.offset))

@@ -13,9 +13,9 @@ import numpy as np
 from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, numeric
-from ast_xform.specialise import iteration, objects
+from ast_xform.specialise import iteration, lists, objects
 from ast_xform.specialise.iteration import Adapter
-from ast_xform.specialise.values import Method, Range, is_constant, mapped, specimens
+from ast_xform.specialise.values import Method, Range, Rows, is_constant, mapped, specimens
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -226,19 +226,22 @@ def _list(s: Specialiser, iterable: Any = (), /) -> Any:
 
 @handles(list.append)
 def _append(s: Specialiser, holder: Any, item: Any, /) -> None:
-    objects.change(s, holder, (*objects.contents(s, holder), item))
+    s.appended.setdefault(holder, []).append(lists.sketch(s, item))
+    old = objects.contents(s, holder)
+    grows = isinstance(old, Rows)
+    new = lists.appended(s, old, objects.operand(s, item)) if grows else (*old, item)
+    objects.change(s, holder, new)
 
 
 @handles(list.extend)
 def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
-    for item in s.items(iterable):
-        _append(s, holder, item)
+    iteration.extend(s, holder, _list(s, iterable) if iterable is holder else iterable)
 
 
 def _list_method(method: Any) -> None:
     @handles(method)
     def apply(s: Specialiser, holder: Any, /, *args: Any) -> Any:
-        items = list(objects.contents(s, holder))
+        items = s.items(holder)
         objects.key(args[:1])
         if method is list.pop and not -len(items) <= (args or [-1])[0] < len(items):
             raise NotStaticError("a list has no such item to pop")
@@ -292,7 +295,7 @@ def _get(s: Specialiser, holder: Any, key: Any, default: Any = None, /) -> Any:
 def _printer(fn: Any) -> None:
     @handles(fn)
     def emit(s: Specialiser, /, *args: Any, **keywords: Any) -> None:
-        s.emit(show, fn, *objects.operand(s, args), **objects.operand(s, keywords))
+        s.emit(show, fn, *objects.printable(s, args), **objects.printable(s, keywords))
 
 
 for _fn in (print, warnings.warn):
@@ -302,7 +305,7 @@ for _fn in (print, warnings.warn):
 def _formatter(fn: Any) -> None:
     @handles(fn)
     def emit(s: Specialiser, /, *args: Any) -> Any:
-        values = objects.operand(s, args)
+        values = objects.printable(s, args)
         return fn(*values) if is_constant(values) else s.emit(text, fn, *values)
 
 

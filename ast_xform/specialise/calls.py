@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import sys
 import types
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ast_xform.analysis.evaluation import evaluated as evaluated
+from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.transforms import Transform
-from ast_xform.core.types import Array, FaultyCallError, NotStaticError, is_number
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError
 from ast_xform.passes.jumps import RESULT
 from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
@@ -27,10 +28,6 @@ if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
 
 _DEEPEST_CALL, _DEEPEST_RECURSION = 120, 8
-_PURE = (
-    *(abs, bool, complex, divmod, float, int, max, min, ord, pow, repr, round, str),
-    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.broadcast_shapes),
-)
 
 
 def imported(module: str) -> Any:
@@ -39,19 +36,9 @@ def imported(module: str) -> Any:
     return sys.modules[module]
 
 
-def evaluated(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Make a pure call now. If it raises, so will the user's code, should it get there."""
-    try:
-        return fn(*args, **kwargs)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise FaultyCallError(f"a call raises {type(error).__name__}: {error}") from error
-
-
 def _is_pure(fn: Any) -> bool:
-    owner = getattr(fn, "__self__", None)
-    on_constant = isinstance(owner, (str, tuple)) or is_number(owner)
     is_planner = hasattr(fn, "cache_info") and fn.__module__.startswith("ast_xform.templates")
-    return on_constant or is_planner or owner is math or any(fn is pure for pure in _PURE)
+    return is_planner or is_scalar_function(fn)
 
 
 def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -165,7 +152,7 @@ def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, 
     if s.derived and (simpler := algebra.simplified(s, record, args)) is not None:
         return simpler
     try:
-        return _typed(s, record, args, keywords)
+        return typed_call(s, record, args, keywords)
     except NotStaticError:
         # NumPy takes a list wherever it takes an array.
         lists = [isinstance(arg, (list, tuple)) for arg in args]
@@ -176,7 +163,7 @@ def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, 
         return primitive(s, record, (*args[:first], array, *args[first + 1 :]), keywords)
 
 
-def _typed(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
+def typed_call(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
     if record.result or record.elementwise or not record.loops:
         return s.primitive(record, args, keywords)
     first_local = next_serial()

@@ -114,12 +114,13 @@ class Control(Builder):
             self.block.append(make_if(test, body, orelse, origin))
         return state.pop(_VALUE)
 
-    def _fixed_point(self, body: Callable[[], Any], keep: Keep, runs: bool) -> tuple[Block, Any]:
+    def _fixed_point(
+        self, body: Callable[[], Any], keep: Keep, runs: bool, first_local: int
+    ) -> tuple[Block, Any]:
         """Emit a loop's entry. Returns its body, and what `body` gave."""
         origin = self.origin
         before = {key: value for key, value in self.state.items() if keep(key)}
         patterns: State = {}
-        first_local = next_serial()
         for _ in range(_MOST_WIDENINGS):
             head = before | {key: instantiate(p, _label(key)) for key, p in patterns.items()}
             self.state = dict(head)
@@ -165,9 +166,10 @@ class Control(Builder):
         floor = getattr(start, "size", None) if rising else None
         if type(step) is int and step < 0 and type(span.stop) is int:
             floor = Size(span.stop + 1)
+        first_local = next_serial()
         index = Var(Scalar(INT.dtype, True, Size(floor.least if floor else None)))
         index.hint = "i"
-        block, stop = self._fixed_point(lambda: body(index), keep, runs)
+        block, stop = self._fixed_point(lambda: body(index), keep, runs, first_local)
         if stop is True:
             raise NotStaticError("a loop always stops after one iteration")
         if stop:
@@ -183,7 +185,7 @@ class Control(Builder):
             value = body()
             self.state[key] = value
 
-        block, _ = self._fixed_point(iteration, keep, runs=test is True)
+        block, _ = self._fixed_point(iteration, keep, test is True, next_serial())
         going = self.state.pop(key)
         if not isinstance(going, Var):
             raise NotStaticError("a loop never ends")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import operator as op
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from ast_xform.core.form import Span, Var, is_loop, walk
+from ast_xform.core.form import Span, Var, is_loop, next_serial, walk
 from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
-from ast_xform.specialise import objects
+from ast_xform.specialise import lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
 
@@ -18,7 +20,11 @@ if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
 
 Body: TypeAlias = Callable[[Any], Any]  # takes an item, and returns whether to stop
-_MOST_UNROLLED = 256
+_MOST_UNROLLED, _FEW = (
+    256,
+    16,
+)  # iterations that can be unrolled, and that are rather than grow a list
+_MOST_RETRIES = 4
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
 
@@ -118,6 +124,14 @@ def series(s: Specialiser, value: Any) -> Series:
         return _fixed(list(value if objects.kind(value) is None else objects.contents(s, value)))
     if objects.kind(value) is not list:
         raise NotStaticError("this kind of value cannot be iterated")
+    if rows := objects.rows_of(s, value):
+
+        def row(k: Any) -> Any:
+            if objects.contents(s, value) is not rows:
+                raise NotStaticError("a list changes its length while it is iterated")
+            return lists.item(s, rows, k)
+
+        return Series(lists.length(s, rows), row, uniform=True)
     length = len(objects.contents(s, value))
 
     def item(k: int) -> Any:
@@ -128,15 +142,17 @@ def series(s: Specialiser, value: Any) -> Series:
     return Series(length, item, uniform=False)
 
 
-def collected(s: Specialiser, iterable: Any) -> Ref:
-    """A new list of an iterable's items."""
-    found = s.new(list, ())
-
+def extend(s: Specialiser, holder: Any, iterable: Any) -> None:
     def append(item: Any) -> bool:
-        s.call(list.append, found, item)
+        s.call(list.append, holder, item)
         return False
 
     for_each(s, iterable, append)
+
+
+def collected(s: Specialiser, iterable: Any) -> Ref:
+    """A new list of an iterable's items."""
+    extend(s, found := s.new(list, ()), iterable)
     return found
 
 
@@ -218,6 +234,33 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
     return None
 
 
+def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> NotStaticError | None:
+    """As `_attempt`, but first making rows of the lists that the loop turns out to append to."""
+    older, growing = next_serial(), {}  # type: ignore[var-annotated]
+
+    def with_rows() -> None:
+        for ref, (row, kind) in growing.items():
+            s.state[ref] = lists.as_rows(s, objects.operand(s, ref), row, kind, trips)
+        emit()
+
+    for _ in range(_MOST_RETRIES):
+        outer, s.appended = s.appended, {}
+        failure = _attempt(s, with_rows)
+        seen, s.appended = s.appended, outer
+        for ref, given in seen.items():
+            outer.setdefault(ref, []).extend(given)
+        if failure is None:
+            return None
+        known = dict(growing)
+        with contextlib.suppress(NotStaticError):
+            for ref, given in seen.items():
+                if isinstance(ref, Ref) and isinstance(s.state.get(ref), tuple):
+                    growing[ref] = lists.row_type(s, s.state[ref], given, older)
+        if growing == known:
+            break
+    return failure
+
+
 def _pays_to_unroll(s: Specialiser, source: Series, body: Body) -> bool:
     """Whether a loop is short scalar code, whose constant indices keep arrays in registers."""
     if s.frame.hidden and source.length <= 4:
@@ -264,7 +307,9 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         return _unroll(s, source, body)
     if not source.uniform:
         raise NotStaticError("the number of items is not a small constant")
-    failure = _attempt(s, lambda: _roll(s, source, body, keep))
+    is_few = is_short and source.length <= _FEW
+    roll = functools.partial(_roll, s, source, body, keep)
+    failure = _attempt(s, roll) if is_few else _attempt_growing(s, roll, source.length)
     if failure is None:
         return None
 
@@ -272,8 +317,8 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         """A first iteration often settles the types, as when a sum of arrays starts at 0."""
         s.branch(body(source.item(0)), lambda: None, lambda: _roll(s, source, body, keep, 1))
 
-    is_few = is_short and source.length <= _SHORT_LOOP
-    if not is_few and s.call(op.gt, source.length, 0) is True and not _attempt(s, peeled):
+    runs = s.call(op.gt, source.length, 0) is True
+    if not is_few and runs and not _attempt_growing(s, peeled, source.length):
         return None
     if not is_short:
         raise failure
@@ -286,7 +331,8 @@ def repeat(s: Specialiser, test: Any, body: Callable[[], Any], keep: Keep) -> No
     for _ in range(_MOST_UNROLLED):
         if not (isinstance(test, Var) or test):
             return
-        failure = _attempt(s, lambda going=test: s.while_loop(going, body, keep))  # type: ignore[misc]
+        loop = functools.partial(s.while_loop, test, body, keep)
+        failure = _attempt_growing(s, loop, None)
         if failure is None:
             return
         first_failure = first_failure or failure

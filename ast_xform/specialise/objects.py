@@ -16,6 +16,7 @@ from ast_xform.core.indexing import items_of
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
+from ast_xform.specialise import lists
 from ast_xform.specialise.outside import is_library
 from ast_xform.specialise.values import (
     Conflict,
@@ -24,8 +25,10 @@ from ast_xform.specialise.values import (
     Outside,
     Range,
     Ref,
+    Rows,
     children,
     is_constant,
+    leaves,
     with_children,
 )
 
@@ -58,6 +61,12 @@ def contents(s: Specialiser, value: Any) -> Any:
     return value.contents if isinstance(value, Frozen) else usable(s.state[value])
 
 
+def rows_of(s: Specialiser, value: Any) -> Rows | None:
+    """The contents of a list, if its length is known only at run time."""
+    found = contents(s, value) if kind(value) is list else None
+    return found if isinstance(found, Rows) else None
+
+
 def change(s: Specialiser, value: Any, new: Any) -> None:
     if not isinstance(value, Ref) or value.sealed:
         raise NotStaticError("an object that the function did not just make is changed")
@@ -78,6 +87,8 @@ def entries(s: Specialiser, value: Any) -> dict[Any, Any]:
 
 def operand(s: Specialiser, value: Any) -> Any:
     """A value as an operand of a statement: variables and constants in tuples and lists."""
+    if rows := rows_of(s, value):
+        return s.emit(np.copy, lists.used(s, rows))
     if kind(value) is list:
         return [operand(s, item) for item in s.items(value)]
     if isinstance(value, Range):
@@ -88,6 +99,19 @@ def operand(s: Specialiser, value: Any) -> Any:
     if not (isinstance(usable(value), Var) or is_constant(value)):
         raise NotStaticError("an object is passed where numbers or arrays are expected")
     return value
+
+
+def printable(s: Specialiser, value: Any) -> Any:
+    """An operand whose text is that of the value."""
+    if any(
+        isinstance(leaf, (Ref, Range)) and not _is_short_list(s, leaf) for leaf in leaves(value)
+    ):
+        raise NotStaticError("an object is turned into text")
+    return operand(s, value)
+
+
+def _is_short_list(s: Specialiser, value: Any) -> bool:
+    return kind(value) is list and not rows_of(s, value)
 
 
 def from_operand(s: Specialiser, value: Any) -> Any:
@@ -126,6 +150,11 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         return s.emit(op.getitem, array, array_index(s, index))
     if is_instance(holder):
         return s.call(special_method(s, holder, "__getitem__"), index)
+    if rows := rows_of(s, holder):
+        found = lists.item(s, rows, index)
+        return s.new(list, found) if isinstance(found, Rows) else found
+    if isinstance(index, Var) and (isinstance(holder, tuple) or kind(holder) is list):
+        return lists.item(s, lists.table(s, operand(s, s.items(holder))), index)
     if isinstance(holder, (tuple, str)):
         return _look_up(holder, index)
     if kind(holder) not in (list, dict):
@@ -139,6 +168,9 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
         value = operand(s, value)
         stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
         s.emit(op.setitem, holder, array_index(s, index), stored)
+    elif rows := rows_of(s, holder):
+        change(s, holder, rows)
+        lists.replaced(s, rows, index, operand(s, value))
     elif kind(holder) is dict:
         change(s, holder, {**contents(s, holder), key(index): value})
     elif kind(holder) is list:

@@ -14,7 +14,7 @@ from ast_xform.core.indexing import is_advanced
 from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, objects
+from ast_xform.specialise import calls, lists, objects
 from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def truth(s: Specialiser, value: Any) -> Any:
         is_flag = numeric(value.type).dtype == bool
         return value if is_flag else s.call(op.ne, value, 0)
     if objects.kind(value) in (list, dict):
-        return s.call(len, value) != 0 and truth(s, s.call(len, value))
+        return truth(s, s.call(len, value))
     if objects.is_instance(value):
         if any(hasattr(objects.kind(value), hook) for hook in ("__bool__", "__len__")):
             raise NotStaticError("an object is tested for truth")
@@ -91,10 +91,14 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
             return value
     is_text = isinstance(left, str) or getattr(left, "type", None) == TEXT
     if is_text and not is_constant((left, right)):
-        return s.emit(text, fn, left, objects.operand(s, right))
+        return s.emit(text, fn, left, objects.printable(s, right))
     if (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right):
         return s.call(fn, left, right)
     kinds = objects.kind(left), objects.kind(right)
+    if fn is op.mul and list in kinds and Var in (type(left), type(right)):
+        items, count = (left, right) if kinds[0] is list else (right, left)
+        if len(found := s.items(items)) == 1:
+            return s.new(list, lists.filled(s, found[0], s.call(op.index, count)))
     if list in kinds and fn in (op.add, op.mul) and (fn is op.mul or kinds[0] is kinds[1]):
         parts = [tuple(s.items(x)) if objects.kind(x) is list else x for x in (left, right)]
         return s.new(list, binary(s, fn, *parts))

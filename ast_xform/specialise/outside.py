@@ -28,10 +28,10 @@ from ast_xform.core.types import (
 )
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
-from ast_xform.specialise.values import Conflict, Frozen, Method, Outside
+from ast_xform.specialise.values import Conflict, Frozen, Method, Outside, Rows
 
 MISS = object()  # what an entry returns when a guard fails
-_LONGEST_SEQUENCE = 256
+_LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 32
 _MUTABLE = (np.ndarray, list, dict)
 _LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
 _IMMUTABLE = (
@@ -186,6 +186,12 @@ class Reader:
     def _object(self, value: Any, path: Any, held: str, label: str, fold: bool) -> Any:
         if type(value) is np.ndarray:
             return self.array(value, path, held, label)
+        if (
+            type(value) is list
+            and len(value) > _LONGEST_OF_NUMBERS
+            and (rows := self._rows(value, path, held, label))
+        ):
+            return Frozen(list, rows)
         if isinstance(value, tuple) or type(value) in (list, dict):
             return self.container(value, path, held, label, functools.partial(self.read, fold=fold))
         if type(value) is types.FunctionType:
@@ -202,6 +208,21 @@ class Reader:
             self.require("held is value", held=held, value=constant(value))
             return outside if isinstance(value, Transform) else value
         return outside
+
+    def _rows(self, value: list[Any], path: Any, held: str, label: str) -> Rows | None:
+        """A long list of floats, which is read as an array."""
+        kinds = set(map(type, value))
+        self.require(
+            "{*map(type, held)} == kinds", held=held, map=map, type=type, kinds=constant(kinds)
+        )
+        if kinds not in ({float}, {np.float64}):
+            return None
+        self.require("len(held) > limit", held=held, limit=_LONGEST_OF_NUMBERS, len=len)
+        type_ = Array(np.dtype(float), (Size(_LONGEST_OF_NUMBERS + 1),))
+        array = self._input(
+            type_, quote_expr("array(path)", array=np.array, path=path), held, label
+        )
+        return Rows(array, None, "python" if float in kinds else "numpy")
 
     def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
         """A tuple, list or dict, with `read(item, path, label)` in place of each item."""

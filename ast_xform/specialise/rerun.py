@@ -86,7 +86,9 @@ class Rerun:
             return s.emit(pop, tape, self._translated(type_), site)
         if op.record.loops and self.expands(op):
             return calls.expanded(s, op.record, op.args, op.keywords)
-        value = calls.primitive(s, op.record, op.args, op.keywords)
+        # An array that has been given its own memory may since have been written or returned.
+        emit = calls.typed_call if any(var.is_array for var in op.targets) else calls.primitive
+        value = emit(s, op.record, op.args, op.keywords)
         if op.fn is throw:
             raise PathEndsError
         return value

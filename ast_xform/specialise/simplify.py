@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from ast_xform.core.form import Program, walk
+from ast_xform.core.form import Program, ops
+from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
 from ast_xform.specialise.rerun import Rerun
@@ -13,10 +15,12 @@ from ast_xform.specialise.tiny import ScalariseTiny
 
 
 def simplified(s: Specialiser, program: Program) -> Program:
+    if any(source.fn is unchanged for source in ops(program.body)):
+        program = KeepPromises.run(program)
     program = DropDeadCode.run(program)
     rebinding = RebindArrays(program)
     program = rebinding.result()
-    results = [var for stmt in walk(program.body) if stmt.op for var in stmt.op.targets]
+    results = [var for source in ops(program.body) for var in source.targets]
     if s.native and any(is_tiny(var.type) for var in results):
         program = Rerun(s, program).result() if rebinding.changed else program
         program = DropDeadCode.run(ScalariseTiny(s, program).result())

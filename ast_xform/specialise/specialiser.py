@@ -42,6 +42,7 @@ class Specialiser(Control):
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
         self.frame = Frame(set(), hidden=True)
+        self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.active_code: list[Any] = []  # the functions being inlined
 
     # What the other modules of this package call back into.
@@ -242,12 +243,12 @@ class Specialiser(Control):
         args, kwargs = self._arguments(node.exc) if is_call else ([], {})
         if kwargs or not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise NotStaticError("only `raise Error(...)` can be specialised")
-        self.fail(kind, *objects.operand(self, args))
+        self.fail(kind, *objects.printable(self, args))
 
     def visit_Assert(self, node: Stmt) -> None:
         def failed() -> None:
             message = [self.visit(node.msg)] if node.msg else []
-            self.fail(AssertionError, *objects.operand(self, message))
+            self.fail(AssertionError, *objects.printable(self, message))
 
         if __debug__:
             self.branch(self.truth(self.visit(node.test)), lambda: None, failed)
@@ -380,7 +381,7 @@ class Specialiser(Control):
             return str(node.value).replace("{", "{{").replace("}", "}}")
         if isinstance(node, gast.JoinedStr):
             return "".join([self._template(part, values) for part in node.values])
-        values.append(objects.operand(self, self.visit(node.value)))
+        values.append(objects.printable(self, self.visit(node.value)))
         spec = f":{self._template(node.format_spec, values)}" if node.format_spec else ""
         return "{" + _CONVERSIONS[node.conversion] + spec + "}"
 

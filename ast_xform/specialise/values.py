@@ -52,6 +52,15 @@ class Frozen(Compound):
     contents: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Rows(Compound):
+    """The contents of a list: the first `count` rows of `array`, or all of them if that is None."""
+
+    array: Any
+    count: Any
+    kind: str  # what the items are: "python" or "numpy" values, or "nested" sequences of them
+
+
 @dataclass(eq=False)
 class Ref:
     """A list, dict, instance or iterator made by the code. The state holds its contents."""

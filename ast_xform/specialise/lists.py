@@ -1,0 +1,143 @@
+"""Lists whose length is known only at run time. Their items are kept as the rows of an array."""
+
+from __future__ import annotations
+
+import operator as op
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.core.form import Var, next_serial, typed
+from ast_xform.core.intrinsics import unchanged
+from ast_xform.core.types import Array, NotStaticError, Scalar, is_number, numeric, same_shape
+from ast_xform.specialise.builder import without_symbols_after
+from ast_xform.specialise.values import Ref, Rows
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+_FIRST_CAPACITY = 16
+
+
+def _kind(item: Any) -> str:
+    if isinstance(item, (list, tuple)):
+        return "nested"
+    return "python" if getattr(numeric(typed(item)), "python", False) else "numpy"
+
+
+def sketch(s: Specialiser, item: Any) -> Any:
+    """An item with its short lists written out, so that it outlives the current state."""
+    if isinstance(item, Ref) and isinstance(s.state.get(item), tuple):
+        return [sketch(s, part) for part in s.state[item]]
+    return tuple([sketch(s, part) for part in item]) if isinstance(item, tuple) else item
+
+
+def row_type(
+    s: Specialiser, items: Sequence[Any], more: Sequence[Any], older: int
+) -> tuple[Array, str]:
+    """The type of a row for all these items, in terms of variables up to `older`; and their kind."""
+    sketches = [*(sketch(s, item) for item in items), *more]
+    with s.nested():
+        types = [s.emit(np.array, item).type for item in sketches]
+    kinds = set(map(_kind, sketches))
+    shapes = [without_symbols_after(type_, older).shape for type_ in types]
+    known = [shape for shape in shapes if same_shape(shape, shape)]
+    if not known or ("nested" in kinds and len(kinds) > 1):
+        raise NotStaticError("the items of a list of unknown length are not alike")
+    dtype = np.result_type(*[type_.dtype for type_ in types])
+    return Array(dtype, known[0]), kinds.pop() if len(kinds) == 1 else "numpy"
+
+
+def as_rows(s: Specialiser, items: Sequence[Any], row: Any, kind: str, expected: Any) -> Rows:
+    """Rows that hold these operands, with room for `expected` more."""
+    room = _FIRST_CAPACITY if expected is None else expected
+    shape = [s.extent_of(size) for size in row.shape]
+    capacity = s.call(op.add, room, len(items) + 1)
+    rows = Rows(s.emit(np.empty, (capacity, *shape), row.dtype.type), 0, kind)
+    for item in items:
+        _store(s, rows, rows.array, rows.count, item)
+        rows = replace(rows, count=rows.count + 1)
+    return rows
+
+
+def _store(s: Specialiser, rows: Rows, array: Var, position: Any, item: Any) -> None:
+    value = s.emit(np.array, item) if isinstance(item, (list, tuple)) else item
+    type_, dtype = numeric(typed(value)), array.type.dtype
+    widens = isinstance(type_, Scalar) and type_.dtype.kind == "i" and dtype == np.float64
+    is_alike = (_kind(item) == "nested") == (rows.kind == "nested")
+    if not (is_alike and (type_.dtype == dtype or widens)):
+        raise NotStaticError("the items of a list of unknown length are not alike")
+    if len(type_.shape) + 1 != len(array.type.shape) or (
+        isinstance(type_, Array) and not type_.shape
+    ):
+        raise NotStaticError("the items of a list of unknown length have different ranks")
+    for own, wanted in zip(s.shape(value), s.shape(array)[1:], strict=True):
+        if s.call(op.ne, own, wanted) is not False:
+            raise NotStaticError("the items of a list of unknown length may differ in shape")
+    s.emit(op.setitem, array, position, s.emit(unchanged, value) if type_.shape else value)
+
+
+def _with_room(array: Any, count: int) -> Any:
+    if count == len(array):
+        array = np.concatenate([array, np.empty_like(array)])
+    return array
+
+
+def appended(s: Specialiser, rows: Rows, item: Any) -> Rows:
+    if rows.count is None:
+        raise NotStaticError("a list of fixed, unknown length is appended to")
+    array = s.call(_with_room, rows.array, rows.count)
+    _store(s, rows, array, rows.count, item)
+    return Rows(array, s.call(op.add, rows.count, 1), rows.kind)
+
+
+def filled(s: Specialiser, item: Any, count: Var) -> Rows:
+    """`[item] * count`."""
+    if not (is_number(item) or isinstance(getattr(item, "type", None), Scalar)):
+        raise NotStaticError("a list of objects is repeated an unknown number of times")
+    return Rows(s.call(np.full, s.call(max, count, 0), item), None, _kind(item))
+
+
+def table(s: Specialiser, items: list[Any]) -> Rows:
+    """Rows for looking up one of some numbers at run time."""
+    types = {(type_.dtype.kind, type_.shape) for type_ in map(numeric, typed(items))}
+    if len(types) != 1 or any(isinstance(item, Var) and item.is_array for item in items):
+        raise NotStaticError("a position in a container of unlike items is not a constant")
+    return Rows(s.emit(np.array, items), None, row_type(s, items, (), next_serial())[1])
+
+
+def length(s: Specialiser, rows: Rows) -> Any:
+    return s.extent(rows.array, 0) if rows.count is None else rows.count
+
+
+def used(s: Specialiser, rows: Rows) -> Var:
+    """A view of the items."""
+    array: Var = rows.array
+    return array if rows.count is None else s.emit(op.getitem, array, slice(None, rows.count))
+
+
+def _position(index: Any) -> Any:
+    if not isinstance(index, slice) and numeric(typed(index)).shape:
+        raise NotStaticError("a list is indexed by an array")
+    return index
+
+
+def item(s: Specialiser, rows: Rows, index: Any) -> Any:
+    """One item, or the contents of a new list for a slice."""
+    found = s.emit(op.getitem, used(s, rows), _position(index))
+    if isinstance(index, slice):
+        return Rows(s.emit(np.copy, found), None, rows.kind)
+    if rows.kind == "nested":
+        raise NotStaticError("a list of unknown length that holds sequences is indexed")
+    if found.is_array:
+        return s.emit(unchanged, s.emit(np.copy, found))
+    return s.call(_PYTHON_TYPES[found.type.dtype.kind], found) if rows.kind == "python" else found
+
+
+def replaced(s: Specialiser, rows: Rows, index: Any, value: Any) -> None:
+    if isinstance(index, slice):
+        raise NotStaticError("a slice of a list of unknown length is assigned")
+    _store(s, rows, used(s, rows), _position(index), value)
