@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import heapq
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import gast
 
@@ -53,6 +54,97 @@ class CFG:
             case gast.Raise():
                 return []
         return [after]
+
+
+class Bind(gast.stmt):  # type: ignore[misc]
+    """The step into a `for` loop's body, which alone assigns the loop's target."""
+
+    _fields = ("target",)
+    __init__ = ast.AST.__init__
+
+
+class _Exits(NamedTuple):
+    """Where each way of leaving a statement early leads; None is out of the function."""
+
+    raised: Stmt | None = None
+    returned: Stmt = EXIT
+    broken: Stmt | None = None
+    continued: Stmt | None = None
+
+
+class PythonCFG(CFG):
+    """The graph of any Python, with exceptions. Handlers, cases and `Bind`s are nodes too.
+
+    An exception leads to `catchers[stmt]`, the last of the statement's successors. That edge
+    carries the facts after the statement; those before it arrive from the statement before.
+    """
+
+    def __init__(self, body: Block) -> None:
+        self.binds: dict[Stmt, Bind] = {}
+        self.catchers: dict[Stmt, Stmt] = {}
+        self._exits = _Exits()
+        super().__init__(body)
+
+    def _within(self, block: Block, after: Stmt, **exits: Stmt) -> Stmt:
+        outer, self._exits = self._exits, self._exits._replace(**exits)
+        entry = self._link(block, after, None)
+        self._exits = outer
+        return entry
+
+    def _add(self, node: Stmt, *targets: Stmt | None) -> Stmt:
+        self.successors[node] = self._guarded(node, [target for target in targets if target])
+        return node
+
+    def _guarded(self, stmt: Stmt, targets: list[Stmt]) -> list[Stmt]:
+        if self._exits.raised is None:
+            return targets
+        self.catchers[stmt] = self._exits.raised
+        return [*targets, self._exits.raised]
+
+    def _targets(self, stmt: Stmt, after: Stmt, loop: Stmt | None) -> list[Stmt]:
+        return self._guarded(stmt, self._ordinary(stmt, after))
+
+    def _ordinary(self, stmt: Stmt, after: Stmt) -> list[Stmt]:
+        match stmt:
+            case gast.For() | gast.AsyncFor() | gast.While():
+                body = stmt.body
+                if not isinstance(stmt, gast.While):
+                    self.binds[stmt] = bind = Bind(stmt.target)
+                    bind.loop, body = stmt, [bind, *body]
+                done = self._within(stmt.orelse, after)
+                return [done, self._within(body, stmt, broken=after, continued=stmt)]
+            case gast.With() | gast.AsyncWith():  # the manager may swallow an exception
+                swallowed = self._add(gast.Pass(), after)
+                return [self._within(stmt.body, after, raised=swallowed), swallowed]
+            case gast.Try() | gast.TryStar():
+                return self._try(stmt, after)
+            case gast.Match():
+                unmatched = after
+                for case in reversed(stmt.cases):
+                    unmatched = self._add(case, self._within(case.body, after), unmatched)
+                return [unmatched]
+            case gast.Break():
+                return [self._exits.broken]
+            case gast.Continue():
+                return [self._exits.continued]
+            case gast.Return():
+                return [self._exits.returned]
+        return super()._targets(stmt, after, None)
+
+    def _try(self, stmt: Stmt, after: Stmt) -> list[Stmt]:
+        outer = self._exits
+        if stmt.finalbody:  # one copy serves every way out
+            after = self._within(stmt.finalbody, self._add(gast.Pass(), after, *outer[1:]))
+            self._exits = _Exits(after, after, after, after)
+        caught = None if stmt.handlers else after
+        for handler in reversed(stmt.handlers):
+            done = after
+            if isinstance(stmt, gast.TryStar):  # several handlers may run
+                done = self._add(gast.Pass(), after, caught)
+            caught = self._add(handler, self._within(handler.body, done), caught)
+        entry = self._within(stmt.body, self._within(stmt.orelse, after), raised=caught)
+        self._exits = outer
+        return [entry, caught]
 
 
 class Dataflow(ABC, Generic[F]):

@@ -33,6 +33,8 @@ def bound_names(roots: Iterable[Any]) -> set[str]:
             names.add(node.name)
         elif isinstance(node, gast.alias):
             names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, (gast.MatchAs, gast.MatchStar, gast.MatchMapping)):
+            names.update(filter(None, [getattr(node, "name", None), getattr(node, "rest", None)]))
     return names
 
 
@@ -55,18 +57,32 @@ def shared_names(function: Any) -> set[str]:
     return mentioned_names(node for node in own_nodes(function.body) if isinstance(node, inner))
 
 
+def header(stmt: Stmt) -> list[Any]:
+    """The parts of a statement, a handler or a case that are not in its blocks."""
+    match stmt:
+        case gast.If() | gast.While():
+            return [stmt.test]
+        case gast.For() | gast.AsyncFor():
+            return [stmt.iter]
+        case gast.With() | gast.AsyncWith():
+            return list(stmt.items)
+        case gast.Try() | gast.TryStar():
+            return []
+        case gast.ExceptHandler():
+            return [stmt.type] if stmt.type else []
+        case gast.Match():
+            return [stmt.subject]
+        case gast.match_case():
+            return [stmt.pattern, *filter(None, [stmt.guard])]
+    return [stmt]
+
+
 def header_names(stmt: Stmt) -> tuple[set[str], set[str]]:
     """The names that a statement, without its blocks, may read and certainly rebinds."""
     match stmt:
-        case gast.If() | gast.While():
-            return mentioned_names([stmt.test]), set()
-        case gast.For():
-            return mentioned_names([stmt.iter]), set()
-        case gast.With():
-            return mentioned_names(stmt.items), set()
         case gast.Assign():
             nodes = [node for root in (stmt.value, *stmt.targets) for node in gast.walk(root)]
             names = [node for node in nodes if isinstance(node, gast.Name)]
             loads = {node.id for node in names if isinstance(node.ctx, gast.Load)}
             return loads, bound_names(stmt.targets)
-    return mentioned_names([stmt]), set()
+    return mentioned_names(header(stmt)), set()

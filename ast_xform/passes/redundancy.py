@@ -20,6 +20,15 @@ def _key(operand: Any) -> Hashable:
     return operand if isinstance(operand, Var) else (type(operand), repr(operand))
 
 
+def horizon(flow: Any, first: Stmt, second: Stmt) -> int:
+    """The last position that can run between a statement and a later one that it dominates.
+
+    `flow` numbers the statements of any kind of tree, as `DefUse` does.
+    """
+    repeats = [loop for loop in flow.loops[second] if loop not in flow.loops[first]]
+    return flow.end[repeats[0]] if repeats else flow.start[second]
+
+
 def _is_movable(op: Op, memory: Memory) -> bool:
     """Whether nobody can tell which of two equal results of this operation they hold."""
     if op.record is COPY or not op.targets or not is_pure(op):
@@ -51,9 +60,7 @@ class ShareResults(Pass):
 
     def _changes(self, var: Var, first: Stmt, second: Stmt) -> bool:
         flow = self.memory.flow
-        repeats = [loop for loop in flow.loops[second] if loop not in flow.loops[first]]
-        last = flow.end[repeats[0]] if repeats else flow.start[second]
-        return self.memory.written_between(var, flow.start[first], last)
+        return self.memory.written_between(var, flow.start[first], horizon(flow, first, second))
 
     def operation(self, stmt: Stmt) -> Block:
         (new,) = super().operation(stmt)

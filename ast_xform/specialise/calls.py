@@ -15,14 +15,13 @@ from ast_xform.analysis.evaluation import evaluated as evaluated
 from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial
 from ast_xform.core.records import Record, lookup
-from ast_xform.core.transforms import Transform
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError
 from ast_xform.passes.jumps import RESULT
 from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
 from ast_xform.specialise.outside import is_library
-from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
+from ast_xform.specialise.values import Callback, Closure, Derived, Frozen, Method, Outside, Ref, is_constant
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -47,8 +46,10 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     if isinstance(fn, Closure):
         frame = replace(fn.frame.inside(fn.code.locals, fn.code), caller=s.origin)
         return _inline(s, frame, args, kwargs, fn.defaults.__getitem__)
-    if isinstance(fn, Outside) and isinstance(fn.value, Transform):
+    if isinstance(fn, Derived):
         return s.call_transform(fn, args, kwargs)
+    if isinstance(fn, Callback):
+        return fn.run(*args, **kwargs)
     if isinstance(fn, Outside) and type(fn.value) is types.FunctionType:
         return _inline_function(s, fn, args, kwargs)
     if isinstance(fn, (Outside, Ref, Frozen)):

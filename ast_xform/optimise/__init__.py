@@ -1,0 +1,1 @@
+"""Passes over any Python function, with no arguments in hand."""
