@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import declare, definition, elementwise, loops, result
+from ast_xform.core.records import declare, definition, elementwise, linear, loops, result
 from ast_xform.core.types import FLOAT, Array, NotStaticError, broadcast, numeric, sample
-from ast_xform.runtime.arithmetic import cast, chain, stop_gradient
+from ast_xform.runtime.arithmetic import cast, chain, stop_gradient, unbroadcast
 
 LN2, LN10 = math.log(2.0), math.log(10.0)
 
@@ -28,9 +28,20 @@ def subtract(y: Any, a: Any, b: Any) -> Any:
     return 1, -1
 
 
-@elementwise(np.multiply, op.mul, chain, singular=False)
+@elementwise(np.multiply, op.mul, singular=False)
 def multiply(y: Any, a: Any, b: Any) -> Any:
     return b, a
+
+
+@linear(chain, wrt=0, elementwise=True)
+def _chain_derivative(dy: Any, derivative: Any, partial: Any) -> Any:
+    return unbroadcast(chain(dy, partial), np.shape(derivative))
+
+
+@linear(chain, wrt=1)
+def _chain_partial(dy: Any, derivative: Any, partial: Any) -> Any:
+    """The same zero stays zero at the next order."""
+    return unbroadcast(chain(derivative, dy), np.shape(partial))
 
 
 @elementwise(np.divide, op.truediv)

@@ -11,9 +11,12 @@ from typing import Any
 import gast
 import numpy as np
 
+import ast_xform.api.handlers  # noqa: F401 (it registers them)
 from ast_xform.analysis.memory import Memory
-from ast_xform.autodiff.applying import Differentiator, settled
-from ast_xform.core.form import Block, Program, Var, walk
+from ast_xform.autodiff.applying import Backward
+from ast_xform.autodiff.requests import Differentiator
+from ast_xform.autodiff.structures import settled
+from ast_xform.core.form import Block, Program, Stmt, Var, walk
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.emit.python import Writer
@@ -22,14 +25,13 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.source import function_origin
 from ast_xform.passes.dead_code import DropDeadCode
-from ast_xform.runtime.structures import instance
+from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import MISS, Policy, Reader
 from ast_xform.specialise.simplify import simplified
-from ast_xform.specialise.values import Frozen, Outside, Rows, is_constant, leaves
+from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
 
 Entry = Callable[..., Any]
-_PREFIXES = {"call": "", "grad": "grad_", "pullback": "pullback_"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,10 @@ def _generated_name(transform: Any) -> str:
     prefix = ""
     while isinstance(transform, Transform):
         request = transform.request
-        prefix += "value_and_" * request.preserve_result + _PREFIXES.get(request.kind, "")
+        if request.kind == "split":
+            prefix += "forward_"
+        elif request.kind not in ("call", "checkpoint"):
+            prefix += f"{'value_and_' * request.preserve_result}{request.kind}_"
         transform = transform.fn
     return Names().fresh(prefix + getattr(transform, "__name__", "function").strip("<>"))
 
@@ -86,7 +91,7 @@ class Compilation:
         ]
         kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
         try:
-            result = s.call_transform(Outside(self.transform, None), args, kwargs)
+            result = s.call_transform(self._derived(self.transform), args, kwargs)
             result = settled(s, result)
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None
@@ -95,11 +100,16 @@ class Compilation:
         self._result(result, lambda var: name(var.name))
         outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
         program = Program(s.block, tuple(dict.fromkeys(outputs)))
-        is_derivative = any(stmt.reverses for stmt in walk(program.body))
+        is_derivative = s.backward or any(stmt.reverses for stmt in walk(program.body))
         plain = DropDeadCode.run(program) if is_derivative else simplified(s, program)
         self.outputs = dict(zip(program.outputs, plain.outputs, strict=True))
         self._keep_apart(plain)
         return plain, result
+
+    def _derived(self, transform: Transform) -> Derived:
+        fn = transform.fn
+        value = self._derived(fn) if isinstance(fn, Transform) else self.reader.fixed(fn)
+        return Derived(transform.request, value, lambda: fn)
 
     def _keep_apart(self, program: Program) -> None:
         """Guard the assumption that a written input overlaps no other."""
@@ -107,7 +117,7 @@ class Compilation:
         self.written = Memory(program).written_inputs()
         for var in self.written:
             self._check(arrays[var].flags.writeable, "a.flags.writeable", a=held[var])
-        changed = {*self.written, *self.s.copied}
+        changed = {*self.written, *self.reader.copied}
         for a, b in itertools.combinations(arrays, 2):
             if a in changed or b in changed:
                 test = "a is not b and (a.base is b.base is None or not overlap(a, b))"
@@ -157,22 +167,49 @@ class Compilation:
                 fetches += quote("var = path", var=fixed[var], path=path)
         return fixed, fetches
 
-    def _define(self, body: Block) -> tuple[Callable[..., Any], str]:
+    def _define(self, body: Block, *others: Stmt) -> tuple[Callable[..., Any], str]:
         (function,) = quote("def f(parameters): pass", f=self.name, parameters=self.parameters)
         function.body, function.origin = body, function_origin(self.transform.fn)
-        module = load([function], self.name)
+        module = load([function, *others], self.name)
         return module.namespace[self.name], module.source
 
     def as_python(self) -> Specialisation:
         program, result = self.trace()
         names = Names([*self.parameters, self.name])
+        others = [self._backward(self.s.backward, names)] if self.s.backward else []
         fixed, fetches = self._inputs(program.inputs(), names)
         writer = Writer(program, fixed, names)
         returned = self._result(result, lambda var: writer.operand(self.outputs[var]))
-        function, source = self._define([*fetches, *writer.body, gast.Return(returned)])
+        if others:
+            value, tape = returned.elts
+            recorded = value.elts[0] if self.transform.request.has_aux else value
+            parts = {"kind": Recording, "backward": others[0].name, "tape": tape, "value": recorded}
+            returned.elts[1] = quote_expr("kind(backward, tape, value)", **parts)
+        function, source = self._define([*fetches, *writer.body, gast.Return(returned)], *others)
         return Specialisation(self.entry(function), function, source)
 
-    def as_native(self, fallback: Callable[..., Any]) -> Specialisation:
+    def _backward(self, sweep: Backward, taken: Names) -> Stmt:
+        """The second function of a split derivative."""
+        title = taken.fresh(self.name.replace("forward", "backward", 1))
+        names, program = Names([title]), DropDeadCode.run(sweep.program)
+        fixed = {var: names.fresh(var.label or "") for var in (sweep.tape, *sweep.seeds)}
+        body = quote("tape = tape.copy()", tape=fixed[sweep.tape])
+        for seed in sweep.seeds:
+            template = "seed = convert(seed, dtype)" if seed.is_array else "seed = dtype(seed)"
+            body += quote(
+                template, seed=fixed[seed], convert=np.asarray, dtype=seed.type.dtype.type
+            )
+        writer = Writer(program, fixed, names)
+        (function,) = quote("def f(parameters): pass", f=title, parameters=[*fixed.values()])
+        function.body = [
+            *body,
+            *writer.body,
+            gast.Return(self._result(sweep.gradient, writer.operand)),
+        ]
+        return function
+
+    def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
+        """If the kernel gives up, `plain` makes the call; or `wary`, if it assumed about shapes."""
         from ast_xform.native.kernel import compile_program
 
         program, result = self.trace()
@@ -180,8 +217,12 @@ class Compilation:
         names = Names([*self.parameters, self.name])
         fixed, fetches = self._inputs(kernel.inputs, names)
         keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
-        again = gast.Call(constant(fallback), list(map(name, self.positional)), keywords)
-        again.func.label = f"{self.name}_in_python"
+        again = gast.Call(
+            constant(wary if kernel.assumes_shapes else plain),
+            list(map(name, self.positional)),
+            keywords,
+        )
+        again.func.label = f"general_{self.name}"
         body, values = kernel.call(fixed, self.written, again, names)
         spelled = dict(zip(self.outputs, values, strict=True))
         returned = self._result(result, spelled.__getitem__)

@@ -15,8 +15,6 @@ __all__ = ["checkpoint", "insert_grad_of", "stop_gradient"]
 
 
 class Checkpoint(Transformed):
-    recomputes = True
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
@@ -29,7 +27,7 @@ def checkpoint(fn: Callable[..., Any] | None = None) -> Any:
 
     It must give the same result the second time, and leave its arguments alone.
     """
-    return checkpoint if fn is None else Checkpoint(fn, Request("call"))
+    return checkpoint if fn is None else Checkpoint(fn, Request("checkpoint"))
 
 
 class _Skip(BaseException):

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator as op
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ast_xform.api.problems import Problem, describe, seeds
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Wrt
 from ast_xform.core.wrt import check_wrt
+from ast_xform.dispatch.boxes import call, state
 from ast_xform.dispatch.tracing import Trace
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import caller_origin
+from ast_xform.runtime.structures import Recording
 
 Function = Callable[..., Any]
 
@@ -28,8 +32,7 @@ class Derivative(Transformed):
                 caller_origin(),
                 "As a decorator, give the options by keyword: @ax.grad(wrt=1).",
             )
-        wrt = check_wrt(fn, request.wrt)
-        super().__init__(fn, Request(request.kind, wrt, request.has_aux, request.preserve_result))
+        super().__init__(fn, replace(request, wrt=check_wrt(fn, request.wrt)))
 
     def _answer(self, trace: Trace, derivative: Any) -> Any:
         """The derivative, with the value and the auxiliary data that were asked for."""
@@ -66,7 +69,9 @@ class Pullback(Seeded):
         args, (cotangent,) = self._split_off(args, 1, "cotangent")
         problem = Problem(self.fn, self.request.wrt, args, kwargs)
         trace = problem.trace(has_aux=self.request.has_aux)
-        return self._answer(trace, problem.select(_pull(trace, cotangent)))
+        return self._answer(
+            trace, problem.select(trace.pull(seeds(cotangent, trace.value, "cotangent")))
+        )
 
 
 class Pushforward(Seeded):
@@ -80,8 +85,46 @@ class Pushforward(Seeded):
         return self._answer(trace, trace.push())
 
 
-def _pull(trace: Trace, cotangent: Any) -> tuple[Any, ...]:
-    return trace.pull(seeds(cotangent, trace.value, "cotangent"))
+class ForwardSweep(Derivative):
+    """Gives the value and a `Recording`."""
+
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        trace = problem.trace(None, self.request.has_aux, lasting=True)
+
+        def backward(tape: Trace, *given: Any) -> Any:
+            return problem.select(tape.pull(list(given)))
+
+        return self._answer(trace, Recording(backward, trace, trace.value))
+
+
+def _pull(recording: Recording, cotangent: Any) -> Any:
+    return call(recording.backward, recording.tape, *seeds(cotangent, recording.value, "cotangent"))
+
+
+class _Immediate(Transformed):
+    """A derivative of whatever function it is given first, which is specialised as any argument is."""
+
+    def __init__(self, kind: type[Derivative], request: Request) -> None:
+        shifted = tuple(position + 1 for position in request.wrt)  # type: ignore[operator, union-attr]
+        super().__init__(op.call, replace(request, wrt=shifted))
+        self.of = functools.partial(kind, request=request)
+
+    def dispatched(self, fn: Function, /, *args: Any) -> Any:
+        return self.of(fn).dispatched(*args)
+
+
+@functools.lru_cache(maxsize=256)
+def _immediate(code: object, kind: type[Derivative], request: Request) -> _Immediate:
+    """One for each piece of code, so that new closures of it share their specialisations."""
+    return _Immediate(kind, request)
+
+
+def _apply(kind: type[Derivative], request: Request, fn: Function, *args: Any) -> Any:
+    if state.level is not None or not request.wrt:
+        return kind(fn, request).dispatched(*args)
+    code = getattr(inspect.unwrap(fn), "__code__", type(fn))
+    return _immediate(code, kind, request)(fn, *args)
 
 
 def transform(kind: type[Derivative], fn: Function | None, request: Request) -> Any:
@@ -110,9 +153,10 @@ def jvp(
     if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
         cause = "jvp takes its primals and its tangents as tuples"
         raise UnsupportedError(cause, caller_origin(), "Write jvp(f, (x,), (dx,)).")
-    problem = Problem(fn, tuple(range(len(primals))), primals, {})
-    trace = problem.trace(seeds(tangents, problem.primals, "tangent"), has_aux)
-    return (trace.value, trace.push(), trace.aux)[: 3 if has_aux else 2]
+    seeds(tangents, primals, "tangent")
+    request = Request("pushforward", tuple(range(len(primals))), has_aux, preserve_result=True)
+    value, tangent = _apply(Pushforward, request, fn, *primals, *tangents)
+    return (value[0], tangent, value[1]) if has_aux else (value, tangent)
 
 
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -120,12 +164,13 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `pullback(cotangent)` gives a tuple with a cotangent for each primal, as often as it is called.
     """
-    trace = Problem(fn, tuple(range(len(primals))), primals, {}).trace(None, has_aux, lasting=True)
+    request = Request("split", tuple(range(len(primals))), has_aux, preserve_result=True)
+    value, recording = _apply(ForwardSweep, request, fn, *primals)
 
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
-        return _pull(trace, cotangent)
+    def pullback(cotangent: Any) -> Any:
+        return _pull(recording, cotangent)
 
-    return (trace.value, pullback, trace.aux)[: 3 if has_aux else 2]
+    return (value[0], pullback, value[1]) if has_aux else (value, pullback)
 
 
 def autodiff(
@@ -159,20 +204,11 @@ def autodiff(
 
 
 def _split(fn: Function, request: Request) -> tuple[Function, Function]:
-    joint = Pullback(fn, request)
-
-    @functools.wraps(fn, updated=())
-    def forward(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        problem = Problem(fn, joint.request.wrt, args, kwargs)
-        trace = problem.trace(None, request.has_aux, lasting=True)
-        return (trace.value, trace.aux) if request.has_aux else trace.value, (problem, trace)
-
     def backward(tape: Any, cotangent: Any) -> Any:
-        if not (isinstance(tape, tuple) and tape and isinstance(tape[-1], Trace)):
+        if not isinstance(tape, Recording):
             cause = f"backward takes the tape that forward returned, and this is {describe(tape)}"
             raise UnsupportedError(cause, caller_origin())
-        problem, trace = tape
-        derivative = problem.select(_pull(trace, cotangent))
-        return (trace.value, derivative) if request.preserve_result else derivative
+        derivative = _pull(tape, cotangent)
+        return (tape.value, derivative) if request.preserve_result else derivative
 
-    return forward, backward
+    return ForwardSweep(fn, replace(request, kind="split", preserve_result=True)), backward

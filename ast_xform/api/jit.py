@@ -23,6 +23,8 @@ class Jitted(Transformed):
     def __init__(self, fn: Callable[..., Any], strict: bool) -> None:
         super().__init__(fn, Request("call"))
         self.strict = strict
+        self._stretches = False
+        self._wary: Jitted | None = None
 
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
@@ -34,11 +36,26 @@ class Jitted(Transformed):
 
     def _policy(self) -> Policy:
         """At first, short axes such as a camera's 11 parameters have constant extents too."""
-        policy = replace(super()._policy(), native=True, equal_sizes=self._compilations < 4)
+        policy = replace(
+            super()._policy(),
+            native=True,
+            stretches=self._stretches,
+            equal_sizes=self._compilations < 4,
+        )
         return replace(policy, exact_extents=16) if self._compilations < 2 else policy
 
     def _finish(self, compilation: Compilation) -> Specialisation:
-        return compilation.as_native(self.fn)
+        return compilation.as_native(self.fn, self._call_warily)
+
+    def _call_warily(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call through kernels that let any extent be broadcast, and keep to them if that works."""
+        if self._wary is None:
+            self._wary = Jitted(self.fn, self.strict)
+            self._wary._stretches = True
+        result = self._wary(*args, **kwargs)
+        self._stretches = True
+        self._remember(self._wary._known[0])
+        return result
 
     def _general(self, failure: NotStaticError) -> Callable[..., Any]:
         if not self.strict:

@@ -21,12 +21,10 @@ from ast_xform.frontend.source import caller_origin
 class Jacobian(Derivative):
     """Runs the function once, then sweeps its tape for each input or for each output."""
 
-    mode = "auto"
-
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
         problem = Problem(self.fn, self.request.wrt, args, kwargs)
         trace = problem.trace(has_aux=self.request.has_aux)
-        return self._answer(trace, _jacobian(problem, trace, self.mode))
+        return self._answer(trace, _jacobian(problem, trace, self.request.mode))
 
 
 def _jacobian(problem: Problem, trace: Trace, mode: str) -> Any:
@@ -111,13 +109,7 @@ def jacobian(
     if mode not in ("auto", "forward", "reverse"):
         advice = "The mode is 'auto', 'forward' or 'reverse'."
         raise UnsupportedError(f"there is no Jacobian with mode={mode!r}", caller_origin(), advice)
-
-    def decorate(fn: Function) -> Jacobian:
-        result = Jacobian(fn, Request("jacobian", wrt, has_aux))
-        result.mode = mode
-        return result
-
-    return decorate if fn is None else decorate(fn)
+    return transform(Jacobian, fn, Request("jacobian", wrt, has_aux, mode=mode))
 
 
 def hessian(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> Any:

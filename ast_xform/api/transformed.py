@@ -81,13 +81,15 @@ class Transformed(Transform):
 
     def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         with _compiling:
-            new = self._compile(args, kwargs)
-            kept = self._known if self._version == registry.version else ()
-            self._known = (new, *kept[: _MOST_SPECIALISATIONS - 1])
-            self._entries = tuple(known.entry for known in self._known)
-            self._version = registry.version
+            self._remember(new := self._compile(args, kwargs))
             self._compilations += 1
             return new
+
+    def _remember(self, new: Specialisation) -> None:
+        kept = self._known if self._version == registry.version else ()
+        self._known = (new, *[old for old in kept if old is not new][: _MOST_SPECIALISATIONS - 1])
+        self._entries = tuple(known.entry for known in self._known)
+        self._version = registry.version
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         from ast_xform.api.compiling import Compilation

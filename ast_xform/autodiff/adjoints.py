@@ -40,6 +40,7 @@ class Adjoints:
     def __init__(self, s: Specialiser, memory: Memory, shadows: dict[Var, Var]) -> None:
         self.s, self.memory, self.shadows = s, memory, shadows
         self.state: dict[Var, Held] = {}
+        self.copies_shapes = True  # whether the inputs are at hand in the backward sweep
         self.first_serial = next_serial()  # older variables belong to the forward sweep
 
     def take(self, var: Var) -> Held | None:
@@ -113,7 +114,7 @@ class Adjoints:
         owners = {size.symbol[0] for size in var.type.shape if not isinstance(size, int)}
         models = [model for model in (var, *owners) if not self.memory.flow.defs[model]]
         alike = [model for model in models if model.type == var.type]
-        if alike:
+        if alike and self.copies_shapes:
             zeros = s.emit(np.zeros_like, alike[0])
         else:
             dtype = None if var.type.dtype == np.float64 else var.type.dtype.type

@@ -1,250 +1,226 @@
-"""Calls of derivatives, wherever the specialiser meets them."""
+"""One call of a derivative: its independent variables, its seeds and its results."""
 
 from __future__ import annotations
 
-import dataclasses
 import operator as op
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ast_xform.analysis.effects import reads_shape_only
 from ast_xform.analysis.memory import Memory
+from ast_xform.autodiff.forward import pushforward
 from ast_xform.autodiff.pullback import pullback
-from ast_xform.core.form import Block, Program, Stmt, Var, make_call, make_copy, make_op, ops, typed
-from ast_xform.core.transforms import Request
-from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, numeric
+from ast_xform.autodiff.structures import (
+    derivative_like,
+    is_numeric,
+    map_numbers,
+    numbers,
+    settled,
+    skeleton,
+    with_numbers,
+)
+from ast_xform.core.form import (
+    Block,
+    Program,
+    Stmt,
+    Var,
+    make_call,
+    make_copy,
+    make_op,
+    ops,
+    typed,
+)
+from ast_xform.core.types import FaultyCallError, NotStaticError, Scalar, numeric, with_symbols
 from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.source import function_origin
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
-from ast_xform.specialise import lists, objects
-from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, leaves, mapped
+from ast_xform.specialise.values import Derived, leaves, mapped
 
 
-class Differentiator(Specialiser):
-    """A specialiser that compiles the transformed functions that it meets into its own code."""
+@dataclass(frozen=True)
+class Backward:
+    """The backward sweep of a split derivative: `program` takes the tape and the seeds."""
 
-    def __init__(self, reader: Reader) -> None:
-        super().__init__(reader)
-        self.copied: list[Var] = []  # inputs that would be written, had they not been copied
-
-    def call_transform(self, transform: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        request, fn = transform.value.request, self.reader.fixed(transform.value.fn)
-        if request.kind == "call":
-            return self.call(fn, *args, **kwargs)
-        if request.kind not in ("grad", "pullback"):
-            raise NotStaticError(f"a {request.kind} is not specialised")
-        return _Call(self, request, transform.value.fn, args, kwargs).reverse(fn)
+    program: Program
+    tape: Var
+    seeds: list[Var]
+    gradient: Any
 
 
-def settled(s: Specialiser, value: Any) -> Any:
-    """A structure whose lists, dicts and dataclasses are `Frozen`, so that it can be mapped."""
-
-    def settle(leaf: Any) -> Any:
-        cls = objects.kind(objects.usable(leaf))
-        if isinstance(leaf, Outside) and dataclasses.is_dataclass(cls):
-            names = [field.name for field in dataclasses.fields(cls)]
-            fields = {name: objects.get_attribute(s, leaf, name) for name in names}
-            return Frozen(cls, settled(s, fields))
-        if isinstance(leaf, Ref) and (rows := objects.rows_of(s, leaf)):
-            if rows.kind == "nested" or len(rows.array.type.shape) > 1:
-                raise NotStaticError("a list of unknown length holds more than numbers")
-            return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
-        if isinstance(leaf, Ref) and (cls in (list, dict) or dataclasses.is_dataclass(cls)):
-            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf)))
-        return leaf
-
-    return mapped(value, settle)
-
-
-def _is_numeric(leaf: Any) -> bool:
-    is_value = is_number(leaf) or (isinstance(leaf, Var) and not isinstance(leaf.type, Opaque))
-    return is_value and numeric(typed(leaf)).dtype != bool
-
-
-def _map_numbers(value: Any, change: Callable[[Any], Any], other: Callable[[Any], Any]) -> Any:
-    """Map the leaves of a settled structure."""
-    if isinstance(value, Frozen):
-        return dataclasses.replace(value, contents=_map_numbers(value.contents, change, other))
-    if isinstance(value, Rows):
-        return dataclasses.replace(value, array=change(value.array))
-    if isinstance(value, dict):
-        return {key: _map_numbers(item, change, other) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), [_map_numbers(item, change, other) for item in value])
-    return change(value) if _is_numeric(value) else other(value)
-
-
-def _skeleton(value: Any) -> Any:
-    def plain(part: Any) -> Any:
-        if isinstance(part, Frozen):
-            return part.kind, plain(part.contents)
-        if isinstance(part, Rows):
-            return Rows
-        if isinstance(part, dict):
-            return [(key, plain(item)) for key, item in part.items()]
-        return tuple(map(plain, part)) if isinstance(part, tuple) else _is_numeric(part)
-
-    return plain(value)
-
-
-def _numbers(value: Any) -> list[Any]:
-    found: list[Any] = []
-    _map_numbers(value, found.append, _inert)
-    return found
-
-
-def _require_real(*values: Any) -> None:
-    if any(numeric(typed(value)).dtype.kind == "c" for value in values):
-        raise NotStaticError("a derivative is asked of, or for, a complex value")
-
-
-def _inert(leaf: Any) -> Any:
-    if not isinstance(leaf, (str, bool, type(None))):
-        raise NotStaticError("a derivative is asked of, or for, something that is not a number")
-    return leaf
-
-
-class _Call:
-    """One call of a derivative."""
+class Call:
+    """`args` are the function's own, without seeds."""
 
     def __init__(
-        self,
-        s: Differentiator,
-        request: Request,
-        function: Any,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        self, s: Specialiser, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
-        self.s, self.request = s, request
-        if request.kind == "pullback" and not args:
-            raise FaultyCallError("the cotangent is missing")
-        own, self.cotangent = (args[:-1], args[-1]) if request.kind == "pullback" else (args, None)
+        self.s, self.request, self.fn = s, derived.request, derived.fn
+        self.origin = function_origin(derived.model())
         try:
-            self.args, self.kwargs, self.places = resolve_wrt(function, request.wrt, own, kwargs)
+            found = resolve_wrt(derived.model(), self.request.wrt, args, kwargs)
         except UnsupportedError as error:
             raise FaultyCallError(error.cause) from error
-        defaults = [*self.args[len(own) :], *(v for k, v in self.kwargs.items() if k not in kwargs)]
-        if not all(map(is_number, defaults)):
-            raise NotStaticError("a wrt argument is left to a default that is not a number")
+        self.args, self.kwargs, places = found
+        if len(self.args) + len(self.kwargs) > len(args) + len(kwargs):
+            raise NotStaticError("a wrt argument is left to its default")
         self.sources: dict[Var, Any] = {}  # what each independent variable is a copy of
         self.converted: set[Var] = set()  # the sources that were made from integers
+        self.primals = [self._substitute(place) for place in places]
 
     def _independent(self, leaf: Any) -> Var:
-        s = self.s
-        _require_real(leaf)
-        if numeric(typed(leaf)).dtype.kind in "iu":
-            is_python = getattr(numeric(typed(leaf)), "python", False)
-            label = getattr(leaf, "label", None)
+        s, label = self.s, getattr(leaf, "label", None)
+        if (type_ := numeric(typed(leaf))).dtype.kind in "iu":
+            is_python = getattr(type_, "python", False)
             leaf = s.call(float, leaf) if is_python else s.call(cast, leaf, np.float64)
-            if isinstance(leaf, Var):
-                leaf.label = label
-                self.converted.add(leaf)
-        var = Var(numeric(typed(leaf)), getattr(leaf, "label", None))
+            self.converted |= {leaf} if isinstance(leaf, Var) else set()
+        var = Var(numeric(typed(leaf)), label)
         self.sources[var] = leaf
         return var
 
-    def _arguments(self) -> list[Any]:
-        """Put independent variables in place of the `wrt` arguments, and return those."""
-        found = []
-        for place in self.places:
-            holder: Any = self.args if isinstance(place, int) else self.kwargs
-            holder[place] = _map_numbers(settled(self.s, holder[place]), self._independent, _inert)
-            if not _numbers(holder[place]):
-                raise FaultyCallError("a wrt argument holds no numbers")
-            found.append(holder[place])
-        return found
+    def _substitute(self, place: int | str) -> Any:
+        holder: Any = self.args if isinstance(place, int) else self.kwargs
+        if not numbers(given := settled(self.s, holder[place])):
+            raise FaultyCallError("a wrt argument holds no numbers")
+        holder[place] = map_numbers(given, self._independent)
+        return holder[place]
 
-    def _seeds(self, value: Any) -> list[Any]:
-        s = self.s
-        if self.request.kind == "grad":
-            type_ = numeric(typed(value)) if _is_numeric(value) else None
-            if type_ is None or type_.shape or type_.dtype.kind != "f":
-                raise FaultyCallError("the result is not a real scalar")
-            return [1.0]
-        cotangent = settled(s, self.cotangent)
-        if _skeleton(cotangent) != _skeleton(value):
-            raise FaultyCallError("the cotangent's structure is not the result's")
-        for seed, output in zip(_numbers(cotangent), _numbers(value), strict=True):
-            _require_real(seed, output)
-            if len(s.shape(seed)) != len(s.shape(output)):
-                raise FaultyCallError("the cotangent's shape is not the result's")
-        return _numbers(cotangent)
+    def _seeds(self, given: Any, like: Any, what: str) -> list[Any]:
+        """The numbers of a tangent or a cotangent, checked against what it belongs to."""
+        s, given = self.s, settled(self.s, given)
+        cause = f"the {what} does not have the structure and the shapes of its value"
+        if skeleton(given) != skeleton(like):
+            raise FaultyCallError(cause)
+        origin = s.origin or self.origin
 
-    def _check_shapes(self, seeds: list[Any], outputs: list[Any]) -> None:
-        s = self.s
-        cause, advice = "the cotangent's shape is not the result's", "Give one of that shape."
-        for seed, output in zip(seeds, outputs, strict=True):
-            for given, wanted in zip(s.shape(seed), s.shape(output), strict=True):
-                differs = s.call(op.ne, given, wanted)
-                if differs is True:
+        def refuse() -> None:
+            s.fail(UnsupportedError, cause, origin)
+
+        for seed, value in zip(numbers(given), numbers(like), strict=True):
+            for own, wanted in zip(s.shape(seed), s.shape(value), strict=True):
+                if (differs := s.call(op.ne, own, wanted)) is True:
                     raise FaultyCallError(cause)
-                s.branch(
-                    differs, lambda: s.fail(UnsupportedError, cause, s.origin, advice), lambda: None
-                )
+                s.branch(differs, refuse, lambda: None)
+        return numbers(given)
 
-    def _entry(self, program: Program) -> Block:
+    def _enter(self, program: Program) -> None:
         """Make the independent variables, copying the arrays that the function writes."""
         s, written = self.s, Memory(program).written_inputs()
-        read = {var for op_ in ops(program.body) if not reads_shape_only(op_) for var in op_.reads}
+        read = {var for use in ops(program.body) if not reads_shape_only(use) for var in use.reads}
         used = [self.sources.get(var, var) for var in program.inputs() if var in read]
         arrays = [var for var in used if isinstance(var, Var) and var.is_array]
-        if written and not all(var in s.reader.arrays or var in self.converted for var in arrays):
-            raise NotStaticError("an inner derivative writes to its caller's arrays")
-        block = []
+        if written and not all(var in s.reader.inputs or var in self.converted for var in arrays):
+            others = [var for var in arrays if var not in self.converted]
+            is_alone = len(others) == 1 and all(var in self.sources for var in written)
+            if not is_alone:
+                raise NotStaticError("an inner derivative writes to its caller's arrays")
         for var, source in self.sources.items():
-            if var not in written or source in self.converted:
-                block.append(make_copy(var, source, s.origin))
-                continue
-            if arrays.count(source) > 1:
+            is_copied = var in written and source not in self.converted
+            if (is_copied and arrays.count(source) > 1) or any(source is w for w in written):
                 raise FaultyCallError("a wrt argument shares written memory with another input")
-            s.copied.append(source)
-            block.append(make_call(np.copy, (source,), var, s.origin))
-        if any(source in written for source in self.sources.values() if isinstance(source, Var)):
-            raise FaultyCallError("a wrt argument shares written memory with another input")
-        return block
+            s.reader.copied += [source] * is_copied
+            copy = make_call(np.copy, (source,), var, s.origin) if is_copied else None
+            s.block.append(copy or make_copy(var, source, s.origin))
 
-    def _traced(self, fn: Any) -> tuple[Block, Any, Any, list[Any]]:
-        """The function's body, its result and its auxiliary result, and the seeds."""
+    def _trace(self, cotangent: Any = None) -> tuple[Program, list[Any]]:
+        """The function's program, with `value`'s numbers and then `aux`'s as outputs; and seeds."""
         s, request, before = self.s, self.request, dict(self.s.state)
         with s.nested() as body:
-            value = settled(s, s.call(fn, *self.args, **self.kwargs))
+            value = settled(s, s.call(self.fn, *self.args, **self.kwargs))
             if request.has_aux and not (type(value) is tuple and len(value) == 2):
                 raise FaultyCallError("has_aux needs a result that is a pair")
-            value, aux = value if request.has_aux else (value, None)
-            seeds = self._seeds(value)
-            self._check_shapes(seeds, _numbers(value))
+            self.value, self.aux = value if request.has_aux else (value, None)
+            seeds = (
+                self._seeds(cotangent, self.value, "cotangent")
+                if request.kind == "pullback"
+                else []
+            )
         if any(s.state.get(key) is not old for key, old in before.items()):
             raise NotStaticError("an inner derivative changes its caller's variables")
         s.state = before
-        return body, value, aux, seeds
+        extras = [leaf for leaf in leaves(self.aux) if isinstance(leaf, Var)]
+        program = simplified(s, Program(body, (*numbers(self.value), *extras)))
+        self._enter(program)
+        return program, seeds
 
-    def reverse(self, fn: Any) -> Any:
-        s, request = self.s, self.request
-        arguments = self._arguments()
-        body, value, aux, seeds = self._traced(fn)
-        results = _numbers(value)
-        extras = [leaf for leaf in leaves(aux) if isinstance(leaf, Var)]
-        program = simplified(s, Program(body, (*results, *extras)))
-        s.block += self._entry(program)
-        keeps = [request.preserve_result] * len(results) + [True] * len(extras)
-        sweeps = pullback(s, program, list(self.sources), seeds, keeps=keeps)
-        s.block += _OwnExtents(sweeps.forward + sweeps.backward, self.sources).result().body
+    def _splice(self, block: Block) -> None:
+        self.s.block += _OwnExtents(block, self.sources).result().body
 
-        by_variable = dict(zip(self.sources, sweeps.gradients, strict=True))
-        gradients = [_map_numbers(tree, by_variable.get, lambda _: None) for tree in arguments]
-        gradient = tuple(gradients) if isinstance(request.wrt, tuple) else gradients[0]
-        values = iter(sweeps.values)
-        value = _map_numbers(value, lambda _: next(values), _inert)
-        aux = mapped(aux, lambda leaf: next(values) if isinstance(leaf, Var) else leaf)
-        if not request.preserve_result:
-            return (gradient, aux) if request.has_aux else gradient
-        return (value, aux) if request.has_aux else value, gradient
+    def _answer(self, outputs: Sequence[Any], derivative: Any) -> Any:
+        remaining = iter(outputs)
+        value = with_numbers(self.value, remaining)
+        aux = mapped(self.aux, lambda leaf: next(remaining) if isinstance(leaf, Var) else leaf)
+        if self.request.preserve_result:
+            return (value, aux) if self.request.has_aux else value, derivative
+        return (derivative, aux) if self.request.has_aux else derivative
+
+    def _gradient(self, parts: Sequence[Any]) -> Any:
+        gradients = derivative_like(tuple(self.primals), parts)
+        return gradients if isinstance(self.request.wrt, tuple) else gradients[0]
+
+    def _keeps(self, program: Program) -> list[bool]:
+        count = len(numbers(self.value))
+        return [self.request.preserve_result or k >= count for k in range(len(program.outputs))]
+
+    def plain(self) -> Any:
+        """The function's value, with no derivative."""
+        program, _ = self._trace()
+        self._splice(program.body)
+        return with_numbers(self.value, program.outputs)
+
+    def reverse(self, cotangent: Any = None) -> Any:
+        program, seeds = self._trace(cotangent)
+        if self.request.kind == "grad":
+            type_ = numeric(typed(self.value)) if is_numeric(self.value) else None
+            if type_ is None or type_.shape or type_.dtype.kind != "f":
+                raise FaultyCallError("the result is not a real scalar")
+            seeds = [1.0]
+        sweeps = pullback(self.s, program, list(self.sources), seeds, self._keeps(program))
+        self._splice(sweeps.forward + sweeps.backward)
+        return self._answer(sweeps.values, self._gradient(sweeps.gradients))
+
+    def split(self) -> tuple[Any, Backward]:
+        """The value and the tape, and the sweep that reads them."""
+        program, _ = self._trace()
+        if not all(map(is_numeric, _plain_leaves(self.value))):
+            raise NotStaticError("a result holds more than numbers and arrays")
+        types = [numeric(typed(leaf)) for leaf in numbers(self.value)]
+        seeds = [Var(with_symbols(_floating(type_), None), "cotangent") for type_ in types]
+        sweeps = pullback(
+            self.s, program, list(self.sources), seeds, self._keeps(program), split=True
+        )
+        self._splice(sweeps.forward)
+        backward = Program(sweeps.backward, sweeps.gradients)
+        gradient = self._gradient(sweeps.gradients)
+        return self._answer(sweeps.values, sweeps.tape), Backward(
+            backward, sweeps.tape, seeds, gradient
+        )
+
+    def forward(self, tangents: Sequence[Any]) -> Any:
+        seeds = self._seeds(tuple(tangents), tuple(self.primals), "tangent")
+        program, _ = self._trace()
+        count = len(program.outputs)
+        seeded = dict(zip(self.sources, seeds, strict=True))
+        program = pushforward(self.s, program, seeded, len(numbers(self.value)))
+        self._splice(program.body)
+        tangent = derivative_like(self.value, program.outputs[count:])
+        return self._answer(program.outputs[:count], tangent)
+
+
+def _plain_leaves(value: Any) -> list[Any]:
+    """The leaves, but for the classes of containers."""
+    return [leaf for leaf in leaves(value) if not isinstance(leaf, type)]
+
+
+def _floating(type_: Any) -> Any:
+    if type_.dtype.kind != "f":
+        raise NotStaticError("a result is not of floating-point numbers")
+    return replace(type_, contiguous=False) if type_.shape else Scalar(type_.dtype)
 
 
 class _OwnExtents(Pass):

@@ -54,7 +54,7 @@ def _active(program: Program, wrt: Sequence[Var], seeded: int) -> tuple[Memory, 
     return memory, Dependence(memory).active(wrt, variables(program.outputs[:seeded]))
 
 
-def _differentiable(s: Specialiser, program: Program, wrt: Sequence[Var], seeded: int) -> Program:
+def differentiable(s: Specialiser, program: Program, wrt: Sequence[Var], seeded: int) -> Program:
     """The program with the loop form in place of each active call that has no rule."""
     while True:
         _, active = _active(program, wrt, seeded)
@@ -108,8 +108,8 @@ def pullback(
     program: Program,
     wrt: Sequence[Var],
     seeds: Sequence[Any],
-    *,
     keeps: Sequence[bool],
+    *,
     split: bool = False,
 ) -> Sweeps:
     """Differentiate the first `len(seeds)` outputs with respect to the inputs `wrt`.
@@ -118,7 +118,7 @@ def pullback(
     """
     if any(op.fn is pop for op in ops(program.body)):
         raise NotStaticError("a tape is differentiated")
-    program = _differentiable(s, program, wrt, len(seeds))
+    program = differentiable(s, program, wrt, len(seeds))
     memory, active = _active(program, wrt, len(seeds))
     mirror = MirrorShadows(memory, memory.entangled & active)
     if mirror.shadows:
@@ -129,6 +129,7 @@ def pullback(
     memory = Memory(program)
 
     reverse, outer = Reverse(s, memory, active, mirror), (s.derived, s.frame, s.origin)
+    reverse.adjoints.copies_shapes = not split
     s.derived, s.frame, s.origin = True, Frame(set(), hidden=True), None
     try:
         with s.nested() as seeding:
@@ -158,6 +159,7 @@ def pullback(
         reverse.adjoints.first_serial,
         set(mirror.shadows.values()),
         set() if split else set(wrt),
+        set(variables(tuple(seeds))) if split else set(),
         s.native,
         split,
     )

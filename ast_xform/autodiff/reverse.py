@@ -20,6 +20,7 @@ from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.adjoints import Adjoints, Held, Hold
 from ast_xform.autodiff.hazards import Hazards
 from ast_xform.autodiff.preparing import MirrorShadows
+from ast_xform.autodiff.rules import apply_rule, matched, scaled
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -44,7 +45,7 @@ from ast_xform.core.types import (
     numeric,
     same_extent,
 )
-from ast_xform.runtime.arithmetic import chain, last_writes, unbroadcast
+from ast_xform.runtime.arithmetic import last_writes, unbroadcast
 from ast_xform.specialise import calls, objects
 from ast_xform.specialise.algebra import shape_of
 from ast_xform.specialise.specialiser import Specialiser
@@ -185,56 +186,29 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
         args = objects.from_operand(s, source.args)
         wanted = [k for k, arg in enumerate(source.args) if self.active & set(variables(arg))]
         if record.partials:
-            partials = self._apply(record.partials, source, source.target, *args)
+            partials = apply_rule(s, record.partials, source, source.target, *args)
             for k in wanted:
                 if partials[k] is not None:
                     yield source.args[k], self._through(source, source.args[k], dy, partials[k])
         elif record.adjoint:
             self.may_overflow = True
-            found = self._apply(record.adjoint, source, dy, source.value, *args)
+            found = apply_rule(s, record.adjoint, source, dy, source.value, *args)
             for k in wanted:
-                yield from self._matched(source.args[k], found[k])
+                yield from matched(s, source.args[k], found[k], self.active)
         elif record.transposes.keys() >= set(wanted):
             for k in wanted:
                 found = calls.call_rule(s, record.transposes[k], dy, *args, **source.keywords)
-                yield from self._matched(source.args[k], found)
+                yield from matched(s, source.args[k], found, self.active)
         else:
             raise NotStaticError(f"{record.name} has no rule for reverse mode")
         if not self.active.isdisjoint(variables(tuple(source.keywords.values()))):
             raise NotStaticError(f"an option of {record.name} has a derivative")
 
-    def _apply(self, rule: Any, source: Op, *args: Any) -> Sequence[Any]:
-        """A rule's results, one for each required argument."""
-        found = calls.call_rule(self.s, rule, *args, **source.keywords)
-        results = [found] if len(source.args) == 1 else self.s.items(found)
-        if len(results) != len(source.args):
-            raise NotStaticError(
-                f"the rule of {source.record.name} gives the wrong number of results"
-            )
-        return results
-
-    def _matched(self, operand: Any, found: Any) -> Iterator[tuple[Var, Any]]:
-        if isinstance(operand, (list, tuple)) and found is not None:
-            for k, item in enumerate(operand):
-                yield from self._matched(item, objects.get_item(self.s, found, k))
-        elif found is not None and isinstance(operand, Var) and operand in self.active:
-            if len(shape_of(found)) != len(operand.type.shape):
-                raise NotStaticError("a rule gives a derivative of another rank than its argument")
-            yield operand, found
-
     def _through(self, source: Op, operand: Var, dy: Any, partial: Any) -> Any:
         s = self.s
-        if numeric(typed(partial)).dtype == bool:
-            value = (
-                (dy if partial else 0.0)
-                if is_number(partial)
-                else s.call(np.where, partial, dy, 0.0)
-            )
-        elif self.hazards.zero_may_meet_infinity(source):
-            self.may_overflow |= not is_number(partial)
-            value = s.call(chain, dy, partial)
-        else:
-            value = s.call(op.mul, dy, partial)
+        careful = self.hazards.zero_may_meet_infinity(source)
+        self.may_overflow |= careful and not is_number(partial)
+        value = scaled(s, dy, partial, careful=careful)
         whole = source.target.type.shape
         if len(shape_of(value)) < len(whole):
             value = s.call(np.broadcast_to, value, s.shape(source.target))
@@ -252,8 +226,7 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
             differs = any(n != 1 and not same_extent(n, own[k]) for n in met)
             return differs and not isinstance(own[k], int) and least(own[k]) < 2
 
-        # Native code leaves a call to Python if an axis of unknown length turns out to stretch.
-        if not s.native and any(map(is_unsure, range(len(own)))):
+        if s.reader.policy.stretches and any(map(is_unsure, range(len(own)))):
             return s.call(unbroadcast, value, s.shape(operand))
         if extra:
             axes = tuple(range(extra))

@@ -26,6 +26,7 @@ from ast_xform.core.form import (
     Stmt,
     Var,
     assigns,
+    blocks,
     is_exit,
     is_loop,
     make_call,
@@ -39,7 +40,7 @@ from ast_xform.core.form import (
     walk,
 )
 from ast_xform.core.indexing import indexed, is_advanced
-from ast_xform.core.intrinsics import TAPE, larger, pop, push, select, smaller, throw
+from ast_xform.core.intrinsics import TAPE, larger, pop, push, recomputed, select, smaller, throw
 from ast_xform.core.types import INT, Size, is_inexact, with_symbols
 from ast_xform.runtime.arithmetic import cast, extent
 
@@ -80,6 +81,7 @@ class Facts:
     first_serial: int  # variables older than this belong to the forward sweep
     shadows: set[Var]
     private: set[Var]  # inputs whose memory only this call sees
+    seeds: set[Var]  # variables that the backward sweep is given
     native: bool
     split: bool  # the backward sweep is another function, which may run later and many times
 
@@ -142,7 +144,11 @@ class _Planner:
         return [write for write in self.memory.writes_to(var) if write.stmt not in self.undone]
 
     def _is_ready(self, var: Var, place: _Place) -> bool:
-        if var.serial > self.facts.first_serial or var in place.available:
+        if (
+            var.serial > self.facts.first_serial
+            or var in place.available
+            or var in self.facts.seeds
+        ):
             return True
         return not (self._is_rebound(var, place.position) or self._is_written(var, place.position))
 
@@ -257,7 +263,7 @@ class _Planner:
             if stmt.op and reads_shape_only(stmt.op) and self._saves_shape(stmt, place):
                 continue
             kept.append(stmt)
-            if not (stmt.op and reads_shape_only(stmt.op) and not self.facts.split):
+            if not (stmt.op and reads_shape_only(stmt.op)):
                 self._need_all([stmt], place)
         return kept
 
@@ -270,6 +276,7 @@ class _Planner:
         """Save an extent rather than an array that is not needed for its elements."""
         array = stmt.op.args[0]
         is_lost = array.serial < self.facts.first_serial and array not in place.available
+        is_lost &= array not in self.facts.seeds
         if not (is_lost and self._is_rebound(array, place.position)):
             return False
         made = self.flow.definition(array)
@@ -350,6 +357,8 @@ class _Planner:
         stmt: Stmt = step.forward
         if is_loop(stmt):
             return self._loop(step, place)
+        if getattr(stmt, "manager", None) is recomputed and self._is_self_contained(stmt):
+            return self._checkpoint(step, place)
         inside = [set(place.available) for _ in step.parts]
         start = self.flow.start[stmt]
         sweeps = [
@@ -373,30 +382,55 @@ class _Planner:
             return [rebuilt(stmt, forward)], []
         span = stmt.span if loop.is_replayed else stmt.retrace
         if loop.is_replayed:
-            needed = [inner for inner in walk(stmt.body) if inner in self.facts.needed]
-            used = [var for inner in needed for var in reads(inner)]
-            loop.pending |= {var: None for var in used if not self.flow.assigned_in(var, stmt)}
+            loop.pending |= dict.fromkeys(self._free_variables(stmt))
         for var in (*loop.pending, *variables(tuple(span))):
             self.need(var, place)
         if loop.is_replayed:
             return [], [make_for(index, span, forward + backward, stmt.origin)]
         return [rebuilt(stmt, forward)], [make_for(index, span, backward, stmt.origin)]
 
-    def _can_replay(self, step: Step, place: _Place) -> bool:
-        loop: Stmt = step.forward
-        flow, needed = self.flow, self.facts.needed
-        if self.facts.split or not isinstance(loop, gast.For) or any(map(is_exit, loop.body)):
-            return False
-        for stmt in walk(loop.body):
-            carries = any(flow.birth(var) < flow.start[loop] for var in assigns(stmt))
+    def _checkpoint(self, step: Step, place: _Place) -> tuple[Block, Block]:
+        stmt = step.forward
+        self.loops.append(region := _Loop(stmt, is_replayed=True))
+        forward, backward = self.block(step.parts[0], set(place.available), self.flow.start[stmt])
+        self.loops.pop()
+        for var in (*region.pending, *self._free_variables(stmt)) if backward else ():
+            self.need(var, place)
+        # Statements cannot be shared, and the first run must not push.
+        return _fresh(stmt.body), forward + backward if backward else []
+
+    def _free_variables(self, stmt: Stmt) -> list[Var]:
+        used = [
+            var for inner in walk(stmt.body) if inner in self.facts.needed for var in reads(inner)
+        ]
+        return [var for var in used if not self.flow.assigned_in(var, stmt)]
+
+    def _is_self_contained(self, region: Stmt) -> bool:
+        """Whether running a block again would go unseen."""
+        for stmt in walk(region.body):
             if stmt in self.writes:
-                carries = self.writes[stmt].birth < flow.start[loop]
+                if self.writes[stmt].birth < self.flow.start[region]:
+                    return False
             elif stmt.op and not is_pure(stmt.op) and stmt.op.fn is not throw:
                 return False
-            if carries and (stmt in needed or stmt in self.writes):
-                return False
-            outer = [var for var in reads(stmt) if not flow.assigned_in(var, loop)]
-            if any(self.memory.written_after(var, place.position) for var in outer):
-                return False
+        return True
+
+    def _can_replay(self, step: Step, place: _Place) -> bool:
+        loop, flow = step.forward, self.flow
+        if self.facts.split or not isinstance(loop, gast.For) or any(map(is_exit, loop.body)):
+            return False
+        needed = [stmt for stmt in walk(loop.body) if stmt in self.facts.needed]
+        carries = any(flow.birth(var) < flow.start[loop] for s in needed for var in assigns(s))
+        changes = any(
+            self.memory.written_after(v, place.position) for v in self._free_variables(loop)
+        )
         # The iterations are replayed in their own order, so the derivatives must only add up.
-        return step.only_sums
+        return step.only_sums and not (carries or changes) and self._is_self_contained(loop)
+
+
+def _fresh(block: Block) -> Block:
+    """A copy of some statements."""
+    return [
+        make_op(stmt.op, stmt.origin) if stmt.op else rebuilt(stmt, *map(_fresh, blocks(stmt)))
+        for stmt in block
+    ]

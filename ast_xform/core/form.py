@@ -244,6 +244,8 @@ def make_with(
 
 def rebuilt(stmt: Stmt, *new: Block, change: Callable[[Var], Any] = identity) -> Stmt:
     """A compound statement with other blocks, and with `change` applied to its header."""
+    if isinstance(stmt, gast.Break):
+        return _placed(gast.Break(), stmt.origin)
     if isinstance(stmt, gast.If):
         return make_if(change(stmt.test.var), new[0], new[1], stmt.origin)
     if isinstance(stmt, gast.While):

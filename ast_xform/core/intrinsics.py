@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -90,6 +91,10 @@ def unchanged(array: Any) -> Any:
 @result(unchanged, view=True, safe=_always)
 def _unchanged_type(array: Any) -> Type:
     return numeric(array)
+
+
+class recomputed(nullcontext[None]):  # noqa: N801
+    """Marks a block that the backward sweep runs again, rather than keep what it computes."""
 
 
 # Text and exceptions

@@ -16,13 +16,25 @@ class Request:
 
     `pullback` is `autodiff` in reverse mode with joint motion: a cotangent follows the arguments.
     `pushforward` is `autodiff` in forward mode: the tangents follow them. `preserve_result`
-    returns `(value, derivative)`, so `value_and_grad` is `grad` with that set.
+    returns `(value, derivative)`, so `value_and_grad` is `grad` with that set. `split` is the
+    forward sweep alone, with a tape in place of the derivative.
     """
 
-    kind: Literal["call", "grad", "pullback", "pushforward", "jacobian", "hessian", "hvp"]
+    kind: Literal[
+        "call",
+        "checkpoint",
+        "grad",
+        "pullback",
+        "split",
+        "pushforward",
+        "jacobian",
+        "hessian",
+        "hvp",
+    ]
     wrt: Wrt = 0
     has_aux: bool = False
     preserve_result: bool = False
+    mode: str = "auto"  # of a Jacobian
 
 
 class Transform(ABC):

@@ -87,8 +87,7 @@ def _without_record(fn: Any) -> Any:
     if isinstance(fn, type):
         return _class(fn)
     if isinstance(fn, Transform):
-        only_compiles = fn.request.kind == "call" and not hasattr(fn, "recomputes")
-        return callee(fn.fn) if only_compiles else fn.dispatched
+        return callee(fn.fn) if fn.request.kind == "call" else fn.dispatched
     if kind.__module__.startswith("numba.") and hasattr(fn, "py_func"):
         return partial(_call_compiled, fn)
     if method := python_method(fn, "__call__"):

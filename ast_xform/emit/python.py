@@ -157,7 +157,9 @@ class Writer:
     def block(self, stmts: Block) -> Block:
         written = []
         for stmt in stmts:
-            if stmt not in self.nesting.absorbed and (node := self.statement(stmt)):
+            if getattr(stmt, "manager", None) is intrinsics.recomputed:
+                written += self.block(stmt.body)
+            elif stmt not in self.nesting.absorbed and (node := self.statement(stmt)):
                 if stmt.origin:
                     node.origin = stmt.origin
                 self._comment(stmt, node, is_first=not written)

@@ -136,9 +136,14 @@ class View:
         """The view broadcast to a shape, with its axes at those places."""
         axes = []
         for extent, place in zip(self.shape, places, strict=True):
-            axes.append(Axis(None) if extent == 1 else Axis(place))
-            if extent != 1:
+            if extent == 1:
+                axes.append(Axis(None))
+            elif code.may_stretch(extent, shape[place]):
+                code.give_up_if(f"({extent} != 1) & ({extent} != {shape[place]})")
+                axes.append(Axis(place, code.let(f"select({extent} == 1, 0, 1)")))
+            else:
                 code.require_equal(shape[place], extent)
+                axes.append(Axis(place))
         return self.seen(code, shape, axes)
 
     def broadcast(self, code: Code, shape: Sequence[Int]) -> View:

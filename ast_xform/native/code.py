@@ -32,7 +32,12 @@ def literal(value: Any, dtype: np.dtype[Any]) -> str:
 
 
 class Code:
-    def __init__(self) -> None:
+    """Unless extents may `stretch`, the kernel gives up where one of them turns out to be 1."""
+
+    def __init__(self, stretches: bool) -> None:
+        self.stretches = stretches
+        self.has_assumed = False  # whether it may give up for that reason
+        self.long: set[Int] = set()  # extents that are known to be above 1
         self.lines: list[str] = []
         self.names = Names([*_RESERVED, "state", "work", "top"])
         self._depth = 1
@@ -84,6 +89,20 @@ class Code:
             if not isinstance(b, int):
                 self._facts["equals", b] = a
         return a
+
+    def may_stretch(self, extent: Int, other: Int) -> bool:
+        """Whether to allow for `extent` being 1 when `other` is not."""
+        is_unsure = isinstance(self.canonical(extent), str) and extent not in self.long
+        is_unsure &= self.canonical(extent) != self.canonical(other)
+        self.has_assumed |= is_unsure and not self.stretches
+        return is_unsure and self.stretches
+
+    def common_extent(self, a: Int, b: Int) -> Int:
+        """What two extents broadcast to. Placing the views checks that they can."""
+        left, right = self.may_stretch(a, b), self.may_stretch(b, a)
+        if left and right:
+            return self.let(f"select({a} == 1, {b}, {a})")
+        return b if left else a if right else self.require_equal(a, b)
 
     def split(self, value: Int) -> tuple[str | None, int]:
         """An integer as a name, if any, plus a constant."""

@@ -32,6 +32,7 @@ class Kernel:
     outputs: tuple[Any, ...]
     tags: tuple[Var, ...]  # the class of each output that has more than one
     computed: list[Var]
+    assumes_shapes: bool  # it also gives up if an extent turns out to be broadcast
 
     def call(
         self, fixed: Mapping[Var, str], written: Sequence[Var], again: Any, names: Names
@@ -104,7 +105,7 @@ def _receive(low: Lowering, var: Var) -> str:
         if not var.type.contiguous
     ]
     buffer = Buffer(code.assign(f"address({parameter})", f"{parameter}_data"), var)
-    low.values[var] = View.of(Source(buffer, tuple(shape), var.type.dtype, tuple(strides) or None))
+    low.bind(var, View.of(Source(buffer, tuple(shape), var.type.dtype, tuple(strides) or None)))
     return parameter
 
 
@@ -121,7 +122,7 @@ def _check_results(low: Lowering, computed: Sequence[Var]) -> None:
 
 def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     count, program = len(program.outputs), TagClasses.run(prepared(s, program))
-    low = Lowering(program)
+    low = Lowering(program, s.reader.policy.stretches)
     code, flow = low.code, low.facts.flow
     inputs = sorted(program.inputs(), key=hash)
     parameters = [_receive(low, var) for var in inputs]
@@ -168,4 +169,5 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         program.outputs[:count],
         program.outputs[count:],
         computed,
+        code.has_assumed,
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from ast_xform.core import intrinsics
 from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, assigns, is_exit, reads, walk
-from ast_xform.core.types import NotStaticError, Opaque, Shape, Size
+from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
 from ast_xform.native import operations
 from ast_xform.native.arrays import Buffer, Index, Node, Source, View
 from ast_xform.native.code import Code, Int, dtype_name, literal
@@ -29,8 +29,8 @@ _INT = np.dtype(np.int64)
 class Lowering:
     """`values` holds a name or a constant for each scalar, and a `View` for each array."""
 
-    def __init__(self, program: Program) -> None:
-        self.code, self.facts = Code(), Facts(program)
+    def __init__(self, program: Program, stretches: bool) -> None:
+        self.code, self.facts = Code(stretches), Facts(program)
         taped = {var for var in self.facts.pushed.values() if isinstance(var, Var)}
         self.allocator = Allocator(self.code, self.facts.memory, taped)
         self.schedule = Schedule(self.code, self.allocator, self._later)
@@ -89,13 +89,13 @@ class Lowering:
         return view.broadcast(self.code, shape)
 
     def common_shape(self, views: Sequence[View]) -> list[Int]:
-        """The shape that arrays broadcast to. An extent that is not a constant must not stretch."""
+        """The shape that arrays broadcast to."""
         columns = itertools.zip_longest(*[view.shape[::-1] for view in views], fillvalue=1)
         shape: list[Int] = []
         for column in columns:
             first, *rest = [extent for extent in column if extent != 1] or [1]
             for extent in rest:
-                first = self.code.require_equal(first, extent)
+                first = self.code.common_extent(first, extent)
             shape.append(first)
         return shape[::-1]
 
@@ -173,6 +173,8 @@ class Lowering:
         self.values[var] = value
         if isinstance(value, View):  # plain memory too: a reshape reads a node's buffer that way
             self._arrays.append(var)
+            pairs = zip(value.shape, var.type.shape, strict=True)
+            self.code.long.update(extent for extent, size in pairs if least(size) > 1)
 
     # Statements
 

@@ -175,7 +175,15 @@ def _unbroadcast(low: Lowering, source: Op) -> Any:
         return low.scalar(source.args[0], source.target.type.dtype)
     view = low.view(source.args[0])
     extra = len(view.shape) - len(shape)
-    for own, wanted in zip(view.shape[extra:], shape, strict=True):
+    pairs = list(zip(view.shape[extra:], shape, strict=True))
+    if any(low.code.may_stretch(wanted, own) for own, wanted in pairs):
+        total = low.schedule.store(_filled(low, shape, 0, view.dtype, source.target))
+        spread = total.broadcast(low.code, view.shape)
+        low.schedule.tasks.append(
+            Sweep(view.shape, view, spread, SUM, scatters=lambda body, at: at)
+        )
+        return total
+    for own, wanted in pairs:
         if wanted != 1:
             low.code.require_equal(own, wanted)
     ones = [extra + k for k, n in enumerate(shape) if n == 1]

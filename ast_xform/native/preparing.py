@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator as op
 from typing import Any
 
+import gast
 import numpy as np
 
 from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory
-from ast_xform.core.form import Op, Program, Var, ops, typed
+from ast_xform.core.form import Op, Program, Stmt, Var, ops, typed
 from ast_xform.core.indexing import items_of, parts_of
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
@@ -36,6 +37,9 @@ def _fill_where(array: Any, mask: Any, value: Any) -> None:
 
 class _Expand(Rerun):
     """Inline loop forms, and replace each mask in an index by the positions that it picks."""
+
+    def compound(self, stmt: Stmt) -> None:
+        self.block(stmt.body) if isinstance(stmt, gast.With) else super().compound(stmt)
 
     def operation(self, source: Op) -> Any:
         if not _has_mask(source):

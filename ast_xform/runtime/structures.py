@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 
@@ -11,3 +12,10 @@ def instance(kind: Any, /, **fields: Any) -> Any:
     for name, value in fields.items():
         object.__setattr__(made, name, value)
     return made
+
+
+class Recording:
+    """The tape of a split derivative. `backward(tape, *seeds)` takes a seed for each leaf."""
+
+    def __init__(self, backward: Callable[..., Any], tape: Any, value: Any) -> None:
+        self.backward, self.tape, self.value = backward, tape, value

@@ -206,6 +206,11 @@ def _sorted(s: Specialiser, iterable: Any, /, *, reverse: bool = False) -> Any:
     return s.new(list, tuple(sorted(objects.key(s.items(iterable)), reverse=objects.key(reverse))))
 
 
+@handles(op.call)
+def _call(s: Specialiser, fn: Any, /, *args: Any, **keywords: Any) -> Any:
+    return s.call(fn, *args, **keywords)
+
+
 @handles(functools.partial)
 def _partial(s: Specialiser, fn: Any, /, *args: Any, **keywords: Any) -> Any:
     return Method(fn, args, keywords)

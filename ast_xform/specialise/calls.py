@@ -21,7 +21,16 @@ from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
 from ast_xform.specialise.outside import is_library
-from ast_xform.specialise.values import Callback, Closure, Derived, Frozen, Method, Outside, Ref, is_constant
+from ast_xform.specialise.values import (
+    Callback,
+    Closure,
+    Derived,
+    Frozen,
+    Method,
+    Outside,
+    Ref,
+    is_constant,
+)
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser

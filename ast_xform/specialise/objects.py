@@ -48,7 +48,7 @@ def kind(value: Any) -> type | None:
 def is_instance(value: Any) -> bool:
     """Whether it is an object of one of the user's classes."""
     cls = kind(value)
-    return bool(cls and not is_library(cls.__module__) and not issubclass(cls, Transform))
+    return bool(cls and not is_library(cls.__module__))
 
 
 def usable(value: Any) -> Any:

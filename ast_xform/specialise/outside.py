@@ -28,7 +28,7 @@ from ast_xform.core.types import (
 )
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
-from ast_xform.specialise.values import Conflict, Frozen, Method, Outside, Rows
+from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
 MISS = object()  # what an entry returns when a guard fails
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 32
@@ -51,6 +51,7 @@ class Policy:
     """How much to assume. A function that keeps being specialised again assumes less."""
 
     native: bool = False
+    stretches: bool = True  # an extent that is not a constant may be 1, and be broadcast
     exact_extents: int = 4  # extents up to this are constants
     equal_sizes: bool = False  # sizes that are equal now are taken to stay so
     constant_globals: bool = True  # numbers in global variables are constants
@@ -66,6 +67,7 @@ class Reader:
         self.inputs: dict[Var, Any] = {}  # the path of each run-time input
         self.held: dict[Var, str] = {}  # the name that the guards give it
         self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
+        self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.names = Names(parameters)
         self._by_key: dict[Any, Any] = {}
         self._by_identity: dict[int, tuple[Any, Any, str]] = {}
@@ -204,9 +206,13 @@ class Reader:
         if type(value) is functools.partial:
             keywords = self.field(outside, "keywords").contents
             return Method(self.field(outside, "func"), self.field(outside, "args"), keywords)
-        if isinstance(value, (Transform, types.BuiltinFunctionType)):
+        if isinstance(value, Transform):
+            same = "held.request is request or held.request == request"
+            self.require(same, held=held, request=constant(value.request))
+            return Derived(value.request, self.field(outside, "fn"), lambda: value.fn)
+        if isinstance(value, types.BuiltinFunctionType):
             self.require("held is value", held=held, value=constant(value))
-            return outside if isinstance(value, Transform) else value
+            return value
         return outside
 
     def _rows(self, value: list[Any], path: Any, held: str, label: str) -> Rows | None:

@@ -52,13 +52,20 @@ class Rerun:
         outer, s.state, s.frame = (s.state, s.origin, s.derived, s.frame), {}, self.frame
         try:
             with s.nested() as body:
+                self.start()
                 self.block(self.program.body)
-                return Program(body, substitute(self.program.outputs, self.whole))
+                return Program(body, self.finish())
         except NotStaticError as error:
             error.origin = error.origin or s.origin
             raise
         finally:
             s.state, s.origin, s.derived, s.frame = outer
+
+    def start(self) -> None:
+        """Runs before the first statement."""
+
+    def finish(self) -> tuple[Any, ...]:
+        return tuple(substitute(self.program.outputs, self.whole))
 
     def value(self, var: Var) -> Any:
         found = self.s.state.get((self.frame, var), var if var in self.inputs else NOTHING)
@@ -110,19 +117,24 @@ class Rerun:
     def block(self, stmts: Block) -> None:
         for stmt in stmts:
             self.s.origin = stmt.origin
-            if not (op := stmt.op):
+            if stmt.op:
+                self.s.derived = stmt.op.derived
+                self.statement(stmt.op)
+            else:
                 self.compound(stmt)
-                continue
-            self.s.derived = op.derived
-            value = self.operation(op)
-            for target, part in zip(op.targets, value if op.unpacks else [value], strict=False):
-                self.assign(target, part)
+
+    def statement(self, op: Op) -> None:
+        self.results(op, self.operation(op))
+
+    def results(self, op: Op, value: Any) -> None:
+        for target, part in zip(op.targets, value if op.unpacks else [value], strict=False):
+            self.assign(target, part)
 
     def _needed(self, live: frozenset[Var]) -> Keep:
         return lambda key: not isinstance(key, Ref) and (key[0] is not self.frame or key[1] in live)
 
     def _test(self, stmt: Stmt) -> Any:
-        test = self.value(stmt.test.var)
+        test = self.whole(stmt.test.var)
         return test if isinstance(test, Var) else bool(test)
 
     def compound(self, stmt: Stmt) -> None:
@@ -153,5 +165,5 @@ class Rerun:
             self.block(loop.body[:-1] if exits else loop.body)
             return exits and self._test(loop.body[-1])
 
-        span = Span(*substitute(tuple(loop.span), self.value))
+        span = Span(*substitute(tuple(loop.span), self.whole))
         self.s.count_loop(span, iteration, self._needed(self.live.before(loop)), runs=False)

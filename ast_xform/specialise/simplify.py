@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ast_xform.core.form import Program, ops
+from ast_xform.core.form import Program, ops, walk
 from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
@@ -15,6 +15,8 @@ from ast_xform.specialise.tiny import ScalariseTiny
 
 
 def simplified(s: Specialiser, program: Program) -> Program:
+    if any(stmt.reverses for stmt in walk(program.body)):  # a tape assigns variables again
+        program = Rerun(s, program).result()
     if any(source.fn is unchanged for source in ops(program.body)):
         program = KeepPromises.run(program)
     program = DropDeadCode.run(program)

@@ -27,6 +27,7 @@ from ast_xform.specialise.values import (
     UNBOUND,
     Closure,
     Conflict,
+    Derived,
     Maybe,
     Ref,
     is_constant,
@@ -50,7 +51,9 @@ class Specialiser(Control):
     def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, fn, args, kwargs)
 
-    def call_transform(self, transform: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_transform(
+        self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         raise NotStaticError("a transformed function is called")
 
     def is_derived(self, record: Record) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ast_xform.core.form import Var, next_serial
+from ast_xform.core.transforms import Request
 from ast_xform.core.types import NotStaticError, sample
 
 
@@ -42,6 +43,22 @@ class Closure(Compound):
     code: Any
     frame: Any
     defaults: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Compound):
+    """A transformed function. `model()` is a real callable with the parameters of `fn`."""
+
+    request: Request
+    fn: Any
+    model: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A function of values, which the compiler hands to code that it is specialising."""
+
+    run: Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +173,7 @@ def specimens(value: Any) -> list[Any]:
         return [value.kind() if value.kind in (list, dict) else _blank(value.kind)]
     if isinstance(value, Outside):
         return [value.value]
-    if isinstance(value, Closure):
+    if isinstance(value, (Closure, Derived)):
         return [lambda: None]
     if isinstance(value, Range):
         return [range(0)]

@@ -1,0 +1,95 @@
+"""Tuples, lists, dicts and dataclasses of numbers, as the specialiser sees them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.form import Var, typed
+from ast_xform.core.types import NotStaticError, Opaque, is_number, numeric
+from ast_xform.specialise import lists, objects
+from ast_xform.specialise.specialiser import Specialiser
+from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, mapped
+
+
+def settled(s: Specialiser, value: Any) -> Any:
+    """A structure whose lists, dicts and dataclasses are `Frozen`, so that it can be mapped."""
+
+    def settle(leaf: Any) -> Any:
+        cls: Any = objects.kind(objects.usable(leaf))
+        if isinstance(leaf, Outside) and dataclasses.is_dataclass(cls):
+            names = [field.name for field in dataclasses.fields(cls)]
+            fields = {name: objects.get_attribute(s, leaf, name) for name in names}
+            return Frozen(type(leaf.value), settled(s, fields))
+        if not isinstance(leaf, Ref):
+            return leaf
+        if rows := objects.rows_of(s, leaf):
+            if rows.kind == "nested" or len(rows.array.type.shape) > 1:
+                raise NotStaticError("a list of unknown length holds more than numbers")
+            return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
+        if cls in (list, dict) or dataclasses.is_dataclass(cls):
+            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf)))
+        return leaf
+
+    return mapped(value, settle)
+
+
+def is_numeric(leaf: Any) -> bool:
+    is_value = is_number(leaf) or (isinstance(leaf, Var) and not isinstance(leaf.type, Opaque))
+    return is_value and numeric(typed(leaf)).dtype.kind != "b"
+
+
+def _inert(leaf: Any) -> Any:
+    if not isinstance(leaf, (str, bool, type(None))):
+        raise NotStaticError("a derivative is asked of, or for, something that is not a number")
+    return leaf
+
+
+def map_numbers(
+    value: Any, change: Callable[[Any], Any], other: Callable[[Any], Any] = _inert
+) -> Any:
+    """Map the leaves of a settled structure."""
+    if isinstance(value, Frozen):
+        return Frozen(value.kind, map_numbers(value.contents, change, other))
+    if isinstance(value, Rows):
+        return dataclasses.replace(value, array=change(value.array))
+    if isinstance(value, dict):
+        return {key: map_numbers(item, change, other) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [map_numbers(item, change, other) for item in value])
+    return change(value) if is_numeric(value) else other(value)
+
+
+def numbers(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_numbers(value, found.append)
+    if any(numeric(typed(leaf)).dtype.kind == "c" for leaf in found):
+        raise NotStaticError("a derivative is asked of, or for, a complex value")
+    return found
+
+
+def with_numbers(value: Any, new: Iterable[Any]) -> Any:
+    remaining = iter(new)
+    return map_numbers(value, lambda _: next(remaining))
+
+
+def derivative_like(value: Any, new: Iterable[Any]) -> Any:
+    """As `with_numbers`, with None for the leaves that are not numbers."""
+    remaining = iter(new)
+    return map_numbers(value, lambda _: next(remaining), lambda _: None)
+
+
+def skeleton(value: Any) -> Any:
+    """What two structures must share for one to be a derivative of the other."""
+    if isinstance(value, Frozen):
+        return value.kind, skeleton(value.contents)
+    if isinstance(value, dict):
+        return [(key, skeleton(item)) for key, item in value.items()]
+    if isinstance(value, tuple):
+        return tuple(map(skeleton, value))
+    if isinstance(value, Rows):
+        return Rows
+    return len(numeric(typed(value)).shape) if is_numeric(value) else None
