@@ -6,6 +6,8 @@ from ast_xform.api.derivatives import autodiff, grad, jvp, value_and_grad, vjp
 from ast_xform.api.inspecting import source
 from ast_xform.api.jit import jit
 from ast_xform.api.matrices import hessian, hvp, jacobian
+from ast_xform.api.optimize import optimize
+from ast_xform.api.to_graph import convert, converted_call, do_not_convert, to_code, to_graph
 from ast_xform.core.records import adjoint, definition, elementwise, linear, tangent
 from ast_xform.errors import (
     Error,
@@ -24,7 +26,10 @@ __all__ = [
     "adjoint",
     "autodiff",
     "checkpoint",
+    "convert",
+    "converted_call",
     "definition",
+    "do_not_convert",
     "elementwise",
     "grad",
     "hessian",
@@ -34,9 +39,12 @@ __all__ = [
     "jit",
     "jvp",
     "linear",
+    "optimize",
     "source",
     "stop_gradient",
     "tangent",
+    "to_code",
+    "to_graph",
     "value_and_grad",
     "vjp",
 ]

@@ -56,7 +56,7 @@ class CFG:
         return [after]
 
 
-class Bind(gast.stmt):  # type: ignore[misc]
+class Bind(gast.stmt):
     """The step into a `for` loop's body, which alone assigns the loop's target."""
 
     _fields = ("target",)

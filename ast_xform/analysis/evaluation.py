@@ -8,7 +8,7 @@ import operator as op
 import re
 import types
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,8 @@ _STRUCTURAL = (
 _LIBRARIES = ("builtins", "math", "_operator", "numpy")
 _WRITING_OPTIONS = frozenset({"out", "copy", "overwrite_input"})
 _ATOMS = (types.NoneType, types.EllipsisType, bool, float, complex, slice, np.dtype)
-_CONTAINERS = (tuple, list, type({}.keys()), type({}.values()), type({}.items()))
-_ITERATORS = (enumerate, zip, reversed, type(reversed([])), type(reversed(range(0))))
+_CONTAINERS: Any = (tuple, list, type({}.keys()), type({}.values()), type({}.items()))
+_ITERATORS: Any = (enumerate, zip, reversed, type(reversed([])), type(reversed(range(0))))
 
 
 def _among(fn: Any, functions: Sequence[Any]) -> bool:
@@ -198,7 +198,7 @@ def _makes_large_array(fn: Any, operands: Sequence[Any]) -> bool:
     return max([0, *counts, *largest]) > _LARGEST_COUNT or math.prod(counts) > 16 * _LARGEST
 
 
-def exact_key(value: Any) -> Hashable:
+def exact_key(value: Any) -> tuple[Any, ...]:
     """Equal only for values that nothing but `is` tells apart: 1 is not 1.0, nor 0.0 -0.0."""
     kind = type(value)
     if kind in (tuple, list):

@@ -3,20 +3,39 @@
 from __future__ import annotations
 
 import inspect
+import textwrap
 import types
 from typing import Any
 
 from ast_xform.api.transformed import Transformed
 from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.origins import variant_maps
 from ast_xform.frontend.source import caller_origin, function_origin
+
+
+def _is_generated(fn: Any) -> bool:
+    return isinstance(fn, types.FunctionType) and fn.__code__.co_filename.startswith("<ast_xform")
+
+
+def _generated_methods(cls: type) -> str:
+    """The source of the methods of a class that `to_graph` made."""
+    members = (getattr(m, "fget", getattr(m, "__func__", m)) for m in vars(cls).values())
+    bodies = (inspect.unwrap(m, stop=_is_generated) for m in members if inspect.isfunction(m))
+    return "\n".join(inspect.getsource(body) for body in bodies if _is_generated(body))
 
 
 def source(g: Any, /, *args: Any, **kwargs: Any) -> str:
     """The source generated for a call of `g` with these arguments; with none, for the latest."""
     if isinstance(g, types.MethodType) and isinstance(g.__func__, Transformed):
         g, args = g.__func__, (g.__self__, *args) if args or kwargs else ()
-    if isinstance(g, types.FunctionType) and g.__code__.co_filename.startswith("<ast_xform"):
-        return inspect.getsource(g)
+    if isinstance(g, types.MethodType):
+        g = g.__func__
+    if isinstance(g, type) and (methods := _generated_methods(g)):
+        return f"class {g.__name__}({g.__mro__[1].__qualname__}):\n{textwrap.indent(methods, ' ' * 4)}"
+    if isinstance(g, types.FunctionType) and _is_generated(inspect.unwrap(g, stop=_is_generated)):
+        g = inspect.unwrap(g, stop=_is_generated)  # `to_graph` puts a check before its code
+        whole = variant_maps.get(g.__code__.co_filename)  # with its imports and lifted functions
+        return whole.text if whole else inspect.getsource(g)
     if not isinstance(g, Transformed):
         advice = "Pass what ax.grad, ax.jit or another transform returned."
         raise UnsupportedError("this is not a transformed function", caller_origin(), advice)

@@ -19,7 +19,7 @@ from ast_xform.frontend.quoting import constant, name
 # Modules whose members read best with a prefix.
 _LIBRARIES = (
     *("numpy", "numpy.linalg", "numpy.fft", "numpy.random", "math", "cmath", "operator"),
-    *("scipy.special", "scipy.linalg", "numba"),
+    *("scipy.special", "scipy.linalg", "numba", "functools", "itertools"),
 )
 _NAMED_FLOATS = {math.inf: "inf", math.pi: "pi", math.e: "e"}
 _LONGEST_TUPLE = 32

@@ -135,7 +135,8 @@ class _Cells(References):
         for alias, value in pinned.items():
             module = getattr(value, "__module__", None) if callable(value) else None
             if isinstance(module, str) and is_member(module, getattr(value, "__name__", ""), value):
-                self._members.setdefault(module, []).append(f"{value.__name__} as {alias}")
+                entry = alias if alias == value.__name__ else f"{value.__name__} as {alias}"
+                self._members.setdefault(module, []).append(entry)
 
     def _private_path(self, value: Any, label: str | None) -> str:
         alias = super()._private_path(value, label)

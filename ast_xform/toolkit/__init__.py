@@ -1,0 +1,23 @@
+"""Parts for building transforms of your own."""
+
+from ast_xform.frontend.printing import to_source
+from ast_xform.frontend.quoting import quote, quote_expr
+from ast_xform.optimise.base import Pass
+from ast_xform.optimise.facts import Effect, Fact
+from ast_xform.optimise.patterns import rewrite
+from ast_xform.optimise.values import Values
+from ast_xform.toolkit.trees import cfg, def_use, parse
+
+__all__ = [
+    "Effect",
+    "Fact",
+    "Pass",
+    "Values",
+    "cfg",
+    "def_use",
+    "parse",
+    "quote",
+    "quote_expr",
+    "rewrite",
+    "to_source",
+]
