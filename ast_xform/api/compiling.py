@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,9 @@ from ast_xform.specialise.outside import MISS, Policy, Reader
 from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
 
+# NumPy keeps `errstate` in a context variable, which is far quicker to read than `np.geterr`.
+ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
 Entry = Callable[..., Any]
 
 
@@ -116,18 +120,28 @@ class Compilation:
         arrays, held = self.reader.arrays, self.reader.held
         self.written = Memory(program).written_inputs()
         for var in self.written:
-            self._check(arrays[var].flags.writeable, "a.flags.writeable", a=held[var])
+            self._check(
+                arrays[var].flags.writeable,
+                "a read-only array is written",
+                "a.flags.writeable",
+                a=held[var],
+            )
         changed = {*self.written, *self.reader.copied}
         for a, b in itertools.combinations(arrays, 2):
             if a in changed or b in changed:
                 test = "a is not b and (a.base is b.base is None or not overlap(a, b))"
                 parts = {"a": held[a], "b": held[b], "overlap": np.may_share_memory}
-                self._check(not np.may_share_memory(arrays[a], arrays[b]), test, **parts)
+                self._check(
+                    not np.may_share_memory(arrays[a], arrays[b]),
+                    "an array that is written overlaps another",
+                    test,
+                    **parts,
+                )
 
-    def _check(self, holds: bool, test: str, **parts: Any) -> None:
+    def _check(self, holds: bool, otherwise: str, test: str, **parts: Any) -> None:
         self.reader.require(test if holds else f"not ({test})", **parts)
         if not holds:
-            raise NotStaticError("an array that is written is read-only or overlaps another")
+            raise NotStaticError(otherwise)
 
     def _result(self, value: Any, spell: Callable[[Any], Any]) -> Any:
         """The expression that rebuilds a result."""
@@ -213,6 +227,10 @@ class Compilation:
         from ast_xform.native.kernel import compile_program
 
         program, result = self.trace()
+        test = "state.get() is usual or 'raise' not in settings().values()"
+        parts = {"state": ERROR_STATE, "usual": constant(USUAL_ERROR_STATE), "settings": np.geterr}
+        holds = "raise" not in np.geterr().values()
+        self._check(holds, "NumPy is set to raise floating-point errors", test, **parts)
         kernel = compile_program(self.s, program, self.name)
         names = Names([*self.parameters, self.name])
         fixed, fetches = self._inputs(kernel.inputs, names)

@@ -31,7 +31,9 @@ def source(g: Any, /, *args: Any, **kwargs: Any) -> str:
     if isinstance(g, types.MethodType):
         g = g.__func__
     if isinstance(g, type) and (methods := _generated_methods(g)):
-        return f"class {g.__name__}({g.__mro__[1].__qualname__}):\n{textwrap.indent(methods, ' ' * 4)}"
+        return (
+            f"class {g.__name__}({g.__mro__[1].__qualname__}):\n{textwrap.indent(methods, ' ' * 4)}"
+        )
     if isinstance(g, types.FunctionType) and _is_generated(inspect.unwrap(g, stop=_is_generated)):
         g = inspect.unwrap(g, stop=_is_generated)  # `to_graph` puts a check before its code
         whole = variant_maps.get(g.__code__.co_filename)  # with its imports and lifted functions

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ast_xform.analysis.activity import Dependence
-from ast_xform.analysis.effects import is_alias, is_view
+from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.preparing import named_after
 from ast_xform.autodiff.pullback import differentiable, pullback
@@ -162,9 +162,6 @@ class Forward(Rerun):
             return None
         if not self.active.isdisjoint(variables(tuple(source.keywords.values()))):
             raise NotStaticError(f"an option of {record.name} has a derivative")
-        if is_view(source) and source.target in self.memory.entangled:
-            if not (is_alias(source) or (source.fn is np.reshape and new.args[0].type.contiguous)):
-                raise NotStaticError(f"{record.name} may or may not copy memory that is written")
         args = objects.from_operand(s, new.args)
         if record.partials:
             partials = apply_rule(s, record.partials, new, value, *args)

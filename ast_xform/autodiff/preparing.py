@@ -7,7 +7,7 @@ import operator as op
 import gast
 import numpy as np
 
-from ast_xform.analysis.effects import is_alias, is_view
+from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import (
     Block,
@@ -98,9 +98,6 @@ class MirrorShadows(Pass):
             self.stand_ins[block[-1]] = stmt
             return block
         base = source.args[0]
-        if not is_alias(source) and not (source.fn is np.reshape and base.type.contiguous):
-            cause = f"{source.record.name} may or may not copy memory that is then written"
-            raise NotStaticError(cause, stmt.origin)
         if source.fn is np.broadcast_to:
             raise NotStaticError("memory is written while a broadcast view of it is in use")
         args, target = (self.shadows[base], *source.args[1:]), self.shadows[source.target]

@@ -27,7 +27,7 @@ def settled(s: Specialiser, value: Any) -> Any:
         if not isinstance(leaf, Ref):
             return leaf
         if rows := objects.rows_of(s, leaf):
-            if rows.kind == "nested" or len(rows.array.type.shape) > 1:
+            if rows.kind in ("nested", "tuples") or len(rows.array.type.shape) > 1:
                 raise NotStaticError("a list of unknown length holds more than numbers")
             return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
         if cls in (list, dict) or dataclasses.is_dataclass(cls):
@@ -55,6 +55,8 @@ def map_numbers(
     if isinstance(value, Frozen):
         return Frozen(value.kind, map_numbers(value.contents, change, other))
     if isinstance(value, Rows):
+        if value.kind == "tuples":
+            raise NotStaticError("a derivative is asked for a long list of tuples")
         return dataclasses.replace(value, array=change(value.array))
     if isinstance(value, dict):
         return {key: map_numbers(item, change, other) for key, item in value.items()}

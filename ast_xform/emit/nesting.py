@@ -6,6 +6,7 @@ import operator as op
 
 import gast
 
+from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import is_pure, may_raise
 from ast_xform.analysis.liveness import Live
 from ast_xform.core.form import COPY, Block, Program, Stmt, Var, assigns, blocks, reads, walk
@@ -31,6 +32,7 @@ class Nesting:
         self.live = Live(program)
         self.inner: dict[Stmt, dict[Var, Stmt]] = {}
         self.absorbed: set[Stmt] = set()
+        self._lengths(DefUse(program))
         self._block(program.body)
 
     def parts(self, stmt: Stmt) -> list[Stmt]:
@@ -42,16 +44,26 @@ class Nesting:
         parts = self.parts(stmt)
         return [var for part in parts for var in reads(part) if var not in self.inner.get(part, ())]
 
+    def _lengths(self, flow: DefUse) -> None:
+        """Write `len(x)` wherever it is used, if `x` is only ever one array."""
+        for var in list(flow.defs):
+            made = flow.definition(var)
+            if made and made.fn is extent and not (var.label or var in flow.outputs):
+                defs = flow.defs[made.args[0]]
+                if len(defs) < 2 and not any(flow.loops[stmt] for stmt in defs):
+                    self._absorb(flow.defs[var][0], flow.uses[var])
+
+    def _absorb(self, stmt: Stmt, users: list[Stmt]) -> None:
+        for user in users:
+            self.inner.setdefault(user, {})[stmt.op.target] = stmt
+            self.absorbed.add(stmt)
+
     def _block(self, block: Block) -> None:
         for k, stmt in enumerate(block):
             for inner in blocks(stmt):
                 self._block(inner)
-            if not (stmt.op and len(stmt.op.targets) == 1 and not stmt.op.unpacks):
-                continue
-            users = self._users(stmt, block[k + 1 : k + 1 + _FARTHEST_USE])
-            for user in users:
-                self.inner.setdefault(user, {})[stmt.op.target] = stmt
-                self.absorbed.add(stmt)
+            if stmt.op and stmt.op.targets and not (stmt.op.unpacks or stmt in self.absorbed):
+                self._absorb(stmt, self._users(stmt, block[k + 1 : k + 1 + _FARTHEST_USE]))
 
     def _users(self, stmt: Stmt, following: Block) -> list[Stmt]:
         """The statements that read this one's result, if it can be moved into them."""

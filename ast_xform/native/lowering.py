@@ -141,16 +141,10 @@ class Lowering:
             number = self.scalar(value, np.dtype(np.float64))
             self.code.give_up_if(f"not absolute({number}) < {float(np.iinfo(dtype).max)}")
 
-    def require_unwritten(self, source: Op) -> None:
-        if source.target in self.facts.memory.entangled or any(
-            root in self.facts.memory.written_inputs()
-            for root in self.facts.memory.roots(source.target)
-        ):
-            raise NotStaticError("reshape may or may not copy memory that is then written")
-
     def relaid(self, view: View, source: Op) -> View:
         """A copy in C order, for a reshape that NumPy may do without one."""
-        self.require_unwritten(source)
+        if source.args[0].type.contiguous and self.facts.memory.is_written(source.target):
+            raise NotStaticError("memory of unknown layout is reshaped and written")
         return self.schedule.copy(view, min(self.facts.memory.roots(source.target), key=hash))
 
     # What is still to be read

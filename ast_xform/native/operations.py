@@ -210,8 +210,6 @@ def _reshape(low: Lowering, source: Op) -> Any:
         return view if low.facts.is_dense(array) else low.relaid(view, source)
     if not low.facts.is_dense(array):
         view = low.relaid(view, source)
-    elif not array.type.contiguous:
-        low.require_unwritten(source)
     if low.facts.matters(source):
         low.schedule.store(view)
     return View.of(

@@ -8,8 +8,6 @@ from typing import Any
 import gast
 import numpy as np
 
-from ast_xform.analysis.effects import is_view
-from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Op, Program, Stmt, Var, ops, typed
 from ast_xform.core.indexing import items_of, parts_of
 from ast_xform.core.types import NotStaticError, Opaque
@@ -58,17 +56,7 @@ class _Expand(Rerun):
         return s.emit(source.fn, array, tuple(items), *stored)
 
 
-def _refuse_live_views(program: Program) -> None:
-    """The loop form of a view, such as a diagonal, is a copy, which later writes would miss."""
-    views = [source for source in ops(program.body) if _needs_loops(source) and is_view(source)]
-    entangled = Memory(program).entangled if views else set()
-    for source in views:
-        if source.target in entangled and source.fn is not np.real:
-            raise NotStaticError(f"memory is written while its {source.record.name} is in use")
-
-
 def prepared(s: Specialiser, program: Program) -> Program:
-    _refuse_live_views(program)
     program = _Expand(s, program, _needs_loops).result()
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = _Expand(s, program, _needs_loops).result()

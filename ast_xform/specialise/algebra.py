@@ -49,6 +49,8 @@ def simplified(s: Specialiser, record: Record, args: tuple[Any, ...]) -> Any:
     if fn in (np.broadcast_to, unbroadcast, np.reshape) and isinstance(args[1], tuple):
         wanted = [n if type(n) is int else n.type.size for n in args[1]]
         return args[0] if None not in wanted and same_shape(shape_of(args[0]), (*wanted,)) else None
+    if fn in (cast, np.copy):  # these are how a rule asks for memory of its own
+        return None
     if not record.elementwise or not any(isinstance(arg, Var) for arg in args):
         return None
     if any(narrow(s, arg)[1] for arg in args):
@@ -59,7 +61,7 @@ def simplified(s: Specialiser, record: Record, args: tuple[Any, ...]) -> Any:
         return args[0]
     if fn is np.logical_not and not shape_of(args[0]):
         return s.call(op.not_, *args)
-    return _arithmetic(s, fn, *args) if len(args) == 2 and fn is not cast else None
+    return _arithmetic(s, fn, *args) if len(args) == 2 else None
 
 
 def _before_broadcasting(s: Specialiser, fn: Any, args: tuple[Any, ...]) -> Any:

@@ -29,6 +29,7 @@ from ast_xform.core.types import (
 from ast_xform.errors import Origin
 from ast_xform.runtime.arithmetic import cast, extent
 
+_MOST_OPERATIONS = 100_000  # counting those that are tried and thrown away
 _ORDERINGS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
 
 
@@ -38,7 +39,7 @@ def _elementwise_type(fn: Any, operands: Sequence[Any]) -> Type:
     found = evaluated(fn, [sample(operand) for operand in operands])
     if not (is_number(found) or isinstance(found, np.ndarray)):
         raise NotStaticError(f"{fn.__name__} does not give a number")
-    dtype = np.asarray(found).dtype
+    dtype = found.dtype if isinstance(found, np.ndarray) else np.dtype(type(found))
     python: bool | None = type(found) in PYTHON_NUMBERS
     if any(getattr(type_, "python", False) is None for type_ in types):
         as_python = [
@@ -100,8 +101,8 @@ def _converts_to_itself(fn: Any, operands: Sequence[Any]) -> bool:
 
 def _integer_identity(fn: Any, args: Sequence[Any]) -> Var | None:
     """The operand that `n + 0` or `1 * n` gives back."""
-    if fn is op.add or fn is op.mul:
-        for value, other in (args, args[::-1]):
+    if fn is op.add or fn is op.mul or fn is op.sub:
+        for value, other in (args,) if fn is op.sub else (args, args[::-1]):
             is_neutral = type(other) is int and other == (fn is op.mul)
             if is_neutral and isinstance(value, Var) and getattr(value.type, "size", None):
                 return value
@@ -148,7 +149,7 @@ class Builder:
         folds = record.elementwise and not keywords and not any(variables(args))
         if folds and all(map(is_number, args[:1])):
             found = evaluated(record.fn, args)
-            if is_number(found) and (type(found) is not int or found.bit_length() < 64):
+            if is_number(found):
                 return found
         if (same := _integer_identity(record.fn, args)) is not None:
             return same
@@ -166,6 +167,8 @@ class Builder:
         self, record: Record, args: tuple[Any, ...], keywords: Mapping[str, Any], type_: Any
     ) -> Any:
         """Emit a call whose result has that type, or that tuple of types, or none."""
+        if len(self.definitions) > _MOST_OPERATIONS:
+            raise NotStaticError("the code is too large to specialise")
         unpacks = isinstance(type_, tuple)
         targets = tuple(map(Var, type_ if unpacks else filter(None, [type_])))
         operation = Op(record, args, keywords, targets, unpacks, self.is_derived(record))

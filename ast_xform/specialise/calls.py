@@ -13,7 +13,7 @@ import numpy as np
 
 from ast_xform.analysis.evaluation import evaluated as evaluated
 from ast_xform.analysis.evaluation import is_scalar_function
-from ast_xform.core.form import Var, next_serial
+from ast_xform.core.form import Var, next_serial, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError
 from ast_xform.passes.jumps import RESULT
@@ -159,8 +159,13 @@ def _ufunc_with_options(fn: Any, inputs: Any, out: Any = None, *, where: Any = T
 
 
 def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, Any]) -> Any:
-    if s.derived and (simpler := algebra.simplified(s, record, args)) is not None:
-        return simpler
+    # Code that writes to arrays relies on each result having memory of its own.
+    may_share = not any(code.stores for code in s.active_code)
+    is_scalar = not any(var.is_array for var in variables(args))
+    if s.derived and (may_share or is_scalar):
+        if (simpler := algebra.simplified(s, record, args)) is not None:
+            s.shared.update(var for var in variables(simpler) if var.is_array)
+            return simpler
     try:
         return typed_call(s, record, args, keywords)
     except NotStaticError:

@@ -14,7 +14,7 @@ from ast_xform.analysis.cfg import CFG
 from ast_xform.analysis.liveness import LiveNames
 from ast_xform.analysis.scopes import local_names, own_nodes, shared_names
 from ast_xform.core.form import next_serial
-from ast_xform.core.types import NotStaticError
+from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import Origin, SourceNotFoundError
 from ast_xform.frontend.source import parse_function
 from ast_xform.passes.jumps import RESULT, without_jumps
@@ -40,6 +40,11 @@ class Code:
             for identifier in node.names
         }
         self.live = LiveNames(CFG(self.tree.body), frozenset({RESULT}))
+        self.stores = any(
+            isinstance(node, gast.AugAssign)
+            or (isinstance(node, gast.Subscript) and isinstance(node.ctx, gast.Store))
+            for node in own_nodes(self.tree.body)
+        )
         self.signature = _signature(function.args)
 
 
@@ -87,7 +92,7 @@ def code_of(fn: types.FunctionType) -> Code:
     try:
         return code_of_tree(parse_function(fn))
     except SourceNotFoundError as error:
-        raise NotStaticError(error.cause) from error
+        raise FaultyCallError(error.cause) from error
 
 
 @dataclass(eq=False)

@@ -168,10 +168,11 @@ def items(s: Specialiser, iterable: Any) -> list[Any]:
 
 
 def unpack(s: Specialiser, value: Any, count: int, star: int | None = None) -> list[Any]:
-    if star is None and isinstance(value, Var) and isinstance(n := series(s, value).length, Var):
+    is_long = isinstance(value, Var) or objects.rows_of(s, value)
+    if star is None and is_long and isinstance(n := series(s, value).length, Var):
         message = f"wrong number of values to unpack (expected {count})"
         s.branch(s.call(op.ne, n, count), lambda: s.fail(ValueError, message), lambda: None)
-        return [s.emit(op.getitem, value, k) for k in range(count)]
+        return [objects.get_item(s, value, k) for k in range(count)]
     found = list(value) if isinstance(value, tuple) else items(s, value)
     if star is not None and len(found) >= count - 1:
         stop = len(found) - (count - 1 - star)

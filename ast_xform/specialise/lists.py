@@ -82,13 +82,14 @@ def _store(s: Specialiser, rows: Rows, array: Var, position: Any, item: Any) -> 
 
 def _with_room(array: Any, count: int) -> Any:
     if count == len(array):
-        array = np.concatenate([array, np.empty_like(array)])
+        array = np.concatenate([array, np.empty((count + 1, *array.shape[1:]), array.dtype)])
     return array
 
 
 def appended(s: Specialiser, rows: Rows, item: Any) -> Rows:
-    if rows.count is None:
-        raise NotStaticError("a list of fixed, unknown length is appended to")
+    if rows.kind == "tuples":
+        raise NotStaticError("a long list of tuples is appended to")
+    rows = replace(rows, count=length(s, rows))
     array = s.call(_with_room, rows.array, rows.count)
     _store(s, rows, array, rows.count, item)
     return Rows(array, s.call(op.add, rows.count, 1), rows.kind)
@@ -110,12 +111,13 @@ def table(s: Specialiser, items: list[Any]) -> Rows:
 
 
 def length(s: Specialiser, rows: Rows) -> Any:
-    return s.extent(rows.array, 0) if rows.count is None else rows.count
+    array = rows.array[0] if rows.kind == "tuples" else rows.array
+    return s.extent(array, 0) if rows.count is None else rows.count
 
 
 def used(s: Specialiser, rows: Rows) -> Var:
     """A view of the items."""
-    array: Var = rows.array
+    array: Var = s.call(np.stack, rows.array, 1) if rows.kind == "tuples" else rows.array
     return array if rows.count is None else s.emit(op.getitem, array, slice(None, rows.count))
 
 
@@ -127,6 +129,13 @@ def _position(index: Any) -> Any:
 
 def item(s: Specialiser, rows: Rows, index: Any) -> Any:
     """One item, or the contents of a new list for a slice."""
+    if rows.kind == "tuples":
+        parts = tuple(item(s, Rows(column, None, "python"), index) for column in rows.array)
+        return (
+            replace(rows, array=tuple(p.array for p in parts))
+            if isinstance(index, slice)
+            else parts
+        )
     found = s.emit(op.getitem, used(s, rows), _position(index))
     if isinstance(index, slice):
         return Rows(s.emit(np.copy, found), None, rows.kind)
@@ -138,6 +147,6 @@ def item(s: Specialiser, rows: Rows, index: Any) -> Any:
 
 
 def replaced(s: Specialiser, rows: Rows, index: Any, value: Any) -> None:
-    if isinstance(index, slice):
+    if isinstance(index, slice) or rows.kind == "tuples":
         raise NotStaticError("a slice of a list of unknown length is assigned")
     _store(s, rows, used(s, rows), _position(index), value)

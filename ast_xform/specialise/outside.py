@@ -31,7 +31,7 @@ from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
 MISS = object()  # what an entry returns when a guard fails
-_LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 32
+_LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
 _MUTABLE = (np.ndarray, list, dict)
 _LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
 _IMMUTABLE = (
@@ -188,11 +188,8 @@ class Reader:
     def _object(self, value: Any, path: Any, held: str, label: str, fold: bool) -> Any:
         if type(value) is np.ndarray:
             return self.array(value, path, held, label)
-        if (
-            type(value) is list
-            and len(value) > _LONGEST_OF_NUMBERS
-            and (rows := self._rows(value, path, held, label))
-        ):
+        is_long = type(value) is list and len(value) > _LONGEST_OF_NUMBERS
+        if is_long and (rows := self._rows(value, path, held, label)):
             return Frozen(list, rows)
         if isinstance(value, tuple) or type(value) in (list, dict):
             return self.container(value, path, held, label, functools.partial(self.read, fold=fold))
@@ -216,19 +213,24 @@ class Reader:
         return outside
 
     def _rows(self, value: list[Any], path: Any, held: str, label: str) -> Rows | None:
-        """A long list of floats, which is read as an array."""
-        kinds = set(map(type, value))
-        self.require(
-            "{*map(type, held)} == kinds", held=held, map=map, type=type, kinds=constant(kinds)
-        )
-        if kinds not in ({float}, {np.float64}):
+        """A long list of numbers, or of tuples of them, which is read as arrays."""
+        layout = list_layout(value)
+        self.require("layout(held) == found", held=held, layout=list_layout, found=constant(layout))
+        if layout is None:
             return None
-        self.require("len(held) > limit", held=held, limit=_LONGEST_OF_NUMBERS, len=len)
-        type_ = Array(np.dtype(float), (Size(_LONGEST_OF_NUMBERS + 1),))
-        array = self._input(
-            type_, quote_expr("array(path)", array=np.array, path=path), held, label
-        )
-        return Rows(array, None, "python" if float in kinds else "numpy")
+        size = Size(_LONGEST_OF_NUMBERS + 1)
+
+        def column(kind: type, items: Any) -> Var:
+            nonlocal size
+            array = quote_expr("array(items)", array=np.array, items=items)
+            var = self._input(Array(np.dtype(kind), (size,)), array, held, label)
+            size = var.type.shape[0]
+            return var
+
+        if isinstance(layout, type):
+            return Rows(column(layout, path), None, "python" if layout in (int, float) else "numpy")
+        items = [quote_expr("[row[k] for row in path]", k=k, path=path) for k in range(len(layout))]
+        return Rows(tuple(map(column, layout, items)), None, "tuples")
 
     def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
         """A tuple, list or dict, with `read(item, path, label)` in place of each item."""
@@ -326,6 +328,17 @@ class Reader:
             self._by_key[key] = value
             self.require("key not in table", key=constant(identifier), table=table)
         return value
+
+
+def list_layout(items: list[Any]) -> Any:
+    """The one class of a long list's numbers, or the classes in each of its tuples; or None."""
+    kinds = set(map(type, items)) if len(items) > _LONGEST_OF_NUMBERS else set()
+    if kinds == {tuple} and len(set(map(len, items))) == 1:
+        columns = tuple(list_layout(list(column)) for column in zip(*items, strict=True))
+        return columns if columns and set(columns) <= {int, float} else None
+    kind = kinds.pop() if len(kinds) == 1 else None
+    fits = kind is not int or -(2**63) <= min(items) <= max(items) < 2**63
+    return kind if fits and kind in (int, float, np.int64, np.float64) else None
 
 
 def _is_plain_tuple(value: tuple[Any, ...]) -> bool:

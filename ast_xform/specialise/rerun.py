@@ -27,7 +27,7 @@ from ast_xform.core.form import (
     typed,
 )
 from ast_xform.core.intrinsics import pop, throw
-from ast_xform.core.types import Array, NotStaticError, as_extent, numeric
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError, as_extent, numeric
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import calls
 from ast_xform.specialise.control import Keep, PathEndsError
@@ -55,6 +55,8 @@ class Rerun:
                 self.start()
                 self.block(self.program.body)
                 return Program(body, self.finish())
+        except PathEndsError:
+            raise FaultyCallError("the function always raises", s.origin) from None
         except NotStaticError as error:
             error.origin = error.origin or s.origin
             raise

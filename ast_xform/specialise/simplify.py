@@ -9,6 +9,7 @@ from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
+from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
@@ -20,6 +21,8 @@ def simplified(s: Specialiser, program: Program) -> Program:
     if any(source.fn is unchanged for source in ops(program.body)):
         program = KeepPromises.run(program)
     program = DropDeadCode.run(program)
+    if any(map(is_uncertain, ops(program.body))):
+        program = SettleViews.run(program)
     rebinding = RebindArrays(program)
     program = rebinding.result()
     results = [var for source in ops(program.body) for var in source.targets]

@@ -44,6 +44,7 @@ class Specialiser(Control):
         self.reader, self.native = reader, reader.policy.native
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
+        self.shared: set[Var] = set()  # results of derivative arithmetic that may be its operands
         self.active_code: list[Any] = []  # the functions being inlined
 
     # What the other modules of this package call back into.
@@ -59,6 +60,11 @@ class Specialiser(Control):
     def is_derived(self, record: Record) -> bool:
         """A rule that the user wrote keeps its checks, though its arithmetic never raises."""
         return self.derived and (record.elementwise or self.frame.hidden)
+
+    def append(self, record: Record, args: Any, keywords: Any, type_: Any) -> Any:
+        if record.writes and self.derived and self.frame.code and args[0] in self.shared:
+            raise NotStaticError("a rule writes to an array that its caller computed")
+        return super().append(record, args, keywords, type_)
 
     def truth(self, value: Any) -> Any:
         return operators.truth(self, value)

@@ -48,6 +48,10 @@ def _candidates(memory: Memory) -> set[Var]:
     flow = memory.flow
     found = {var for var, defs in flow.defs.items() if defs and is_tiny(var.type)}
     found -= memory.entangled
+    for output in flow.outputs:  # the caller can tell a view from a copy
+        aliases = memory.aliases(output) - {output}
+        if any(var in flow.outputs or not flow.defs[var] for var in aliases):
+            found -= closure([output], memory.bases)
     for write in memory.writes:
         _, index, value = write.stmt.op.args
         sources = closure([write.target], memory.bases)

@@ -75,7 +75,9 @@ class Rows(Compound):
 
     array: Any
     count: Any
-    kind: str  # what the items are: "python" or "numpy" values, or "nested" sequences of them
+    # The items are "python" or "numpy" values, or "nested" sequences of them. For "tuples", which
+    # are only read, `array` has an array for each position.
+    kind: str
 
 
 @dataclass(eq=False)

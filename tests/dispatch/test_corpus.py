@@ -48,7 +48,8 @@ def observed(run, case):
             outcome = run(case.fn, args)
         except Exception as error:
             outcome = type(error)
-    return [pickle.dumps(leaf) for leaf in leaves((outcome, args))], printed.getvalue()
+    found = [repr(leaf) if type(leaf) is float else leaf for leaf in leaves((outcome, args))]
+    return list(map(pickle.dumps, found)), printed.getvalue()
 
 
 def rewritten(fn, args):

@@ -1,0 +1,21 @@
+"""The benchmark's workloads, unchanged, against their JAX rewrites."""
+
+import numpy as np
+import pytest
+
+import ast_xform as ax
+from benchmarks import workloads
+from tests.compiler.checks import specialised
+
+
+@pytest.mark.parametrize("size", workloads.SIZES)
+@pytest.mark.parametrize("name", workloads.NAMES)
+def test_agrees_with_jax(name, size):
+    pytest.importorskip("jax")
+    workload = workloads.load(name)
+    args = workload.make_args(size, np.random.default_rng(1))
+    want = workload.PEERS["jax"](args)(*args)
+    gradient = ax.grad(workload.f, workload.WRT)
+    for g in (ax.jit(gradient, strict=True), gradient):
+        for got, expected in zip(specialised(g, *args), want, strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-8 * np.abs(expected).max())
