@@ -5,6 +5,7 @@ passes without it.
 """
 
 import argparse
+import contextlib
 import importlib
 import importlib.util
 import io
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ast_xform as ax
+from ast_xform.testing.recording import RecordingBackend
 
 MODULES = """
     argparse base64 calendar cmd colorsys configparser copy difflib fnmatch fractions getopt
@@ -76,17 +78,18 @@ def body(fn: types.FunctionType) -> bytes:
     return code.co_code[2 * bool(code.co_freevars) :]
 
 
-def check(name: str, transform: str | None) -> dict[str, Any]:
+def check(name: str, transform: str | None, staged: bool = False) -> dict[str, Any]:
     module = importlib.import_module(name)
     report = replace_all(module, getattr(ax, transform)) if transform else {}
     suite = unittest.defaultTestLoader.loadTestsFromName(f"test.test_{name}")
-    result = unittest.TextTestRunner(io.StringIO()).run(suite)
+    with RecordingBackend().registered() if staged else contextlib.nullcontext():
+        result = unittest.TextTestRunner(io.StringIO()).run(suite)
     failed = {str(test): text for test, text in (*result.failures, *result.errors)}
     return report | {"tests": result.testsRun, "failed": failed}
 
 
-def isolated(name: str, transform: str | None) -> dict[str, Any]:
-    report = f"json.dumps(check({name!r}, {transform!r}))"
+def isolated(name: str, transform: str | None, staged: bool = False) -> dict[str, Any]:
+    report = f"json.dumps(check({name!r}, {transform!r}, {staged}))"
     program = f"from benchmarks.stdlib import check, json; print('\\n' + {report})"
     process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     if process.returncode:
@@ -98,6 +101,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stdlib", description=__doc__)
     parser.add_argument("transform", help="a name in ast_xform, such as optimize")
     parser.add_argument("modules", nargs="*", default=MODULES)
+    parser.add_argument(
+        "--staged", action="store_true", help="make to_graph run its operators on Python values"
+    )
     options = parser.parse_args(argv)
     if not callable(getattr(ax, options.transform, None)):
         parser.error(f"ast_xform has no transform {options.transform}")
@@ -109,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     print(f"{'module':14}" + "".join(f"{column:>14}" for column in totals))
     for name in options.modules:
-        report = isolated(name, options.transform)
+        report = isolated(name, options.transform, options.staged)
         if report["failed"]:
             anyway = isolated(name, None)["failed"]
             report["failed"] = {k: v for k, v in report["failed"].items() if k not in anyway}

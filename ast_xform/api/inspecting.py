@@ -14,7 +14,9 @@ from ast_xform.frontend.source import caller_origin, function_origin
 
 
 def _is_generated(fn: Any) -> bool:
-    return isinstance(fn, types.FunctionType) and fn.__code__.co_filename.startswith("<ast_xform")
+    """The test that `to_graph` puts before its code does not count."""
+    file = fn.__code__.co_filename if isinstance(fn, types.FunctionType) else ""
+    return file.startswith("<ast_xform") and not file.startswith("<ast_xform entry")
 
 
 def _generated_methods(cls: type) -> str:
@@ -35,7 +37,7 @@ def source(g: Any, /, *args: Any, **kwargs: Any) -> str:
             f"class {g.__name__}({g.__mro__[1].__qualname__}):\n{textwrap.indent(methods, ' ' * 4)}"
         )
     if isinstance(g, types.FunctionType) and _is_generated(inspect.unwrap(g, stop=_is_generated)):
-        g = inspect.unwrap(g, stop=_is_generated)  # `to_graph` puts a check before its code
+        g = inspect.unwrap(g, stop=_is_generated)
         whole = variant_maps.get(g.__code__.co_filename)  # with its imports and lifted functions
         return whole.text if whole else inspect.getsource(g)
     if not isinstance(g, Transformed):

@@ -82,13 +82,17 @@ def frame_origin(frame: types.FrameType, instruction: int) -> Origin | None:
     return source_map.origin_at(next(islice(frame.f_code.co_positions(), instruction // 2, None)))
 
 
-def caller_origin() -> Origin:
-    """The innermost running line outside this package; generated code counts as its origin."""
+def caller_origin(libraries: tuple[str, ...] = ()) -> Origin:
+    """The innermost running line outside this package and those libraries.
+
+    Generated code counts as its origin.
+    """
     frame = sys._getframe(1)
     while True:
         code = frame.f_code
         origin = frame_origin(frame, frame.f_lasti)
         skip = SOURCE_MAP in frame.f_globals and origin is None
+        skip |= str(frame.f_globals.get("__name__")).partition(".")[0] in libraries
         origin = origin or Origin(code.co_filename, code.co_name, frame.f_lineno)
         if frame.f_back is None or not (skip or is_own_file(origin.chain()[0].file)):
             return origin

@@ -139,14 +139,46 @@ class LowerJumps(gast.NodeTransformer):  # type: ignore[misc]
     visit_While = visit_For
 
 
+class LowerAllJumps(LowerJumps):
+    """Also looks inside `try` and `match`. A `finally` clause must have no jump out of it."""
+
+    def visit_With(self, node: Stmt) -> Block:
+        lowered = super().visit_With(node)
+        self.ends = False  # the manager may swallow an exception
+        return lowered
+
+    def visit_Match(self, node: Stmt) -> Block:
+        for case in node.cases:
+            case.body = self.block(case.body)
+        self.ends = False
+        return [node]
+
+    def visit_Try(self, node: Stmt) -> Block:
+        scope = self.scopes[-1]
+        jumps = scope.jumps
+        node.body = self.block(node.body)
+        left_early = scope.jumps > jumps
+        cancelled = set(scope.raised_inside) if left_early else set()
+        node.orelse = self.block(node.orelse)
+        if left_early and node.orelse:
+            node.orelse = [_unless(scope.skip, node.orelse, node)]
+        for handler in node.handlers:  # an exception on the way out cancels the jump
+            handler.body = _set(cancelled, False, node) + self.block(handler.body)
+        node.finalbody = self.block(node.finalbody)
+        self.ends = False
+        return [node]
+
+    visit_TryStar = visit_Try
+
+
 def _is_guard_clause(stmt: Stmt) -> bool:
     jumps = (gast.Return, gast.Break, gast.Continue)
     return isinstance(stmt, gast.If) and not stmt.orelse and isinstance(stmt.body[-1], jumps)
 
 
-def without_jumps(function: Any) -> Any:
+def without_jumps(function: Any, lowering: type[LowerJumps] = LowerJumps) -> Any:
     """A copy of the function that leaves its result in `RESULT`."""
     function = copy_tree(function)
     body = [*function.body, *_at(quote("return None"), function)]
-    function.body = _set({RETURNED}, False, function) + LowerJumps().block(body)
+    function.body = _set({RETURNED}, False, function) + lowering().block(body)
     return function

@@ -1,0 +1,106 @@
+"""Iterables whose items can be taken at a traced position, so that a loop over them can be staged."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ast_xform.staging.session import refuse, running
+from ast_xform.staging.values import Staged, adopted, is_plain_array, is_traced
+
+
+class Indexed:
+    """An iterator over `item(0)`, `item(1)`, ... Its length may be traced."""
+
+    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
+        self.length, self.item, self.position = length, item, 0
+
+    def __iter__(self) -> Indexed:
+        return self
+
+    def __next__(self) -> Any:
+        if is_traced(self.length):
+            refuse(
+                "a traced number of items can only be the subject of a `for` statement",
+                "Write the loop out, accumulating into a variable or an array of fixed shape.",
+            )
+        if self.position >= self.length:
+            raise StopIteration
+        self.position += 1
+        return self.item(self.position - 1)
+
+
+class TracedRange:
+    """A `range` with a traced bound."""
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+    def __iter__(self) -> Indexed:
+        from ast_xform.staging.builtins import extreme
+
+        length = extreme(max, 0, -((self.start - self.stop) // self.step))
+        return Indexed(length, functools.partial(_term, self.start, self.step))
+
+
+def _term(start: Any, step: Any, k: Any) -> Any:
+    scaled = k if type(step) is int and step == 1 else step * k
+    return scaled if type(start) is int and start == 0 else start + scaled
+
+
+def indexed(iterable: Any) -> Indexed | None:
+    kind = type(iterable)
+    if kind is range:
+        if abs(iterable.stop - iterable.start) >= 2**62:
+            return None
+        return Indexed(len(iterable), functools.partial(_term, iterable.start, iterable.step))
+    if kind is Indexed or kind is TracedRange:
+        return iter(iterable)
+    if kind is Staged or is_traced(iterable):
+        return Indexed(len(array := adopted(iterable)), array.__getitem__)
+    if is_plain_array(iterable):
+        return Indexed(
+            len(iterable), lambda k: (adopted(iterable) if is_traced(k) else iterable)[k]
+        )
+    return None
+
+
+def _all_indexed(iterables: Any) -> list[Indexed] | None:
+    """An iterator that the user holds must advance with what wraps it, so it is left to Python."""
+    found = [indexed(iterable) for iterable in iterables]
+    if not found or any(source is None or source.position for source in found):
+        return None
+    return found if len({id(source) for source in found}) == len(found) else None  # type: ignore[return-value]
+
+
+def _derived(length: Any, item: Callable[[Any], Any], sources: list[Indexed]) -> Indexed:
+    def advancing(k: Any) -> Any:
+        for source in sources:
+            source.position = source.length if is_traced(k) else k + 1
+        return item(k)
+
+    return running.session.own(Indexed(length, advancing))
+
+
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    if (sources := _all_indexed([iterable])) is None:
+        return running.session.own(enumerate(iterable, start))
+    (source,) = sources
+    return _derived(source.length, lambda k: (_term(start, 1, k), source.item(k)), sources)
+
+
+def zip_(*iterables: Any, strict: bool = False) -> Any:
+    from ast_xform.staging.builtins import extreme
+
+    sources = _all_indexed(iterables)
+    lengths = [source.length for source in sources or ()]
+    if sources is None or (strict and (any(map(is_traced, lengths)) or len(set(lengths)) > 1)):
+        return running.session.own(zip(*iterables, strict=strict))
+    return _derived(extreme(min, lengths), lambda k: tuple(s.item(k) for s in sources), sources)
+
+
+def reversed_(sequence: Any) -> Any:
+    if type(sequence) is Indexed or (source := indexed(sequence)) is None:
+        return running.session.own(reversed(sequence))
+    return _derived(source.length, lambda k: source.item(source.length - 1 - k), [])

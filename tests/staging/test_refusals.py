@@ -1,0 +1,279 @@
+"""What cannot be staged is refused while tracing; what depends on the data fails when it runs."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import scipy.special
+
+import ast_xform as ax
+from ast_xform.testing.recording import RecordingBackend
+
+V = np.array([0.5, -1.5, 2.0])
+SHARED = np.zeros(3)
+LOG, COUNTS, calls = [], {"n": 0}, 0
+REFUSED = {}
+
+
+def refused(*words):
+    """The error has these words, and points at the line that is marked."""
+
+    def register(fn):
+        REFUSED[fn.__name__] = fn, words
+        return fn
+
+    return register
+
+
+@refused("`y`", "only one branch")
+def one_branch(x):
+    if x[0] > 0:  # here
+        y = x
+    return y
+
+
+@refused("`y`", "only inside a loop")
+def only_in_a_loop(x):
+    n = x[0]
+    while n < 10:  # here
+        n = y = n * 2
+    return y
+
+
+@refused("`x`", "shape (3,)", "shape (6,)")
+def shape_changes(x):
+    while x.sum() < 10:  # here
+        x = np.concatenate([x, x])
+    return x
+
+
+@refused("`x`", "float64", "float32")
+def dtype_changes(x):
+    while x.sum() < 10:  # here
+        x = x.astype(np.float32) * 2
+    return x
+
+
+@refused("the result", "None")
+def falls_off_the_end(x):
+    if x[0] > 0:  # here
+        return x
+
+
+@refused("`x`", "outside")
+def writes_its_argument(x):
+    x[0] = 1.0  # here
+
+
+@refused("`row`", "outside")
+def writes_a_view_of_its_argument(x):
+    row = x[1:]
+    row += 1  # here
+
+
+@refused("`SHARED`", "outside")
+def writes_a_global_array(x):
+    SHARED[0] = x[0]  # here
+
+
+@refused("`y`", "outside")
+def writes_what_may_be_its_argument(x):
+    y = x if x[0] > 0 else -x
+    y[0] = 1.0  # here
+
+
+@refused("`y`", "shares memory")
+def reads_an_uncertain_alias(x):
+    a, b = x + 1, x + 2
+    y = a if x[0] > 0 else b
+    y[0] = 1.0
+    return a * 2  # here
+
+
+@refused("`parts`", "shares memory")
+def reads_after_writing_a_split(x):
+    a = np.concatenate([x, x])
+    parts = np.split(a, 2)
+    parts[0][0] = 1.0
+    return a + 1  # here
+
+
+@refused("`out`", "side effect")
+def appends_under_a_condition(x):
+    out = []
+    if x[0] > 0:
+        out.append(1)  # here
+    return len(out)
+
+
+@refused("`LOG`", "side effect")
+def appends_to_a_global(x):
+    if x[0] > 0:
+        LOG.append(1)  # here
+
+
+@refused("`COUNTS['n']`", "side effect")
+def counts_in_a_global(x):
+    if x[0] > 0:
+        COUNTS["n"] += 1  # here
+
+
+@refused("`calls`", "side effect")
+def rebinds_a_global(x):
+    global calls
+    if x[0] > 0:
+        calls += 1  # here
+
+
+@refused("`SHARED`", "side effect")
+def writes_a_constant_to_a_global_array(x):
+    if x[0] > 0:
+        SHARED[0] = 1.0  # here
+
+
+@refused("random", "side effect")
+def draws_in_a_while_loop(x):
+    v = x[0]
+    while v < 10:
+        v += random.random()  # here
+
+
+@refused("iterator", "side effect")
+def advances_an_iterator(x):
+    numbers = iter([1, 2])
+    if x[0] > 0:
+        next(numbers)  # here
+    return next(numbers)
+
+
+@refused("mask")
+def selects_by_a_mask(x):
+    return x[x > 0]  # here
+
+
+@refused("slice")
+def slices_by_a_value(x):
+    return x[: np.argmax(x)]  # here
+
+
+@refused("repeats")
+def assigns_twice(x):
+    y = x.copy()
+    y[[0, 0]] = x[1:]  # here
+
+
+@refused("recursion")
+def recurses_on_a_value(x):
+    if x[0] > 100:  # here
+        return x
+    return recurses_on_a_value(2 * x)
+
+
+@refused("too long to unroll", "slice")
+def too_long(x):
+    total = x[0]
+    for i in range(100_000):
+        total += x[:i].sum()  # here
+
+
+@refused("string")
+def makes_a_string(x):
+    return len(f"{x[0]}")  # here
+
+
+@refused("mask")
+def tries_to_swallow_the_refusal(x):
+    try:
+        return x[x > 0]  # here
+    except BaseException:
+        return x
+
+
+@refused("mask")
+def returns_from_finally(x):
+    try:
+        return x[x > 0]  # here
+    finally:
+        return x
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_names_the_variable_and_the_line(name, compiled):
+    fn, words = REFUSED[name]
+    with pytest.raises(ax.UnsupportedError) as caught:
+        compiled(ax.to_graph(fn), V)
+    assert all(word in caught.value.cause for word in words), caught.value
+    assert caught.value.origin.file == __file__
+    assert caught.value.origin.text.endswith("# here")
+    assert (LOG, COUNTS, calls, SHARED.any()) == ([], {"n": 0}, 0, False)
+
+
+def indexes(x, i):
+    return x[i]
+
+
+def writes(x, i):
+    y = x.copy()
+    y[i] = 0.0
+    return y
+
+
+def takes(x, i):
+    return np.take(x, i)
+
+
+def asserts(x, i):
+    assert i < 3, f"{i} is too big"
+    return x * i
+
+
+def raises(x, i):
+    if i > 2:
+        raise KeyError(f"no entry {i}")
+    return x * i
+
+
+def leaves_the_domain(x, i):
+    return math.sqrt(2 - i)
+
+
+def divides(x, i):
+    return 1 / (3 - int(i))
+
+
+def overflows(x, i):
+    return int(i) ** 41
+
+
+def searches_past_the_end(x, i):
+    while x[i] != 2.0:
+        i += 1
+    return i
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [indexes, writes, takes, asserts, raises, leaves_the_domain, divides, overflows]
+    + [searches_past_the_end],
+)
+def test_failures_that_depend_on_the_data(fn):
+    graph = RecordingBackend().record(ax.to_graph(fn), V, 1)
+    np.testing.assert_equal(graph(V, 1), fn(V, 1))
+    with pytest.raises(Exception) as caught:
+        graph(V, 3)
+    if fn is overflows:
+        assert caught.type is OverflowError
+    else:
+        pytest.raises(caught.type, fn, V, 3)
+    assert __file__ in "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
+
+
+def test_a_constant_index_out_of_range_raises_while_tracing(compiled):
+    with pytest.raises(IndexError):
+        compiled(ax.to_graph(lambda x: x[3]), V)
+
+
+def test_a_function_that_the_framework_lacks(jax):
+    with pytest.raises(ax.UnsupportedError, match="struve"):
+        jax.jit(ax.to_graph(lambda x: scipy.special.struve(0, x)))(V)
