@@ -107,7 +107,7 @@ def _layout(items: Any) -> tuple[Shape, list[np.dtype[Any]]]:
 @result(np.array, safe=lambda items, dtype: all(isinstance(n, int) for n in _layout(items)[0]))
 def _array_type(items: Any, /, dtype: Any = None) -> Any:
     shape, dtypes = _layout(items)
-    found = _numeric_dtype(np.result_type(*dtypes or [float]) if dtype is None else dtype)
+    found = _numeric_dtype(np.result_type(*dtypes or [np.dtype(float)]) if dtype is None else dtype)
     return Array(found, shape, len(shape) < 2 or getattr(items, "contiguous", True))
 
 
@@ -207,6 +207,25 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> An
     steps = spread(np.arange(num), 0, np.ndim(span) + 1)
     points = steps.astype(np.result_type(span)) * (span / max(gaps, 1)) + start
     return np.where((steps == gaps) & (steps > 0), stop, points) if endpoint else points
+
+
+@definition(np.linspace)
+def _linspace_with_options(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    points = np.moveaxis(np.linspace(start, stop, num, endpoint), 0, axis)
+    if dtype is not None:
+        points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    if not retstep:
+        return points
+    gaps = num - 1 if endpoint else num
+    return points, np.subtract(stop, start) / gaps if gaps > 0 else np.float64(np.nan)
 
 
 @loops(np.logspace)

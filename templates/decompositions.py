@@ -23,7 +23,7 @@ def _typed_as(found: Any, a: Any, *shapes: Any) -> Any:
     """The types of a factorisation, from its result for a sample, and each part's last axes."""
     parts = found if isinstance(found, tuple) else [found]
     types = [Array(p.dtype, (*a.shape[:-2], *shape)) for p, shape in zip(parts, shapes)]
-    return found._make(types) if isinstance(found, tuple) else types[0]
+    return found._make(types) if hasattr(found, "_make") else types[0]
 
 
 def _sampled(fn: Any, a: Any, *options: Any) -> Any:
@@ -67,7 +67,7 @@ def _eigh_type(a: Any, UPLO: Any = "L") -> Any:
 
 
 @adjoint(np.linalg.eigh)
-def _eigh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigh(dy: Any, y: Any, a: Any, UPLO: Any = "L") -> Any:
     values, vectors = y
     turn = hermitian(vectors) @ conj(dy[1])
     middle = _over_gaps(turn, values) + _as_diagonal(dy[0])
@@ -80,7 +80,7 @@ def _eigvalsh_type(a: Any, UPLO: Any = "L") -> Any:
 
 
 @adjoint(np.linalg.eigvalsh)
-def _eigvalsh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigvalsh(dy: Any, y: Any, a: Any, UPLO: Any = "L") -> Any:
     vectors = np.linalg.eigh(a, UPLO)[1]
     whole = (vectors * dy[..., None, :]) @ hermitian(vectors)
     return conj(through_triangle(whole, UPLO.upper() == "L"))

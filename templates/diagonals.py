@@ -95,7 +95,7 @@ def _diag_indices(n: Any, ndim: int = 2) -> Any:
 
 @definition(np.diag_indices_from)
 def _diag_indices_from(arr: Any) -> Any:
-    if arr.ndim < 2 or any([n != len(arr) for n in arr.shape]):
+    if arr.ndim < 2 or any(n != len(arr) for n in arr.shape):
         raise ValueError("the input needs two or more dimensions, all of equal length")
     return np.diag_indices(len(arr), arr.ndim)
 
@@ -113,7 +113,7 @@ def _places(height: Any, width: Any, offset: Any) -> Any:
     """The index of one diagonal of the last two axes."""
     row, column = max(-offset, 0), max(offset, 0)
     if row == 0 and column == 0:
-        steps = np.arange(height if height == width else min(height, width))
+        steps = np.arange(min(height, width))
         return ..., steps, steps
     steps = np.arange(max(min(height - row, width - column), 0))
     return ..., steps + row, steps + column

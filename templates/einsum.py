@@ -94,10 +94,13 @@ def _product(a: Any, first: str, b: Any, second: str, needed: str) -> Any:
     a, b = _aligned(a, first, batch + left + inner), _aligned(b, second, batch + inner + right)
     lead, split = len(batch), len(batch + inner)
     rows, columns = a.shape[lead : len(batch + left)], b.shape[split:]
-    if a.shape[len(batch + left) :] != b.shape[lead:split]:  # an axis of length one stretches
-        sizes = [m if n == 1 else n for n, m in zip(a.shape[len(batch + left) :], b.shape[lead:])]
+    own, other = a.shape[len(batch + left) :], b.shape[lead:split]
+    if any(n == 1 for n in own + other):  # such an axis stretches
+        sizes = [m if n == 1 else n for n, m in zip(own, other)]
         a = np.broadcast_to(a, (*a.shape[:lead], *rows, *sizes)).copy()
         b = np.broadcast_to(b, (*b.shape[:lead], *sizes, *columns)).copy()
+    elif len(inner) > 1 and own != other:
+        raise ValueError("operands could not be broadcast together")
     depth = volume(b.shape[lead:split])
     if len(left) > 1 or len(inner) > 1:
         a = np.reshape(a, (*a.shape[:lead], *([volume(rows)] if left else []), depth))
@@ -108,7 +111,7 @@ def _product(a: Any, first: str, b: Any, second: str, needed: str) -> Any:
 
 
 @definition(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False) -> Any:
+def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
     """`optimize` only picks an order of products, and this has its own."""
     if isinstance(operands[0], str):
         subscripts, given = operands[0], operands[1:]
@@ -117,7 +120,10 @@ def _einsum(*operands: Any, optimize: Any = False) -> Any:
         lists = operands[1::2] + (operands[-1:] if has_output else ())
         subscripts = _from_sublists(tuple([tuple(labels) for labels in lists]), has_output)
     arrays = [np.asarray(a) for a in given]
-    dtype = np.result_type(*arrays)
+    if dtype is None:
+        dtype = np.result_type(*arrays)
+    elif not np.can_cast(np.result_type(*arrays), dtype):
+        raise TypeError("the operands cannot be cast to that dtype according to the rule 'safe'")
     arrays = [of_dtype(a, dtype) for a in arrays]
     terms, output = _parsed(subscripts, tuple([a.ndim for a in arrays]))
     total, labels, terms = arrays.pop(0), terms[0], terms[1:]

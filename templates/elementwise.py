@@ -299,7 +299,7 @@ def _unary(a: Any, /) -> None: ...
 def _binary(a: Any, b: Any, /) -> None: ...
 
 
-_CONSTANT = {
+_CONSTANT: dict[Any, list[Any]] = {
     _unary: [
         *(np.signbit, np.floor, np.ceil, np.trunc, np.rint, np.round, np.around),
         *(np.isnan, np.isinf, np.isfinite, np.logical_not, np.invert, op.invert, op.not_),

@@ -58,9 +58,9 @@ def _sinc_loops(x: Any) -> Any:
 @result(np.real, np.imag, view=True, safe=always)
 def _part_type(val: Any) -> Any:
     whole = numeric(val)
-    found = replace(whole, dtype=np.asarray(np.real(sample(whole))).dtype)
+    found: Any = replace(whole, dtype=np.asarray(np.real(sample(whole))).dtype)
     is_strided = isinstance(found, Array) and found.dtype != whole.dtype
-    return replace(found, contiguous=False) if is_strided else found  # type: ignore[call-arg]
+    return replace(found, contiguous=False) if is_strided else found
 
 
 @linear(np.real)

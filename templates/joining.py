@@ -37,9 +37,10 @@ def _concatenate_type(arrays: Any, /, axis: Any = 0) -> Any:
     (joined,) = as_axes(axis, len(shapes[0]))
     lengths = [shape[joined] for shape in shapes]
     unknown = [n for n in lengths if isinstance(n, Size)]
-    total: Extent = sum(map(least, lengths))
-    if unknown:
-        total = unknown[0] + (total - least(unknown[0])) if len(unknown) == 1 else Size(total)
+    bound = sum(map(least, lengths))
+    total: Extent = Size(bound) if unknown else bound
+    if len(unknown) == 1:
+        total = unknown[0] + (bound - least(unknown[0]))
     shape = (*shapes[0][:joined], total, *shapes[0][joined + 1 :])
     contiguous = len(shape) < 2 or all(a.contiguous for a in arrays)
     return Array(np.result_type(*[a.dtype for a in arrays]), shape, contiguous)
@@ -140,7 +141,7 @@ def _nesting(arrays: Any) -> Any:
     if not isinstance(arrays, list):
         return 0, np.ndim(arrays)
     found = [_nesting(item) for item in arrays]
-    if not found or any([depth != found[0][0] for depth, _ in found]):
+    if not found or any(depth != found[0][0] for depth, _ in found):
         raise ValueError("the lists are empty, or their depths are mismatched")
     return found[0][0] + 1, max([rank for _, rank in found])
 
@@ -273,7 +274,7 @@ def _pairs(given: Any, ndim: int) -> Any:
     """A (before, after) pair for each axis."""
     rows = listed(given)
     rows = [listed(row) for row in rows] if np.ndim(rows[0]) else [rows]
-    if len(rows) not in (1, ndim) or any([len(row) not in (1, 2) for row in rows]):
+    if len(rows) not in (1, ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ValueError("the pairs cannot be broadcast to the array's axes")
     return [(row[0], row[-1]) for row in rows] * (ndim // len(rows))
 

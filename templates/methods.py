@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.core.records import definition
 from ast_xform.runtime.arithmetic import cast
 
-from .support import real
+from .support import conj, real
 
 
 def _same_as_function(name: str) -> None:
@@ -24,7 +24,7 @@ def _same_as_function(name: str) -> None:
 
 
 _SAME_AS_FUNCTIONS = """
-    all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal dot max
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max
     mean min nonzero prod put ravel repeat round searchsorted size squeeze std sum swapaxes take
     trace var
 """
@@ -45,6 +45,11 @@ def _transpose(a: Any, *axes: Any) -> Any:
 @definition(np.ndarray.mT)
 def _matrix_transposed(a: Any) -> Any:
     return np.matrix_transpose(a)
+
+
+@definition(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(a: Any) -> Any:
+    return conj(a)
 
 
 @definition(np.ndarray.real)

@@ -138,6 +138,16 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return np.sum(products, -1, products.dtype)
 
 
+@definition(np.matvec)
+def _matvec(x1: Any, x2: Any, /) -> Any:
+    return (np.asarray(x1) @ np.asarray(x2)[..., None])[..., 0]
+
+
+@definition(np.vecmat)
+def _vecmat(x1: Any, x2: Any, /) -> Any:
+    return (conj(np.asarray(x1))[..., None, :] @ np.asarray(x2))[..., 0, :]
+
+
 @definition(np.kron)
 def _kron(a: Any, b: Any) -> Any:
     rank = max(np.ndim(a), np.ndim(b))

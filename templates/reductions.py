@@ -39,6 +39,7 @@ def _register_reduction(fn: Any, *, needs_elements: bool = False, constant: bool
         return value_of(fn(sample(numeric(a))).dtype, kept, len(kept) < 2)
 
 
+_fn: Any
 for _fn in (np.sum, np.prod):
     _register_reduction(_fn)
 for _fn in (np.max, np.min):

@@ -48,7 +48,8 @@ def _fsum(seq: Any, /) -> Any:
         residue += lost
     if not math.isfinite(plain):
         return plain
-    return (total + error + residue) + (plain - stop_gradient(plain))
+    total, error = _two_sum(total, error)
+    return (total + (error + residue)) + (plain - stop_gradient(plain))
 
 
 def _two_sum(a: float, b: float) -> Any:

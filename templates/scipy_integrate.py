@@ -109,7 +109,7 @@ def _quad(
     limit: int = 50,
     points: Any = None,
 ) -> Any:
-    if points is not None and any([varies(point) for point in points]):
+    if points is not None and any(varies(point) for point in points):
         raise Loss("a break point of the integrand moves", "Split the integral there.").error()
     integrand, low, high = with_arguments(func, args), stop_gradient(a), stop_gradient(b)
     answer = unfollowed(integrate.quad, integrand, a, b, (), 1, epsabs, epsrel, limit, points)
@@ -129,7 +129,8 @@ def _quad(
 
 
 def _runge_kutta_step(slope: Any, y: Any, t: Any, step: Any) -> Any:
-    method, stages = integrate.RK45, []
+    method = integrate.RK45
+    stages: list[Any] = []
     for shares, delay in zip(method.A, method.C):
         guess = y + step * (shares[: len(stages)] @ np.array(stages)) if stages else y
         stages.append(slope(guess, t + delay * step))

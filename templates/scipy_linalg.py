@@ -148,6 +148,16 @@ def _lu_factor_with_options(a: Any, overwrite_a: bool = False, check_finite: boo
     return linalg.lu_factor(a, check_finite=check_finite)
 
 
+@definition(linalg.lu)
+def _lu(a: Any, permute_l: bool = False, *, check_finite: bool = True) -> Any:
+    both, pivots = linalg.lu_factor(a, check_finite=check_finite)
+    m, k = len(both), len(pivots)
+    order = _row_order(np.concatenate([pivots, np.arange(k, m)]))
+    swaps = np.eye(m, dtype=real(both).dtype)[:, order]
+    lower, upper = np.tril(both[:, :k], -1) + np.eye(m, k, dtype=both.dtype), np.triu(both[:k])
+    return (swaps @ lower, upper) if permute_l else (swaps, lower, upper)
+
+
 @definition(linalg.lu_solve)
 def _lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
@@ -289,15 +299,16 @@ def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 def _norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    a = _checked(a, check_finite)
-    found = np.linalg.norm(a, ord, axis, keepdims)
-    is_by_blas = a.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
+    a = np.asarray(a)
+    found = np.linalg.norm(_checked(a, check_finite), ord, axis, keepdims)
+    is_plain = a.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
+    is_by_blas = is_plain and a.dtype.kind in "fc"
     return float(found) if is_by_blas else found
 
 
 @definition(linalg.svd)
 def _svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True
+    a: Any, full_matrices: bool = True, compute_uv: Any = True, *, check_finite: bool = True
 ) -> Any:
     found = np.linalg.svd(_checked(a, check_finite), full_matrices, compute_uv)
     return tuple(found) if compute_uv else found

@@ -64,6 +64,19 @@ def _airy(dy: Any, y: Any, z: Any) -> Any:
     return dy[0] * y[1] + dy[2] * y[3] + z * (dy[1] * y[0] + dy[3] * y[2])
 
 
+# Angles in degrees
+
+
+@elementwise(special.sindg, singular=False)
+def _sindg(y: Any, x: Any) -> Any:
+    return np.pi / 180 * special.cosdg(x)
+
+
+@elementwise(special.cosdg, singular=False)
+def _cosdg(y: Any, x: Any) -> Any:
+    return -np.pi / 180 * special.sindg(x)
+
+
 # Integrals and inverses
 
 
@@ -90,6 +103,11 @@ def _exp1(y: Any, x: Any) -> Any:
 @elementwise(special.expn)
 def _expn(y: Any, n: Any, x: Any) -> Any:
     return None, -np.where(n == 0, y * (1 + 1 / x), special.expn(np.maximum(n - 1, 0), x))
+
+
+@elementwise(special.spence)
+def _spence(y: Any, z: Any) -> Any:
+    return -1 / special.exprel(np.log(z))
 
 
 @adjoint(special.sici)

@@ -41,7 +41,12 @@ def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> 
     return signal.convolve(in1, np.flip(conj(np.asarray(in2))), mode, method)
 
 
-_BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
+_BOUNDARIES: dict[str, Any] = {
+    "wrap": "wrap",
+    "circular": "wrap",
+    "symm": "symmetric",
+    "symmetric": "symmetric",
+}
 
 
 def _planar(fn: Any, correlates: bool) -> None:

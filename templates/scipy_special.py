@@ -16,7 +16,7 @@ from ast_xform.runtime.arithmetic import chain, stop_gradient
 
 from . import elementwise as in_numpy
 from .gamma import digamma, gamma_sign, trigamma
-from .support import inexact, unwrapped
+from .support import inexact, real, unwrapped
 
 ROOT_PI, ROOT_TWO, LOG_ROOT_TAU = math.sqrt(math.pi), math.sqrt(2), math.log(math.tau) / 2
 
@@ -68,7 +68,7 @@ def _log_expit_loops(x: Any) -> Any:
 
 def _shifted(x: Any, axis: Any) -> Any:
     """The largest finite value along the axes, as a constant, to keep exponentials in range."""
-    peak = stop_gradient(np.max(np.real(x), axis, keepdims=True))
+    peak = stop_gradient(np.max(real(x), axis, keepdims=True))
     return np.where(np.isfinite(peak), peak, 0)
 
 
@@ -274,7 +274,8 @@ def _betaln(y: Any, a: Any, b: Any) -> Any:
 
 @loops(special.betaln)
 def _betaln_loops(a: Any, b: Any) -> Any:
-    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    found = special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    return unwrapped(np.where((a == 0) | (b == 0), np.inf, found))
 
 
 @elementwise(special.beta)
@@ -397,6 +398,12 @@ def _kl_div(y: Any, a: Any, b: Any) -> Any:
 @elementwise(special.huber, singular=False)
 def _huber(y: Any, delta: Any, r: Any) -> Any:
     return np.maximum(np.absolute(r) - delta, 0), np.clip(r, -delta, delta)
+
+
+@elementwise(special.pseudo_huber)
+def _pseudo_huber(y: Any, delta: Any, r: Any) -> Any:
+    slope = r / np.sqrt(1 + np.square(r / delta))
+    return (2 * y - r * slope) / delta, slope
 
 
 def _relative_growth(t: Any) -> Any:

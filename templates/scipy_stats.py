@@ -42,7 +42,7 @@ _FAMILIES = {
 
 
 @functools.cache
-def _family(kind: type) -> Any:
+def _family(kind: Any) -> Any:
     return _FAMILIES.get(kind)
 
 
@@ -102,7 +102,8 @@ def _density(method: Any, is_logarithm: bool, is_discrete: bool) -> None:
 
     @definition(method)
     def density(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
-        family = _family(type(self))
+        kind: Any = type(self)
+        family = _family(kind)
         if family is None:
             return in_scipy(_Readable(self), x, *args, **kwds)
         found = _log_density(family, is_discrete, x, args, kwds)
@@ -135,6 +136,14 @@ for _name, _sign in (("cdf", 1), ("sf", -1)):
     _cumulative(getattr(stats.rv_discrete, f"log{_name}"))
 _cumulative(stats.rv_continuous.ppf)
 _cumulative(stats.rv_continuous.isf)
+
+
+_scipy_entropy = own_source(stats.rv_continuous.entropy)
+
+
+@definition(stats.rv_continuous.entropy)
+def _entropy(self: Any, *args: Any, **kwds: Any) -> Any:
+    return _scipy_entropy(_Readable(self), *args, **kwds)
 
 
 # The multivariate normal

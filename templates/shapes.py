@@ -220,7 +220,7 @@ _at_least(np.atleast_3d, (None, None, None), (None, ..., None), (..., None))
 @definition(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
     arrays = [np.asarray(a) for a in args]
-    if all([a.shape == arrays[0].shape for a in arrays]):
+    if all(a.shape == arrays[0].shape for a in arrays):
         return tuple(arrays)
     shape = np.shape(sum([np.zeros(a.shape, bool) for a in arrays]))
     return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])

@@ -127,7 +127,7 @@ def _convolve_second(dy: Any, a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @definition(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = np.asarray(a), conj(np.asarray(v))
     if mode == "same" and len(a) < len(v):  # the window is centred from the other end
         return np.convolve(a[::-1], v, mode)[::-1].copy()

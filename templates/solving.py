@@ -29,7 +29,7 @@ from .support import (
 def lapack_dtype(*arrays: Any) -> Any:
     """The dtype in which `np.linalg` answers."""
     dtypes = [a.dtype if a.dtype.kind in "fc" else np.dtype(np.float64) for a in arrays]
-    if any([dtype.char not in "fdFD" for dtype in dtypes]):
+    if any(dtype.char not in "fdFD" for dtype in dtypes):
         raise NotStaticError("the dtype is not one of LAPACK's")
     return np.result_type(*dtypes)
 
@@ -178,6 +178,8 @@ def _multi_dot(arrays: Any) -> Any:
     """From the end that holds a vector, if one does."""
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
+    if len(arrays) > 2 and any(np.ndim(a) not in (1, 2) for a in arrays):
+        raise np.linalg.LinAlgError("Array must be two-dimensional")
     if len(arrays) == 2:
         return np.dot(arrays[0], arrays[1])
     if np.ndim(arrays[-1]) == 1:
@@ -225,7 +227,7 @@ def _det(dy: Any, y: Any, a: Any) -> Any:
 @result(np.linalg.slogdet)
 def _slogdet_type(a: Any) -> Any:
     lapack_dtype(array_type(a, 2))
-    found = np.linalg.slogdet(sample(a))
+    found: Any = np.linalg.slogdet(sample(a))
     return found._make([value_of(half.dtype, a.shape[:-2]) for half in found])
 
 

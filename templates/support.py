@@ -15,7 +15,7 @@ import numpy as np
 from ast_xform.core.types import Array, NotStaticError
 from ast_xform.runtime.arithmetic import unbroadcast
 
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+ABSENT: Any = np._NoValue
 
 
 def own_source(fn: Any) -> Any:
@@ -69,7 +69,7 @@ def positions(axis: Any, ndim: int) -> Any:
 
 def along(axis: int, item: Any) -> Any:
     """The index that applies `item` to one non-negative axis."""
-    return (slice(None),) * axis + (item,)
+    return (slice(None),) * axis + (item,) if axis else item
 
 
 def part(a: Any, axis: int, start: Any, stop: Any) -> Any:

@@ -14,6 +14,7 @@ from .reductions import is_set, selects_some
 from .scans import scanned
 from .support import (
     ABSENT,
+    along,
     as_rows,
     delivered,
     keeping_axes,
@@ -97,7 +98,7 @@ def _reduceat(ufunc: Any, array: Any, /, indices: Any, axis: Any = 0) -> Any:
     for k in range(len(starts)):
         stop = int(starts[k + 1]) if k + 1 < len(starts) else a.shape[at]
         segment = part(a, at, starts[k], max(stop, int(starts[k]) + 1))
-        out[(*[slice(None)] * at, k)] = ufunc.reduce(segment, at)
+        out[along(at, k)] = ufunc.reduce(segment, at)
     return out
 
 

@@ -261,7 +261,7 @@ def _vectorized(vectorizer: Any, func: Any, args: Any) -> Any:
     method = type(vectorizer)._vectorize_call
     level = state.level
     if level is None or not Survey(level, [func, args]).active:
-        return opaque(method, vectorizer, func, args)
+        return opaque(functools.partial(method, vectorizer), func, args)
     return call(definitions.vectorized, vectorizer, func, args)
 
 

@@ -173,6 +173,9 @@ def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, 
         lists = [isinstance(arg, (list, tuple)) for arg in args]
         if record.fn is np.array or record.writes or not any(lists):
             raise
+        is_pythons = getattr(record.fn, "__module__", None) in ("_operator", "math", "builtins")
+        if is_pythons and not any(isinstance(arg, Var) and arg.is_array for arg in args):
+            raise
         first = lists.index(True)
         array = s.emit(np.array, args[first])
         return primitive(s, record, (*args[:first], array, *args[first + 1 :]), keywords)

@@ -5,8 +5,9 @@ import pytest
 from ast_xform.core.records import lookup
 from ast_xform.testing import check_grads, check_rule
 from tests.library.catalogue import EXAMPLES, library_records
+from tests.library.listing import PAGE, page
 
-pytestmark = pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
+pytestmark = pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional|logm result")
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.text)
@@ -22,3 +23,7 @@ def test_rule(example, function_of):
 def test_every_function_has_an_example():
     covered = {id(example.outermost()[0]) for example in EXAMPLES}
     assert [record.name for record in library_records() if id(record.fn) not in covered] == []
+
+
+def test_the_list_of_functions_is_current():
+    assert PAGE.read_text() == page(), "run python -m tests.library.listing"
