@@ -18,7 +18,7 @@ from ast_xform.core.types import FaultyCallError, NotStaticError, is_number
 
 _LARGEST = 4096  # items, characters, or 64-bit words
 _LARGEST_COUNT = 1024  # an exponent, a width, the length of an axis
-_REFUSALS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_REFUSALS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 # Pure functions that need no record, as they have no derivative or are part of the language.
 _CONVERSIONS = (
@@ -61,7 +61,8 @@ def is_pure_call(fn: Any, count: int, keywords: Sequence[str] = ()) -> bool:
     if record is None or record.effect or record.writes or _among(fn, (np.empty, np.empty_like)):
         return False
     if isinstance(fn, np.ufunc):
-        return count == fn.nin and not keywords
+        is_numeric = any("O" not in types_ for types_ in fn.types)  # not made by `frompyfunc`
+        return is_numeric and count == fn.nin and not keywords
     # A user's own rule says nothing about what their function does besides.
     module = str(getattr(fn, "__module__", None)).partition(".")[0]
     return module in _LIBRARIES and _leaves_arguments_alone(record, count, keywords)
@@ -108,7 +109,7 @@ def _explodes(fn: Any, args: Sequence[Any]) -> bool:
     if _among(fn, (op.mul, op.imul)):
         lengths = [len(arg) for arg in args if isinstance(arg, str | bytes | tuple | list)]
         return bool(lengths and integers) and lengths[0] * int(integers[0]) > 64 * _LARGEST
-    if _among(fn, (op.mod, op.imod)) and isinstance(args[0], str | bytes):
+    if _among(fn, (op.mod, op.imod)) and args and isinstance(args[0], str | bytes):
         return bool(re.search(r"\*|\d{5}", repr(args[0])))
     pads = isinstance(getattr(fn, "__self__", None), str | bytes | int)
     if pads or _among(fn, (math.factorial, math.comb, math.perm, round)):

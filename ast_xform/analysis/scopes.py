@@ -11,6 +11,7 @@ from ast_xform.core.form import Stmt
 
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+_NOT_ENTERED = (gast.Name, gast.Constant, *FUNCTIONS)
 
 
 def own_nodes(roots: Iterable[Any]) -> Iterator[Any]:
@@ -20,7 +21,7 @@ def own_nodes(roots: Iterable[Any]) -> Iterator[Any]:
         yield (node := stack.pop())
         if isinstance(node, gast.comprehension):
             stack += [node.iter, *node.ifs]
-        elif not isinstance(node, FUNCTIONS):
+        elif not isinstance(node, _NOT_ENTERED):
             stack += gast.iter_child_nodes(node)
 
 

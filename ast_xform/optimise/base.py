@@ -61,7 +61,7 @@ class Pass(Rewriter):
 
     def result(self) -> int:
         unit, tree = self.unit, self.unit.tree
-        before = self.def_use.scope.locals if def_use in self.needs else local_names(tree)
+        before = unit.analysis(def_use).scope.locals
         self.prepare()
         tree.body = self.block(tree.body) or [gast.Pass()]
         if self.count:

@@ -16,6 +16,8 @@ from ast_xform.optimise.scope import Scope
 from ast_xform.optimise.syntax import LOOPS, Node, blocks, eager_nodes, is_load
 from ast_xform.passes.redundancy import horizon
 
+_MOST_LIVE = 64  # reassigned variables, on average over the statements
+
 
 @dataclass(eq=False)
 class Version:
@@ -141,6 +143,7 @@ class Chains:
             for node in self.reads[stmt]
             if self._only_version(node.id, stmt) is None
         }
+        flowing -= self._give_up(flowing)
         reaching = _Reaching(self, flowing) if flowing else None
         for stmt in self.statements:
             for node in self.reads[stmt]:
@@ -151,6 +154,25 @@ class Chains:
                 if version:  # there is none in code that cannot be reached
                     self.version[node], self.owner[node] = version, stmt
                     version.reads.append(node)
+
+    def _give_up(self, flowing: set[str]) -> set[str]:
+        """Stop tracking the longest-lived variables, if following all would take quadratic time."""
+        places: dict[str, list[int]] = defaultdict(list)
+        for position, stmt in enumerate(self.statements):
+            for name in (*self.made[stmt], *(node.id for node in self.reads[stmt])):
+                places[name].append(position)
+        cost = {name: (places[name][-1] - places[name][0]) / len(places[name]) for name in flowing}
+        allowed, dropped = _MOST_LIVE * len(self.statements), set()
+        for name in sorted(flowing, key=lambda name: (cost[name], name)):
+            allowed -= places[name][-1] - places[name][0]
+            if allowed < 0:
+                dropped.add(name)
+        self.scope.tracked -= dropped
+        for stmt in self.statements if dropped else ():
+            self.reads[stmt] = [node for node in self.reads[stmt] if node.id not in dropped]
+            self.made[stmt] = {n: made for n, made in self.made[stmt].items() if n not in dropped}
+        self.initial = {name: self.initial[name] for name in self.scope.tracked}
+        return dropped
 
     def _only_version(self, name: str, reader: Stmt) -> Version | None:
         found = self.assignments[name]

@@ -101,7 +101,8 @@ class Expressions:
         if fn is np.split and len(args) >= 2 and set(keywords) <= {"axis"}:
             axis = [*args[2:], *keywords.values()] or [known(0)]
             cuts = split_points(args[0], args[1], axis[0]) if len(axis) == 1 else None
-            return None if cuts is None else replace(kind(list), shape=(len(cuts) + 1,))
+            pieces = kind(list, items=args[0].kinds)
+            return None if cuts is None else replace(pieces, shape=(len(cuts) + 1,))
         if not args or keywords or not args[0].kinds:
             return None
         first, kinds = args[0], args[0].kinds
@@ -203,7 +204,7 @@ class Expressions:
         facts = [self.infer(part) for part in node.elts]
         if all(fact.has_value for fact in facts) and len(facts) <= 256:
             return known(cls(fact.value for fact in facts)).after(*facts)
-        plain = all(fact.is_scalar for fact in facts)
+        plain = all(fact.is_scalar or fact.is_numeric for fact in facts)
         items = frozenset().union(*(fact.kinds or () for fact in facts)) if plain else None
         return kind(cls, items=items).after(*facts)
 

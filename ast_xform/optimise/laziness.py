@@ -6,13 +6,12 @@ import itertools
 
 import gast
 
-from ast_xform.analysis.scopes import bound_names
+from ast_xform.analysis.scopes import bound_names, mentioned_names
 from ast_xform.core.form import Stmt
-from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.trees import recast, walk
 from ast_xform.optimise.base import Pass
 from ast_xform.optimise.facts import REALS, Effect
-from ast_xform.optimise.syntax import Node, is_load
+from ast_xform.optimise.syntax import Node, is_load, preceding
 from ast_xform.optimise.values import Values, def_use
 
 _EXHAUST = (sum, min, max)
@@ -34,9 +33,9 @@ class MakeListsLazy(Pass):
         flow = self.def_use
         self.generic_visit(node)
         span = flow.start[node], flow.end[node] + 1
-        reads = [part for part in walk([node.iter]) if part in flow.version]
+        reads = [part for part in walk([self._source(node.iter)]) if part in flow.version]
         steady = not any(flow.assigned_between(part.id, *span) for part in reads)
-        node.iter = self._lazy(node.iter, Effect.INERT if steady else None)
+        node.iter = self._replaced(node.iter, Effect.INERT if steady else None)
         return node
 
     def visit_comprehension(self, node: Node) -> Node:
@@ -49,15 +48,38 @@ class MakeListsLazy(Pass):
         callee = self.values[node.func]
         if len(node.args) != 1 or node.keywords:
             return node
-        items = self.values[node.args[0]].items
+        items = self.values[self._source(node.args[0])].items
         is_uniform = items is not None and len(items) == 1 and items <= REALS
         # Adding or comparing numbers of one class cannot raise before a later item would.
         exhausts = any(callee.value is fn for fn in _EXHAUST) and is_uniform
         if exhausts or (items and any(callee.value is fn for fn in _STOP_EARLY)):
-            lazy = self._lazy(node.args[0], Effect.PURE if exhausts else Effect.INERT)
-            if lazy is not node.args[0]:
-                self.unit.assume([callee])
-                node.args = [lazy]
+            count = self.count
+            node.args = [self._replaced(node.args[0], Effect.PURE if exhausts else Effect.INERT)]
+            self.unit.assume([callee] * (self.count > count))
+        return node
+
+    def _source(self, node: Node) -> Node:
+        """What a variable was given, if that was just before its only read; or else the node."""
+        flow = self.def_use
+        version = flow.version.get(node)
+        if not (version and version.expression) or version.is_merged or len(version.reads) > 1:
+            return node
+        is_next = flow.start[self.stmt] == flow.start[version.stmt] + 1
+        is_private = (
+            version.name not in flow.scope.captured and version.name not in flow.scope.quoted
+        )
+        earlier, certain = preceding(self.stmt, node) or ([], False)
+        is_first = certain and not any(self.values[part].effect for part in earlier)
+        adjacent = is_next and flow.dominates(version.stmt, self.stmt)
+        return version.expression if adjacent and is_private and is_first else node
+
+    def _replaced(self, node: Node, allowed: Effect | None) -> Node:
+        source = self._source(node)
+        if source is node:
+            return self._lazy(node, allowed)
+        if node.id not in mentioned_names([source]):
+            assignment: Stmt = self.def_use.version[node].stmt
+            assignment.value = self._lazy(source, allowed)
         return node
 
     def _lazy(self, node: Node, allowed: Effect | None) -> Node:
@@ -70,14 +92,16 @@ class MakeListsLazy(Pass):
                 fits = values[count].within({int}) and not isinstance(item, gast.Starred)
                 if not fits:
                     return node
-                new = gast.Call(constant(itertools.repeat), [item, count], [])
+                new = gast.Call(self.unit.spell(itertools.repeat), [item, count], [])
             case gast.BinOp(op=gast.Add()) if all(
                 map(self._copies_immutable, (node.left, node.right))
             ):
                 if values[node.left].kinds != values[node.right].kinds:
                     return node
                 self.unit.assume([values[node.left], values[node.right]])
-                new = gast.Call(constant(itertools.chain), [*node.left.args, *node.right.args], [])
+                new = gast.Call(
+                    self.unit.spell(itertools.chain), [*node.left.args, *node.right.args], []
+                )
             case gast.ListComp() if allowed is not None and self._can_wait(node, allowed):
                 new = recast(node, gast.GeneratorExp)
             case _:

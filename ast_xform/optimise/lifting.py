@@ -12,7 +12,7 @@ import gast
 from ast_xform.analysis.scopes import local_names, mentioned_names
 from ast_xform.core.form import Block, Stmt
 from ast_xform.frontend.printing import to_source
-from ast_xform.frontend.quoting import constant, name, quote
+from ast_xform.frontend.quoting import name, quote
 from ast_xform.frontend.references import is_literal
 from ast_xform.frontend.trees import copy_tree, walk
 from ast_xform.optimise.base import Pass
@@ -143,7 +143,9 @@ class LiftLambdas(Pass):
         by_position = all(use in (_Use.PASSED, _Use.KEPT) for use, _ in kinds.values())
         operator = by_position and not captured and _as_operator(function)
         spelling = (
-            constant(operator) if operator else self._define(function, hint, captured, by_position)
+            self.unit.spell(operator)
+            if operator
+            else self._define(function, hint, captured, by_position)
         )
         self.lifted |= dict.fromkeys(uses, (spelling, captured))
         self.changed(*(fact for _, fact in kinds.values()))
@@ -175,7 +177,7 @@ class LiftLambdas(Pass):
         if not captured:
             return copy_tree(spelling)
         return gast.Call(
-            constant(functools.partial), [copy_tree(spelling), *map(name, captured)], []
+            self.unit.spell(functools.partial), [copy_tree(spelling), *map(name, captured)], []
         )
 
 

@@ -27,6 +27,8 @@ _OPERATIONS = (gast.BinOp, gast.UnaryOp, gast.Call, gast.Compare)
 def _is_worth_a_name(node: Node) -> bool:
     """Not `-x`, `i - 1` or `i < n`, which cost what a variable would."""
     match node:
+        case gast.Call(args=[gast.Constant()]):  # each `float("nan")` is meant to be a new object
+            return False
         case gast.UnaryOp(operand=gast.Name() | gast.Constant()):
             return False
         case gast.BinOp(op=gast.Add() | gast.Sub(), left=gast.Name(), right=gast.Constant()):

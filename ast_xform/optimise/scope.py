@@ -14,7 +14,7 @@ from ast_xform.analysis.scopes import (
     own_nodes,
 )
 from ast_xform.frontend.trees import walk
-from ast_xform.optimise.syntax import DEFERRED, Node, is_load, parameters
+from ast_xform.optimise.syntax import DEFERRED, Node, is_load, nodes_under, parameters
 
 _FRAME_READERS = frozenset({"locals", "eval", "exec", "breakpoint"})
 _FRAME_ATTRIBUTES = frozenset({"_getframe", "currentframe", "f_locals", "set_trace"})
@@ -36,9 +36,10 @@ class Scope:
                 self.captured |= mentioned_names([node])
             if isinstance(node, gast.comprehension):
                 self.comprehended |= mentioned_names([node.target])
-            irregular |= _bound_irregularly(node)
+            if not isinstance(node, gast.expr) or isinstance(node, gast.Name):
+                irregular |= _bound_irregularly(node)
         docstring = getattr(function.body[0], "value", None) if function.body else None
-        for node in walk(function.body):
+        for node in nodes_under(function.body):
             if isinstance(node, gast.Nonlocal):
                 irregular.update(node.names)
             elif isinstance(node, gast.NamedExpr):

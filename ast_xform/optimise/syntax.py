@@ -99,7 +99,21 @@ def placed(new: Node, old: Node) -> Node:
 def children(node: Node) -> list[Node]:
     if type(node) is gast.Constant or type(node) is gast.Name:
         return []
-    return list(gast.iter_child_nodes(node))
+    found = []
+    for field in node._fields:
+        child = getattr(node, field, None)
+        if type(child) is list:
+            found += [item for item in child if isinstance(item, gast.AST)]
+        elif isinstance(child, gast.AST):
+            found.append(child)
+    return found
+
+
+def nodes_under(roots: list[Node]) -> Iterator[Node]:
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        pending += children(node)
 
 
 def operands(node: Node) -> tuple[list[Node], int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator as op
 import types
 import weakref
@@ -25,6 +26,7 @@ from ast_xform.optimise.outside import Outside
 from ast_xform.optimise.syntax import OPERATORS, Node
 
 _DEEPEST_CALL = 40
+_EXHAUSTING = (sum, min, max, list, tuple, sorted, math.fsum, math.prod)
 _ALLOWED = (
     *(gast.Assign, gast.AugAssign, gast.AnnAssign, gast.Return, gast.Expr, gast.Pass, gast.Assert),
     *(gast.If, gast.For, gast.While, gast.Break, gast.Continue, gast.Raise, gast.comprehension),
@@ -110,7 +112,10 @@ class _Trial:
             yield item
 
     def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        args = tuple(list(arg) if type(arg) is types.GeneratorType else arg for arg in args)
+        if args and type(args[0]) is types.GeneratorType:
+            if not any(fn is consumer for consumer in _EXHAUSTING):
+                raise NotStaticError("a generator may not run to its end at once")
+            args = list(args[0]), *args[1:]
         own_container = type(getattr(fn, "__self__", None)) in (list, dict)
         if own_container and id(fn) not in self.reached and "key" not in kwargs:
             return self.budget.fold(fn, args, kwargs)
@@ -138,7 +143,7 @@ def _instrument(fn: Any) -> types.FunctionType | None:
         return None
     if _instrumented.get(fn, (None,))[0] is not fn.__code__:
         tree = users_function(fn)
-        fits = tree and all(map(_is_allowed, walk(tree.body))) and _generators_are_summed(tree)
+        fits = tree and all(map(_is_allowed, walk(tree.body)))
         _instrumented[fn] = fn.__code__, _Instrumenter(tree).function() if fits else None
     return _instrumented[fn][1]
 
@@ -157,13 +162,6 @@ def _is_allowed(node: Node) -> bool:
         case gast.Compare() if any(isinstance(test, gast.Is | gast.IsNot) for test in node.ops):
             return all(getattr(part, "value", 0) is None for part in node.comparators)
     return isinstance(node, _ALLOWED)
-
-
-def _generators_are_summed(tree: Node) -> bool:
-    """Whether each generator is the only argument of a call, so that it may run ahead."""
-    nodes = list(walk(tree.body))
-    passed = {n.args[0] for n in nodes if isinstance(n, gast.Call) and len(n.args) == 1}
-    return all(node in passed for node in nodes if isinstance(node, gast.GeneratorExp))
 
 
 class _Instrumenter(gast.NodeTransformer):
