@@ -40,7 +40,7 @@ def _is_nonzero(operand: Any) -> bool:
 def raises_on_values(operation: Op) -> bool:
     """Whether an elementwise operation raises for some values, as `math.log` does."""
     fn, args = operation.fn, operation.args
-    if operation.derived:
+    if operation.is_unchecked:
         return False
     if fn in _DIVISIONS:
         return all(map(may_be_python, args)) and not _is_nonzero(args[1])
@@ -53,7 +53,7 @@ def raises_on_values(operation: Op) -> bool:
 
 
 def may_raise(operation: Op) -> bool:
-    if operation.derived:
+    if operation.is_unchecked:
         return False
     if operation.record.elementwise:
         shapes = [var.type.shape for var in operation.reads]

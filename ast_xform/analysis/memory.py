@@ -101,7 +101,9 @@ class Memory:
         return {var: self.bases[var] + self.views[var] for var in [*self.bases, *self.views]}
 
     def writes_to(self, var: Var) -> list[Write]:
-        return [write for root in self.roots(var) for write in self._writes_to.get(root, ())]
+        """The writes that may change what a variable refers to, while it does."""
+        writes = [write for root in self.roots(var) for write in self._writes_to.get(root, ())]
+        return [write for write in writes if self._may_see(var, write)]
 
     def is_written(self, var: Var) -> bool:
         return any(root in self._writes_to for root in self.roots(var))
@@ -123,18 +125,26 @@ class Memory:
     def live(self) -> Live:
         return Live(self.program)
 
+    def _may_see(self, var: Var, write: Write) -> bool:
+        """A variable that was assigned before the written memory existed cannot refer to it."""
+        while len(self.bases.get(var, ())) == 1 == len(self.flow.defs[var]):
+            var = self.bases[var][0]
+        positions = [self.flow.start[stmt] for stmt in self.flow.defs[var]] or [-1]
+        same_generation = any(write.birth <= p <= write.reach for p in positions)
+        return same_generation and not self.roots(var).isdisjoint(write.roots)
+
+    def may_overlap(self, a: Var, b: Var, stmt: Stmt) -> bool:
+        """Whether a write in a statement through one of two arrays may be seen through the other."""
+        shared = set(self.writes_to(a)) & set(self.writes_to(b))
+        return any(
+            write.target in (a, b) and self.flow.within(write.stmt, stmt) for write in shared
+        )
+
     def witnesses(self, write: Write) -> list[Var]:
         """The other variables through which a write may later be seen."""
-        flow = self.flow
-
-        def shares(var: Var) -> bool:
-            positions = [flow.start[stmt] for stmt in flow.defs[var]] or [-1]
-            same_generation = any(write.birth <= p <= write.reach for p in positions)
-            return same_generation and not self.roots(var).isdisjoint(write.roots)
-
         live = self.live.after(write.stmt)
         others = (live - {write.target}) | self._taped
-        return [var for var in others if var.is_array and shares(var)]
+        return [var for var in others if var.is_array and self._may_see(var, write)]
 
     @cached_property
     def entangled(self) -> set[Var]:

@@ -223,7 +223,7 @@ class Compilation:
         return function
 
     def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
-        """If the kernel gives up, `plain` makes the call; or `wary`, if it assumed about shapes."""
+        """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
         from ast_xform.native.kernel import compile_program
 
         program, result = self.trace()
@@ -236,7 +236,7 @@ class Compilation:
         fixed, fetches = self._inputs(kernel.inputs, names)
         keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
         again = gast.Call(
-            constant(wary if kernel.assumes_shapes else plain),
+            constant(wary if kernel.assumes_shapes or self.s.has_speculated else plain),
             list(map(name, self.positional)),
             keywords,
         )

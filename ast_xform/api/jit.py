@@ -23,7 +23,7 @@ class Jitted(Transformed):
     def __init__(self, fn: Callable[..., Any], strict: bool) -> None:
         super().__init__(fn, Request("call"))
         self.strict = strict
-        self._stretches = False
+        self._speculates = True
         self._wary: Jitted | None = None
 
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -39,7 +39,7 @@ class Jitted(Transformed):
         policy = replace(
             super()._policy(),
             native=True,
-            stretches=self._stretches,
+            speculates=self._speculates,
             equal_sizes=self._compilations < 4,
         )
         return replace(policy, exact_extents=16) if self._compilations < 2 else policy
@@ -48,12 +48,12 @@ class Jitted(Transformed):
         return compilation.as_native(self.fn, self._call_warily)
 
     def _call_warily(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call through kernels that let any extent be broadcast, and keep to them if that works."""
+        """Call through kernels that do not speculate, and keep to them if that works."""
         if self._wary is None:
             self._wary = Jitted(self.fn, self.strict)
-            self._wary._stretches = True
+            self._wary._speculates = False
         result = self._wary(*args, **kwargs)
-        self._stretches = True
+        self._speculates = False
         self._remember(self._wary._known[0])
         return result
 

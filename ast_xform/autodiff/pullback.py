@@ -166,7 +166,7 @@ def pullback(
     stack, forward, backward = tape.plan(steps, facts)
     backward = _sparing_inputs(backward, program)
     for stmt in walk(backward):
-        stmt.reverses = bool(stmt.op and stmt.op.derived)
+        stmt.reverses = bool(stmt.op and stmt.op.is_unchecked)
     if reverse.may_overflow and not s.native:
         backward = [make_with(np.errstate, {"all": "ignore"}, backward, None)]
     forward = [make_call(new_tape, (), stack, None), *forward, *kept]

@@ -226,7 +226,7 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
             differs = any(n != 1 and not same_extent(n, own[k]) for n in met)
             return differs and not isinstance(own[k], int) and least(own[k]) < 2
 
-        if s.reader.policy.stretches and any(map(is_unsure, range(len(own)))):
+        if not s.reader.policy.speculates and any(map(is_unsure, range(len(own)))):
             return s.call(unbroadcast, value, s.shape(operand))
         if extra:
             axes = tuple(range(extra))

@@ -218,7 +218,7 @@ class _Planner:
         if made and self._price(made, place, depth) < self._weight(var) + slack:
             for arg in made.reads:
                 self.need(arg, place, depth + 1)
-            place.restores.append(make_op(replace(made, derived=True), place.origin))
+            place.restores.append(make_op(replace(made, repeated=True), place.origin))
         else:
             self._save(var, place)
         place.available.add(var)

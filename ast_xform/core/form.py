@@ -105,10 +105,15 @@ class Op:
     targets: tuple[Var, ...] = ()
     unpacks: bool = False  # the function returns a tuple, which the targets take apart
     derived: bool = False  # derivative arithmetic: it never raises and may be reordered
+    repeated: bool = False  # it has run before, so it will not raise, and must give the same bits
 
     @property
     def fn(self) -> Any:
         return self.record.fn
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self.derived or self.repeated
 
     @property
     def target(self) -> Var:

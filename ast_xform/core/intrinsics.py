@@ -6,8 +6,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from ast_xform.core.records import elementwise, result
+import numpy as np
+
+from ast_xform.core.records import elementwise, linear, loops, result
 from ast_xform.core.types import (
+    BOOL,
     INT,
     NotStaticError,
     Opaque,
@@ -93,7 +96,46 @@ def _unchanged_type(array: Any) -> Type:
     return numeric(array)
 
 
-class recomputed(nullcontext[None]):  # noqa: N801
+# What is left of a loop that has become array operations
+
+
+def require(holds: Any) -> None:
+    if not np.all(holds):
+        raise ValueError("a check of a vectorised loop failed")
+
+
+@result(require, constant=True)
+def _require_type(holds: Any) -> None:
+    return None
+
+
+def coincide(a: Any, b: Any) -> bool:
+    return a is b
+
+
+@result(coincide, constant=True, safe=_always)
+def _coincide_type(a: Any, b: Any) -> Type:
+    return BOOL
+
+
+def running_total(terms: Any, is_python: bool) -> Any:
+    """The first term, plus an element of each other term in turn, as a loop would add them."""
+    total = terms[0]
+    for k in range(len(terms[1])):
+        for term in terms[1:]:
+            total = total + (float(term[k]) if is_python else term[k])
+    return total
+
+
+loops(running_total, safe=_always)(running_total)
+
+
+@linear(running_total)
+def _running_total(dy: Any, terms: Any, is_python: bool) -> Any:
+    return dy, *[np.broadcast_to(dy, term.shape) for term in terms[1:]]
+
+
+class recomputed(nullcontext[None]):
     """Marks a block that the backward sweep runs again, rather than keep what it computes."""
 
 

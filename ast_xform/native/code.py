@@ -37,6 +37,7 @@ class Code:
     def __init__(self, stretches: bool) -> None:
         self.stretches = stretches
         self.has_assumed = False  # whether it may give up for that reason
+        self.limits: dict[str, Int] = {}  # for each loop's index, a number that it stays below
         self.long: set[Int] = set()  # extents that are known to be above 1
         self.lines: list[str] = []
         self.names = Names([*_RESERVED, "state", "work", "top"])
@@ -111,6 +112,14 @@ class Code:
             return None, value
         base, shift = self._facts.get(("sum", value), (value, 0))
         return base, shift
+
+    def is_below(self, value: Int, bound: Int) -> bool:
+        """Whether the ranges of the enclosing loops show that `value < bound`."""
+        (base, shift), (target, slack) = self.split(value), self.split(bound)
+        while base != target and base in self.limits:
+            base, more = self.split(self.limits[base])
+            shift += more - 1
+        return base == target and shift < slack
 
     def add(self, a: Int, b: Int) -> Int:
         (left, i), (right, j) = self.split(a), self.split(b)

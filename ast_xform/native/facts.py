@@ -12,7 +12,7 @@ from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_on
 from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import COPY, Op, Program, Var, reads, typed, variables, walk
 from ast_xform.core.indexing import indexed
-from ast_xform.core.intrinsics import pop, push, throw
+from ast_xform.core.intrinsics import pop, push, require, throw
 
 
 def _is_geometry(source: Op, var: Var) -> bool:
@@ -23,6 +23,8 @@ def _is_geometry(source: Op, var: Var) -> bool:
         )
     if source.fn is op.getitem or source.record.writes:
         return var in set(variables(source.args[1]))
+    if source.fn is require:
+        return True
     return not var.is_array and source.fn is not np.array and source.record is not COPY
 
 

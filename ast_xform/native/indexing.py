@@ -10,9 +10,10 @@ import numpy as np
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.indexing import advanced_position, indexed, items_of, parts_of
 from ast_xform.core.types import NotStaticError, Shape, Size, least
-from ast_xform.native.arrays import Axis, Index, Node, Position, View
-from ast_xform.native.code import Int, literal
+from ast_xform.native.arrays import Axis, Index, Node, View
+from ast_xform.native.code import Int
 from ast_xform.native.loops import Body
+from ast_xform.native.stencils import widen_to_whole
 from ast_xform.native.tasks import SUM, Sweep
 from ast_xform.runtime.arithmetic import add_at
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
 
 _INT = np.dtype(np.int64)
-_WIDEST_BORDER = 8
 
 
 class Place(NamedTuple):
@@ -49,7 +49,7 @@ def _position(low: Lowering, item: Any, extent: Int, shortest: int, *, checks: b
         value = code.let(f"select({value} < 0, {value} + {extent}, {value})")
         if checks:
             code.give_up_if(f"({value} < 0) | ({value} >= {extent})")
-    elif checks and not (isinstance(value, int) and value < shortest):
+    elif checks and not (code.is_below(value, extent) or code.is_below(value, shortest)):
         code.give_up_if(f"{value} >= {extent}")
     return value
 
@@ -65,7 +65,7 @@ def _bound(low: Lowering, item: Any, extent: Int, shortest: int, step: int) -> I
         if isinstance(value, int):
             return from_end
         value = code.let(f"select({value} < 0, {from_end}, {value})")
-    return code.extreme(min, value, last)
+    return value if code.is_below(value, code.add(last, 1)) else code.extreme(min, value, last)
 
 
 def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int, int, Int]:
@@ -94,16 +94,19 @@ def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int,
     return ends[0], step, distance
 
 
+def _give_up_if(body: Body, bad: str) -> None:
+    body.code.give_up_if(f"reduce_any({bad} & {body.mask})" if bad in body.vectors else bad)
+
+
 def _checked(low: Lowering, item: Var, extent: Int, *, checks: bool) -> View:
     """An index array, with negative positions counted from the end."""
-    view, code = low.view(item), low.code
+    view = low.view(item)
 
     def compute(body: Body, index: Index) -> str:
         value = body.convert(body.value(view, index), view.dtype, _INT)
         value = body.let(f"select({{0}} < 0, {{0}} + {extent}, {{0}})", [value])
         if checks:
-            bad = f"({value} < 0) | ({value} >= {extent})"
-            code.give_up_if(f"reduce_any(({bad}) & {body.mask})" if value in body.vectors else bad)
+            _give_up_if(body, body.let(f"({{0}} < 0) | ({{0}} >= {extent})", [value]))
         return value
 
     node = low.schedule.node(view.shape, _INT, compute=compute, operands=[view], cost=2)
@@ -114,7 +117,7 @@ def _checked(low: Lowering, item: Var, extent: Int, *, checks: bool) -> View:
 
 def place_of(low: Lowering, source: Op) -> Place:
     (array, index), code = source.args[:2], low.code
-    view, items, checks = low.view(array), items_of(index), not source.derived
+    view, items, checks = low.view(array), items_of(index), not source.is_unchecked
     parts = parts_of(typed(index), len(view.shape))
     shape: list[Int] = []
     axes: list[Axis] = []
@@ -169,47 +172,6 @@ def load(low: Lowering, source: Op) -> Any:
     return node if target.is_array else low.element(node, target)
 
 
-def _bordered(low: Lowering, target: View, value: View) -> tuple[View, View]:
-    """Widen a sum into part of an array to the whole of it, by adding zeros at the border.
-
-    The shifted sums that make up a stencil's derivative then share one pass, and read where they
-    would have overlapped their own stores.
-    """
-    code, shape, axes, limits = low.code, list(target.shape), list(target.axes), {}
-    for k, (along, step, offset) in enumerate(target.axes):
-        if along is not None and step == 1 and isinstance(offset, int):
-            (own, short), (full, long) = map(code.split, (shape[along], target.source.shape[k]))
-            if own and own == full and 0 < long - short <= _WIDEST_BORDER:
-                limits[along] = offset, code.add(shape[along], offset)
-                shape[along], axes[k] = target.source.shape[k], Axis(along)
-    if not limits:
-        return target, value
-    shifts = [Axis(k, 1, -limits[k][0] if k in limits else 0) for k in range(len(shape))]
-    shifted = value.seen(code, shape, shifts)
-
-    def compute(body: Body, index: Index) -> str:
-        inside, mask, clipped = [], body.mask, list(index)
-        for k, (first, stop) in limits.items():
-            i = body.number(index[k])
-            tests = [f"({{0}} >= {first})"] * (first > 0) + [f"({{0}} < {stop})"] * (
-                stop != shape[k]
-            )
-            inside.append(body.let(" & ".join(tests) or "True", [i]))
-            if i in body.vectors:
-                mask = body.let("{0} & {1}", [inside[-1], str(mask)])
-            else:
-                clipped[k] = Position(code.let(f"min(max({i}, {first}), {code.add(stop, -1)})"))
-        with body.masked(mask):
-            found = body.value(shifted, tuple(clipped))
-        test = " & ".join(f"{{{k + 1}}}" for k in range(len(inside)))
-        return body.let(f"select({test}, {{0}}, {literal(0, value.dtype)})", [found, *inside])
-
-    padded = low.schedule.node(
-        shape, value.dtype, compute=compute, operands=[shifted], positional=True
-    )
-    return View(target.source, tuple(shape), tuple(axes)), padded
-
-
 def store(low: Lowering, source: Op) -> None:
     (view, shape, indices, locate), value = place_of(low, source), source.args[2]
     schedule, adds = low.schedule, source.fn is add_at
@@ -222,9 +184,6 @@ def store(low: Lowering, source: Op) -> None:
     values = low.converted(value, view.dtype, shape)
     if not low.facts.matters(source):
         return
-    place = indexed(*typed(source.args[:2])).shape
-    if adds and source.derived and locate is None and all(map(least, place)):
-        view, values = _bordered(low, view, values)
     buffer = view.source.buffer
     for index in indices:
         accesses = schedule.footprint().read(index, None).accesses
@@ -234,4 +193,23 @@ def store(low: Lowering, source: Op) -> None:
     sweep = Sweep(
         values.shape, values, view, SUM if adds else None, commutes, None, locate, indices
     )
+    if commutes and locate is None and all(map(least, indexed(*typed(source.args[:2])).shape)):
+        widen_to_whole(schedule, sweep)
     schedule.write(sweep)
+
+
+def check(low: Lowering, source: Op) -> None:
+    view = low.view(source.args[0])
+
+    def compute(body: Body, index: Index) -> str:
+        _give_up_if(body, body.let("{0} ^ True", [holds := body.value(view, index)]))
+        return holds
+
+    node = low.schedule.node(view.shape, np.bool_, compute=compute, operands=[view])
+    low.schedule.tasks.append(Sweep(node.shape, node, None))
+
+
+def coincide(low: Lowering, source: Op) -> str:
+    a, b = (low.schedule.store(low.view(array)) for array in source.args)
+    low.flush()
+    return low.code.assign(f"as_word({a.pointer(low.code)}) == as_word({b.pointer(low.code)})")

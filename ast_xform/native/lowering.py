@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator as op
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
 from ast_xform.native.loops import Body
 from ast_xform.native.preparing import check_dtype
-from ast_xform.native.scalars import scalar_operation
+from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
 from ast_xform.native.tape import Tape
 
@@ -183,6 +184,8 @@ class Lowering:
                         self._copies(run)
                     elif stmt.op:
                         self._operation(stmt.op)
+                    elif _only_raises(stmt):
+                        self._guard(stmt.test.var)
                     else:
                         self._compound(stmt)
                 except NotStaticError as error:
@@ -282,6 +285,14 @@ class Lowering:
             if var.is_array and var in self.values:
                 self.view(var).source.buffer.renew()
 
+    def _guard(self, test: Var) -> None:
+        """A check needs no branch, so the loops on either side of it can still be fused."""
+        made = self.facts.flow.definition(test)
+        if made and made.fn is op.ne and all(map(is_python_int, made.args)):
+            self.code.require_equal(*map(self.integer, made.args))
+        else:
+            self.code.give_up_if(self.scalar(test, test.type.dtype))
+
     def _compound(self, stmt: Stmt) -> None:
         code, facts, inside = self.code, self.facts, list(walk([stmt]))
         used = {
@@ -337,12 +348,14 @@ class Lowering:
             start, stop, step = map(self.integer, stmt.span[:3])
             if isinstance(step, str):
                 code.give_up_if(f"{step} == 0")
+            index = self.values[stmt.target.var] = self.variable(stmt.target.var)
+            if isinstance(step, int):
+                code.limits[index] = stop if step > 0 else code.add(start, 1)
             if stmt.span.backwards:
                 last = code.add(stop, -1)
                 if step != 1:
                     last = code.let(f"{start} + (-(({start} - {stop}) // {step}) - 1) * {step}")
                 start, stop, step = last, code.subtract(start, step), code.subtract(0, step)
-            index = self.values[stmt.target.var] = self.variable(stmt.target.var)
             header = f"for {index} in range({start}, {stop}, {step}):"
         self._renew(carried)
         outer = allocator.carried
@@ -353,6 +366,12 @@ class Lowering:
         with code.block(header):
             self.block(stmt.body)
         allocator.carried = outer
+
+
+def _only_raises(stmt: Stmt) -> bool:
+    if not isinstance(stmt, gast.If) or stmt.orelse or not stmt.body or not stmt.body[-1].op:
+        return False
+    return stmt.body[-1].op.fn is intrinsics.throw
 
 
 def _is_trivial(view: View, is_written: bool) -> bool:

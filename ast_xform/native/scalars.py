@@ -11,9 +11,10 @@ import numpy as np
 from ast_xform.analysis.effects import raises_on_values
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import larger, smaller
+from ast_xform.core.types import is_inexact
 from ast_xform.native.code import Int
 from ast_xform.native.formulas import formula_of
-from ast_xform.runtime.arithmetic import extent
+from ast_xform.runtime.arithmetic import chain, extent
 
 if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
@@ -45,7 +46,7 @@ def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
     """Conditions under which Python would raise, or would give an integer that does not fit."""
     fn, type_ = source.fn, source.target.type
     found = []
-    if type_.python is not False and type_.dtype.kind == "i" and not source.derived:
+    if type_.python is not False and type_.dtype.kind == "i" and not source.is_unchecked:
         if fn in _OVERFLOWS and bits(low, source.target) >= _WORD:
             found.append(f"{_OVERFLOWS[fn]}({operands[0]}, {operands[1]})")
         elif fn in (op.neg, abs, op.abs, op.floordiv) and bits(low, source.args[0]) >= _WORD:
@@ -79,9 +80,9 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
         low.schedule.flush()
     for condition in _checks(low, source, operands):
         code.give_up_if(condition)
-    if target.type.size and source.fn in (op.add, op.sub) and all(map(_is_int, source.args)):
+    if target.type.size and source.fn in (op.add, op.sub) and all(map(is_python_int, source.args)):
         return (code.add if source.fn is op.add else code.subtract)(*map(low.integer, source.args))
-    text = formula.text.format(*operands)
+    text = _contracted(low, source, operands) or formula.text.format(*operands)
     if source.fn is op.truth:  # it must outlast the copies that end a loop's body
         return code.assign(text)
     name = code.let(text, target.label) if formula.cost else text
@@ -91,5 +92,26 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
     return name
 
 
-def _is_int(operand: Any) -> bool:
+def _contracted(low: Lowering, source: Op, operands: list[str]) -> str | None:
+    """A derivative's `c + a * b` as one instruction."""
+    if not (source.derived and source.fn in (op.add, op.sub) and is_inexact(source.target.type)):
+        return None
+    flow, dtype = low.facts.flow, source.target.type.dtype
+    for k in (1, 0):
+        made = flow.definition(term := source.args[k])
+        is_product = (
+            made
+            and made.derived
+            and made.fn in (op.mul, chain)
+            and not any(v.is_array for v in made.reads)
+        )
+        if made and is_product and flow.used_once(term) and term.type.dtype == dtype:
+            (a, b), c = (low.scalar(arg, dtype) for arg in made.args), operands[1 - k]
+            if source.fn is op.sub:
+                a, c = (f"-{a}", c) if k else (a, f"-{c}")
+            return f"{'chain_add' if made.fn is chain else 'fma'}({a}, {b}, {c})"
+    return None
+
+
+def is_python_int(operand: Any) -> bool:
     return bool(operand.type.size) if isinstance(operand, Var) else type(operand) is int

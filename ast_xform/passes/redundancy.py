@@ -69,7 +69,7 @@ class ShareResults(Pass):
             return [new]
         key = (op.record, _key(op.args), _key(tuple(op.keywords.values())))
         first = self.known.get(key)
-        usable = first and (op.derived or not first.op.derived)  # a derived one checks nothing
+        usable = first and first.op.derived <= op.derived and first.op.repeated <= op.is_unchecked
         if usable and not any(self._changes(var, first, stmt) for var in _loads(stmt.op)):
             for own, shared in zip(op.targets, first.op.targets, strict=True):  # type: ignore[union-attr]
                 self.renamed[own], shared.label = shared, shared.label or own.label

@@ -124,6 +124,7 @@ class Builder:
         self.block: Block = []
         self.origin: Origin | None = None
         self.derived = False  # whether derivative arithmetic is being emitted
+        self.repeated = False  # whether an operation is being emitted that has run before
         self.definitions: dict[Var, Op] = {}
         self.writes = 0  # how many stores have been emitted
 
@@ -171,7 +172,9 @@ class Builder:
             raise NotStaticError("the code is too large to specialise")
         unpacks = isinstance(type_, tuple)
         targets = tuple(map(Var, type_ if unpacks else filter(None, [type_])))
-        operation = Op(record, args, keywords, targets, unpacks, self.is_derived(record))
+        operation = Op(
+            record, args, keywords, targets, unpacks, self.is_derived(record), self.repeated
+        )
         self.block.append(make_op(operation, self.origin))
         self.definitions |= dict.fromkeys(targets, operation)
         self.writes += record.writes

@@ -51,7 +51,9 @@ class Policy:
     """How much to assume. A function that keeps being specialised again assumes less."""
 
     native: bool = False
-    stretches: bool = True  # an extent that is not a constant may be 1, and be broadcast
+    # Native code may give up on what is rare, such as broadcasting an extent that is not a
+    # constant, because code that does not speculate stands behind it.
+    speculates: bool = False
     exact_extents: int = 4  # extents up to this are constants
     equal_sizes: bool = False  # sizes that are equal now are taken to stay so
     constant_globals: bool = True  # numbers in global variables are constants

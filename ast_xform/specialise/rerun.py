@@ -120,8 +120,11 @@ class Rerun:
         for stmt in stmts:
             self.s.origin = stmt.origin
             if stmt.op:
-                self.s.derived = stmt.op.derived
-                self.statement(stmt.op)
+                self.s.derived, self.s.repeated = stmt.op.derived, stmt.op.repeated
+                try:
+                    self.statement(stmt.op)
+                finally:
+                    self.s.repeated = False
             else:
                 self.compound(stmt)
 
@@ -131,6 +134,11 @@ class Rerun:
     def results(self, op: Op, value: Any) -> None:
         for target, part in zip(op.targets, value if op.unpacks else [value], strict=False):
             self.assign(target, part)
+
+    def _carried(self, loop: Stmt) -> Keep:
+        """A variable that goes round a loop has been assigned before it."""
+        live = self.live.before(loop)
+        return self._needed(frozenset(var for var in live if (self.frame, var) in self.s.state))
 
     def _needed(self, live: frozenset[Var]) -> Keep:
         return lambda key: not isinstance(key, Ref) and (key[0] is not self.frame or key[1] in live)
@@ -155,7 +163,7 @@ class Rerun:
                 return self._test(stmt)
 
             if self._test(stmt) is not False:
-                s.while_loop(self._test(stmt), iteration, self._needed(self.live.before(stmt)))
+                s.while_loop(self._test(stmt), iteration, self._carried(stmt))
         else:
             self._count(stmt)
 
@@ -168,4 +176,4 @@ class Rerun:
             return exits and self._test(loop.body[-1])
 
         span = Span(*substitute(tuple(loop.span), self.whole))
-        self.s.count_loop(span, iteration, self._needed(self.live.before(loop)), runs=False)
+        self.s.count_loop(span, iteration, self._carried(loop), runs=False)

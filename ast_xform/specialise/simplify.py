@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ast_xform.core.form import Program, ops, walk
+from ast_xform.core.form import Program, is_loop, ops, walk
 from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
@@ -13,9 +13,10 @@ from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
+from ast_xform.specialise.vectorise import Vectorise
 
 
-def simplified(s: Specialiser, program: Program) -> Program:
+def simplified(s: Specialiser, program: Program, *, vectorise: bool = True) -> Program:
     if any(stmt.reverses for stmt in walk(program.body)):  # a tape assigns variables again
         program = Rerun(s, program).result()
     if any(source.fn is unchanged for source in ops(program.body)):
@@ -32,4 +33,13 @@ def simplified(s: Specialiser, program: Program) -> Program:
     elif rebinding.changed:
         program = DropDeadCode.run(Rerun(s, program).result())
     program = ShareResults.run(program)
-    return HoistInvariants.run(program) if s.native else program
+    if not s.native:
+        return program
+    program = HoistInvariants.run(program)
+    if vectorise and s.reader.policy.speculates and any(map(is_loop, walk(program.body))):
+        vectorising = Vectorise(s, program)
+        vectorised = vectorising.result()
+        if vectorising.changed:
+            s.has_speculated = True
+            return HoistInvariants.run(ShareResults.run(DropDeadCode.run(vectorised)))
+    return program

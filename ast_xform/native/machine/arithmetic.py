@@ -8,8 +8,8 @@ from collections.abc import Callable
 from numba.core import types
 
 from .c_maths import libm
-from .control import Variable, loop
-from .datatypes import is_bool, is_float, is_signed
+from .control import Variable, either, loop
+from .datatypes import Vector, is_bool, is_float, is_signed
 from .values import Operand, Value, builder, cast, constant, floating, intrinsic, select, unify
 
 
@@ -22,7 +22,22 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
 def chain(gradient: Operand, partial: Operand) -> Value:
     """`gradient * partial`, but zero where the gradient is, even against an infinity or NaN."""
     gradient, partial = unify(gradient, partial)
-    return select(gradient != 0, gradient * partial, 0)
+    product = gradient * partial
+    return _unless_nan(product, lambda: select(gradient != 0, product, 0))
+
+
+def chain_add(gradient: Operand, partial: Operand, total: Operand) -> Value:
+    """`chain(gradient, partial) + total`, perhaps rounded once."""
+    gradient, partial, total = unify(gradient, partial, total)
+    fused = fma(gradient, partial, total)
+    return _unless_nan(fused, lambda: select(gradient != 0, fused, total))
+
+
+def _unless_nan(quick: Value, careful: Callable[[], Value]) -> Value:
+    """For a scalar, a branch that is never taken keeps the test off the critical path."""
+    if isinstance(quick.type, Vector) or not is_float(quick.dtype):
+        return careful()
+    return either(quick != quick, careful, lambda: quick, likely=False)
 
 
 def absolute(x: Value) -> Value:

@@ -1,0 +1,137 @@
+"""Values that differ between the iterations of a loop, and whether the iterations interfere."""
+
+from __future__ import annotations
+
+import operator as op
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ast_xform.core.form import Var, typed
+from ast_xform.core.types import least, numeric
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+
+class DependentError(Exception):
+    """The loop has to stay a loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """A number for each iteration, in an array."""
+
+    array: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The integer `first + step * k` in iteration `k`. `stop` is what it would be after the last."""
+
+    first: Any
+    stop: Any
+    step: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """A merge variable's value before the loop, plus some terms in each iteration."""
+
+    variable: Var
+    terms: tuple[Var, ...] = ()
+    is_python: bool = True  # whether the terms are Python floats
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A view of `base`. Each item is a position, or the `range` or whole slice that is left."""
+
+    base: Var
+    items: tuple[Any, ...]
+
+    @staticmethod
+    def of(base: Var) -> Part:
+        return Part(
+            base, tuple(range(n) if isinstance(n, int) else slice(None) for n in base.type.shape)
+        )
+
+    @property
+    def is_element(self) -> bool:
+        return not any(isinstance(item, (range, slice)) for item in self.items)
+
+    def indexed(self, index: tuple[Any, ...]) -> Part:
+        items, remaining = (
+            list(self.items),
+            [k for k, x in enumerate(self.items) if isinstance(x, (range, slice))],
+        )
+        for axis, item in zip(remaining, index, strict=False):
+            left, whole = items[axis], Part.of(self.base).items[axis]
+            is_constant = isinstance(item, int) or (
+                isinstance(item, slice)
+                and all(x is None or isinstance(x, int) for x in (item.start, item.stop, item.step))
+            )
+            if isinstance(left, range) and is_constant:
+                if isinstance(item, int) and not -len(left) <= item < len(left):
+                    raise DependentError
+                items[axis] = left[item]
+            elif left == whole and (
+                item == slice(None) or isinstance(item, (int, Var, Affine, Lanes))
+            ):
+                items[axis] = item
+            else:
+                raise DependentError
+        return Part(self.base, tuple(items))
+
+
+def varies(value: Any) -> bool:
+    if isinstance(value, Part):
+        return any(map(varies, value.items))
+    return isinstance(value, (Lanes, Affine, Total))
+
+
+def floor(position: Any) -> int | None:
+    size = getattr(numeric(typed(position)), "size", None)
+    return size.least if size else None
+
+
+def _difference(a: Any, b: Any) -> int | None:
+    if isinstance(a, int) and isinstance(b, int):
+        return a - b
+    x, y = (getattr(numeric(typed(n)), "size", None) for n in (a, b))
+    return x.offset - y.offset if x and y and x.symbol and x.symbol == y.symbol else None
+
+
+def _is_outside(s: Specialiser, position: Any, run: Affine) -> bool:
+    if run.step != 1 or (floor(position) or 0) < 0 or floor(position) is None:
+        return False
+    return s.call(op.lt, position, run.first) is True or s.call(op.ge, position, run.stop) is True
+
+
+def _are_apart(
+    s: Specialiser, earlier: Any, later: Any, shortest: int, *, reads_first: bool
+) -> bool:
+    """Whether two positions on one axis keep two accesses in order when each is done for all."""
+    if isinstance(earlier, Affine) and isinstance(later, Affine):
+        ahead = _difference(earlier.first, later.first)
+        if ahead is None or earlier.step != later.step:
+            return False
+        is_constant = isinstance(later.step, int)
+        return ahead == 0 or (
+            is_constant and (ahead % later.step != 0 or (reads_first and ahead * later.step > 0))
+        )
+    if isinstance(earlier, Lanes) or isinstance(later, Lanes):
+        return False
+    if isinstance(earlier, Affine) or isinstance(later, Affine):
+        return (
+            _is_outside(s, later, earlier)
+            if isinstance(earlier, Affine)
+            else _is_outside(s, earlier, later)
+        )
+    gap = _difference(earlier, later)
+    return gap is not None and 0 < abs(gap) < shortest  # positions an extent apart are the same
+
+
+def keep_order(s: Specialiser, earlier: Part, later: Part, *, reads_first: bool) -> bool:
+    """Whether two accesses to one array can each be made for all iterations at once."""
+    axes = zip(earlier.items, later.items, earlier.base.type.shape, strict=True)
+    return any(_are_apart(s, a, b, least(n), reads_first=reads_first) for a, b, n in axes)
