@@ -23,7 +23,7 @@ from benchmarks.measure import median_time
 def collatz(n: int) -> int:
     steps = 0
     while n != 1:
-        if n % 2 == 0:
+        if n % 2 == 0:  # noqa: SIM108
             n = n // 2
         else:
             n = 3 * n + 1

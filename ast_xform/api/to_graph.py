@@ -35,7 +35,7 @@ def to_graph(
     are applied first, as by `optimize`. `verbose` writes the converted source to standard error.
     """
     hints: dict[str, Any] = {"passes": passes, "arg_values": arg_values, "arg_types": arg_types}
-    again = functools.partial(to_graph, recursive=recursive, verbose=verbose, **hints)
+    again: Any = functools.partial(to_graph, recursive=recursive, verbose=verbose, **hints)
     if entity is None:
         return again
     if isinstance(entity, types.FunctionType):
@@ -83,6 +83,7 @@ def _function(fn: types.FunctionType, recursive: bool) -> Any:
 def _class(cls: type, converting: Callable[[Any], Any]) -> type:
     """A subclass in which each method that is written in Python, inherited or not, is converted."""
     from ast_xform.staging.calls import is_left_alone
+    from ast_xform.staging.unconverted import module_of
 
     members: dict[str, Any] = {}
     for owner in reversed(cls.__mro__):
@@ -93,7 +94,7 @@ def _class(cls: type, converting: Callable[[Any], Any]) -> type:
             )
             if not isinstance(fn, types.FunctionType) or name in _UNCONVERTED_METHODS:
                 continue
-            if owner is cls or not is_left_alone(owner.__module__):
+            if (module := module_of(fn)) == cls.__module__ or not is_left_alone(module):
                 try:
                     members[name] = converting(member)
                 except SourceNotFoundError:

@@ -87,7 +87,7 @@ def apply_operator(ufunc: Any, *operands: Any) -> Any:
         return apply_ufunc(ufunc, *operands)
     session = running.session
     if ufunc not in _BITWISE:
-        operands = tuple(to_int(x) if dtype_of(x) == bool else x for x in operands)
+        operands = tuple(to_int(x) if dtype_of(x).kind == "b" else x for x in operands)
     integers = all(dtype_of(operand).kind in "iu" for operand in operands)
     if not integers or (ufunc is np.power and (_bounds(operands[1]) or (0,))[0] < 0):
         operands = tuple(to_float(x) if dtype_of(x).kind in "iu" else x for x in operands)
@@ -152,7 +152,7 @@ def _line(ufunc: Any, left: Any, right: Any) -> tuple[Staged, int, int] | None:
     first, second = ((None, 0, x) if type(x) is int else x.line for x in (left, right))
     if not (first and second) or _apart(first, second):
         return None
-    root = second[0] if first[0] is None else first[0]
+    root: Any = second[0] if first[0] is None else first[0]
     if ufunc is not np.multiply:
         combine = _MONOTONIC[ufunc]
         return root, combine(first[1], second[1]), combine(first[2], second[2])

@@ -45,7 +45,7 @@ class Backend(ABC):
 
     @abstractmethod
     def function(self, fn: Any) -> Callable[..., Any] | None:
-        """The framework's equivalent of a NumPy or SciPy function or `stop_gradient`, if it has one."""
+        """The framework's equivalent, if any, of a NumPy or SciPy function or `stop_gradient`."""
 
     @abstractmethod
     def getitem(self, array: Any, index: tuple[Any, ...]) -> Any:

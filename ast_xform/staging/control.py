@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -40,7 +41,7 @@ def if_(
 
 
 def choose(test: Any, if_true: Block, if_false: Block) -> Any:
-    if type(test := truth(test)) is Staged:
+    if type(test) is not bool and type(test := truth(test)) is Staged:
         return branch(test, if_true, if_false, Scope(()))
     return if_true() if test else if_false()
 
@@ -122,7 +123,8 @@ def while_(
 
     def one_pass() -> Any:
         body()
-        return truth(test() if flag is None else both(not_(flag.get()), test))
+        stopped = flag is not None and flag.get()
+        return truth(test() if stopped is False else both(not_(stopped), test))
 
     going = truth(test())
     while going is True:
@@ -147,6 +149,8 @@ def for_(
         loop.over_iterator(iterable)
     else:
         loop.over_sequence(source)
+        if is_traced(source.length) or (loop.flag is not None and is_traced(loop.flag.get())):
+            source.advance_to(None)
 
 
 class _For:
@@ -177,7 +181,7 @@ class _For:
                 self.body(item)
             return
         for item in iterable:
-            self.one_pass(lambda: item)  # noqa: B023
+            self.one_pass(itertools.repeat(item).__next__)
             if (stopped := self.flag.get()) is True:
                 break
             if stopped is not False and not hasattr(iterable, "__len__"):
@@ -192,7 +196,7 @@ class _For:
         if is_traced(source.length):
             return self.stage_while(source)
         operations = session.operations
-        is_due = source.length > 1 and self.starts_traced(source)
+        is_due = source.length > 1 and self.starts_traced()
         while source.position < source.length:
             if is_due and len(failures) < _ATTEMPTS and source.length - source.position > 1:
                 try:
@@ -205,14 +209,14 @@ class _For:
             if self.flag is None:
                 self.body(next(source))
             else:
-                self.one_pass(lambda item=next(source): item)  # type: ignore[misc]
+                self.one_pass(itertools.repeat(next(source)).__next__)
                 if self.flag.get() is True:
                     break
             is_due = is_due or session.operations != operations
         return None
 
-    def starts_traced(self, source: Indexed) -> bool:
-        """Whether the body can see anything traced that it carries or is given."""
+    def starts_traced(self) -> bool:
+        """Whether the loop carries something traced from the start."""
         places = variables(self.body)
         return holds_traced([places[name].get() for name in self.state])
 
@@ -235,22 +239,22 @@ class _For:
             self.one_pass(lambda: source.item(k + first if first else k))
 
         looping.scan(body, count, scope, lists)
-        source.position = source.length
+        source.advance_to(source.length)
         return None
 
     def stage_while(self, source: Indexed) -> None:
         session = running.session
-        count = staged(session.constant([source.position]))
+        count: Any = staged(session.constant([source.position]))
         most = source.length.bounds if type(source.length) is Staged else (0, source.length)
 
         def going() -> Any:
-            more = count[0] < source.length  # type: ignore[index]
+            more = count[0] < source.length
             return more if self.flag is None else both(not_(self.flag.get()), lambda: more)
 
         def one_pass() -> Any:
-            k = staged(read(count[0]), "number")  # type: ignore[index]
+            k = staged(read(count[0]), "number")
             k.bounds = (0, most[1] - 1) if most else None
-            count[0] += 1  # type: ignore[index]
+            count[0] += 1
             self.body(source.item(k))
             return going()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import operator
@@ -22,8 +23,8 @@ from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.frontend.variants import variant
 from ast_xform.staging.backend import Backend, backend_for
-from ast_xform.staging.builtins import Text
 from ast_xform.staging.conversion import OWN, Versions, is_converted
+from ast_xform.staging.printing import Text
 from ast_xform.staging.session import (
     Place,
     Refusal,
@@ -206,13 +207,13 @@ class _Exits:
             for cell in value.__closure__ or ():
                 self.leave(cell)
             return value
-        if isinstance(value, (list, dict)):
+        if isinstance(value, (list, dict, collections.deque)):
             for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
                 if self._concerns(item) and (new := self.leave(item)) is not item:
                     value[key] = new
-        for name, item in _attributes(value):
+        for attribute, item in _attributes(value):
             if self._concerns(item) and (new := self.leave(item)) is not item:
-                object.__setattr__(value, name, new)
+                object.__setattr__(value, attribute, new)
         return value
 
     def _concerns(self, item: Any) -> bool:
@@ -235,12 +236,7 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
     return [(name, Place(value, name, name).get()) for name in names if type(name) is str]
 
 
-def call_outside(fn: Function, args: Any, kwargs: Any) -> Any:
-    with entered(None):
-        return fn(*args, **kwargs)
-
-
-def call_framework(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
+def call_framework(fn: Function, callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call code that takes the framework's own arrays. It may trace the functions that it gets."""
     session = running.session
 
@@ -248,7 +244,7 @@ def call_framework(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
         if type(value) is Staged:
             return lift(value) if value.is_traced else value.read().copy()
         if type(value) in (types.FunctionType, types.MethodType) and value is not fn:
-            return functools.wraps(value)(functools.partial(_call_back, session, value))
+            return functools.wraps(value)(functools.partial(_call_back, session, callee, value))
         return value
 
     inputs = [adopted(value) for value in arrays_in((args, kwargs))]
@@ -261,12 +257,12 @@ def call_framework(fn: Function, /, *args: Any, **kwargs: Any) -> Any:
         same = [own for own, original in zip(inputs, originals) if original is value]
         return same[0] if same else staged(value)
 
-    return mapped(taken, call_outside(fn, args, kwargs))
+    with entered(None):
+        result = fn(*args, **kwargs)
+    return mapped(taken, result)
 
 
-def _call_back(outer: Session, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
-    from ast_xform.staging.calls import callee
-
+def _call_back(outer: Session, callee: Function, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
     def body(*args: Any, **kwargs: Any) -> Any:
         return callee(fn)(*args, **kwargs)
 

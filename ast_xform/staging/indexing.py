@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.staging.assembling import as_array
 from ast_xform.staging.backend import Spec
 from ast_xform.staging.session import refuse, running
 from ast_xform.staging.values import (
@@ -50,7 +51,7 @@ def subscript(shape: tuple[int, ...], written: Any) -> Subscript:
     if any((type(part) is not slice and np.ndim(part)) or type(part) is bool for part in parts):
         gives = list
 
-    index, axis = [], 0
+    index, axis = list[Any](), 0
     for part in parts:
         width = len(shape) - sum(map(_axes, parts)) if part is ... else _axes(part)
         if type(part) is slice and _is_window(part):
@@ -68,8 +69,6 @@ def _part(part: Any) -> Any:
         return slice(*bounds)
     if isinstance(part, (list, tuple, range)):
         if holds_traced(part):
-            from ast_xform.staging.library import as_array
-
             return as_array(part)
         return np.array(part, None if len(part) else int)
     part = _known(part)
@@ -154,7 +153,15 @@ class _Window(Subscript):
         return self.first.write(whole, self.second.write(self.first.read(whole), part, add))
 
 
+def _is_known_element(array: Staged, index: Any) -> bool:
+    """The common case while loops run in Python, which needs no checks but NumPy's own."""
+    parts = _parts(index)
+    return len(parts) == array.ndim and set(map(type, parts)) == {int} and not array.is_traced
+
+
 def getitem(array: Staged, index: Any) -> Any:
+    if _is_known_element(array, index):
+        return array.read()[index]
     step = subscript(array.shape, index)
     if step.gives is np.ndarray and array.kind == "array":
         view = Staged(array.buffer, Spec(step.shape, array.dtype), "array", (*array.steps, step))
@@ -171,10 +178,11 @@ def _parts(index: Any) -> tuple[Any, ...]:
 
 
 def setitem(array: Staged, index: Any, value: Any, add: bool = False) -> None:
-    from ast_xform.staging.library import as_array
-
     if array.kind != "array":
         raise TypeError(f"'{array.__class__.__name__}' object does not support item assignment")
+    if type(value) in (float, np.float64) and _is_known_element(array, index) and not add:
+        array.writable()[index] = value
+        return
     if _is_view_at(value, array, index) and not add:
         return  # the second half of `array[index] += ...`
     value = as_array(value) if isinstance(value, (list, tuple, range)) else value
@@ -198,7 +206,7 @@ def setitem(array: Staged, index: Any, value: Any, add: bool = False) -> None:
 def _is_view_at(value: Any, array: Staged, index: Any) -> bool:
     if type(value) is not Staged or value.buffer is not array.buffer or not value.steps:
         return False
-    last = value.steps[-1]
+    last: Any = value.steps[-1]
     return value.steps[:-1] == array.steps and type(last) is Subscript and last.written is index
 
 
@@ -236,8 +244,6 @@ def _require_distinct(shape: tuple[int, ...], step: Subscript) -> None:
 
 def select(items: Any, index: Any) -> Any:
     """An item of a list or a tuple of scalars, at a traced position."""
-    from ast_xform.staging.library import as_array
-
     kinds = {item.__class__ for item in items}
     if len(kinds) != 1 or not issubclass(kind := kinds.pop(), (int, float, np.number)):
         return items[int(concrete(index, "indexing a list of mixed or mutable items"))]

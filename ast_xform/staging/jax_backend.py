@@ -74,7 +74,7 @@ class JaxBackend(Backend):
         return not _is_top_level()
 
     def is_traced(self, value: object) -> bool:
-        return _is_array_type(type(value)) and isinstance(value, jax.Array)
+        return type(value).__module__.startswith("jax") and isinstance(value, jax.Array)
 
     def known(self, value: Any) -> Any:
         return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
@@ -119,7 +119,8 @@ class JaxBackend(Backend):
     def scan(
         self, step: Callable[[Any, Values], tuple[Values, Values]], state: Values, length: int
     ) -> tuple[Values, Values]:
-        return lax.scan(lambda state, k: step(k, state), list(state), jnp.arange(length))
+        start: Any = list(state)
+        return lax.scan(lambda state, k: step(k, state), start, jnp.arange(length))
 
     def while_loop(self, step: Graph, state: Values) -> Values:
         return differentiable_while(step, list(state))
@@ -137,11 +138,6 @@ class JaxBackend(Backend):
             return fn(known)
         code = _any_code(code)
         return lax.cond(code != 0, lambda: jax.debug.callback(fn, code), lambda: None)
-
-
-@functools.cache
-def _is_array_type(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
 _is_top_level: Callable[[], bool] = jax.core.trace_ctx.is_top_level

@@ -126,8 +126,8 @@ def _batch(args: Any, axes: Any, *, forward: Linear, backward: Linear, split: in
     inputs = [
         batching.bdim_at_front(arg, axis, size) for arg, axis in zip(args[split:], axes[split:])
     ]
-    maps = (jax.vmap(fn, (list(axes[:split]), 0)) for fn in (forward, backward))
-    return _apply(*maps, list(args[:split]), inputs), [0] * len(inputs)  # type: ignore[call-arg]
+    forward, backward = (jax.vmap(fn, (list(axes[:split]), 0)) for fn in (forward, backward))
+    return _apply(forward, backward, list(args[:split]), inputs), [0] * len(inputs)
 
 
 def _jvp(primals: Any, tangents: Any, **maps: Any) -> Any:

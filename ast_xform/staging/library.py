@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ import numpy as np
 from ast_xform.core.records import lookup
 from ast_xform.runtime.arithmetic import stop_gradient
 from ast_xform.staging.arithmetic import MATH, apply_ufunc
-from ast_xform.staging.indexing import Subscript, checked, setitem, write_outside
+from ast_xform.staging.assembling import as_array
+from ast_xform.staging.conversion import converted
+from ast_xform.staging.indexing import checked, setitem, write_outside
 from ast_xform.staging.session import refuse, refuse_error, running
 from ast_xform.staging.values import (
     NUMBERS,
@@ -23,7 +25,6 @@ from ast_xform.staging.values import (
     adopted,
     arrays_in,
     concrete,
-    dtype_of,
     dummy,
     holds_traced,
     is_plain_array,
@@ -56,9 +57,6 @@ _TAKE_SEQUENCES = _functions("""
 _KEEP_ARRAYS = _functions("copy zeros_like ones_like full_like empty_like full where")
 _STATEFUL = _functions("save savez savetxt load loadtxt genfromtxt fromfile seterr")
 
-# Set by `calls`: how a record's definition is run.
-run_converted: Callable[..., Any]
-
 
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if running.session is None:
@@ -70,7 +68,7 @@ def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     arrays = arrays_in((args, kwargs))
     if args and (writer := _WRITERS.get(fn)) is not None:
         if type(args[0]) is Staged:
-            return writer(*args, **kwargs)
+            return _call_own(fn, writer, args, kwargs)
         write_outside(args[0], f"writing to {running.session.subject}", arrays)
     if fn in _STATEFUL:
         running.session.effect(f"calling {fn.__name__}")
@@ -83,7 +81,7 @@ def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if fn in MATH:
         return MATH[fn](*args, **kwargs)
     if fn in _SPECIAL:
-        return _SPECIAL[fn](*args, **kwargs)
+        return _call_own(fn, _SPECIAL[fn], args, kwargs)
     if isinstance(fn, type) and issubclass(fn, np.generic):
         return staged(lift(as_array(args[0]), fn), "array" if np.ndim(args[0]) else "scalar")
     if running.session.backend.function(fn) is None:
@@ -101,7 +99,7 @@ def run_concretely(fn: Any, args: Any, kwargs: Any, arrays: list[Any], allocates
 
     def exposed(value: Any) -> Any:
         if type(value) is Staged:
-            buffer, value = value.buffer, concrete(value, f"calling {_name(fn)}")
+            buffer, value = value.buffer, concrete(value, f"calling {name_of_function(fn)}")
             outlives = session.region is not None and buffer.birth < session.region.start
             frozen = outlives or buffer.partners
         else:
@@ -128,7 +126,7 @@ def run_concretely(fn: Any, args: Any, kwargs: Any, arrays: list[Any], allocates
     return mapped(owned, result) if allocates or type(result) is np.ndarray else result
 
 
-def _name(fn: Any) -> str:
+def name_of_function(fn: Any) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
@@ -136,14 +134,29 @@ def _dummies(operands: Any) -> Any:
     return mapped(lambda value: dummy(value) if is_traced(value) else read(value), operands)
 
 
-def _call_definition(fn: Any, args: Any, kwargs: Any) -> Any:
+def definition_of(fn: Any) -> Callable[..., Any] | None:
+    """The converted equivalent in plain Python that the function's record holds."""
     record = lookup(fn)
-    if record is None or (definition := record.definition or record.loops) is None:
+    definition: Any = record and (record.definition or record.loops)
+    return definition and converted(definition)
+
+
+def _call_own(fn: Any, own: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call a stand-in, which may take fewer options than the function."""
+    try:
+        inspect.signature(own).bind(*args, **kwargs)
+    except TypeError as error:
+        refuse_error(error, f"{name_of_function(fn)} cannot be staged with these arguments")
+    return own(*args, **kwargs)
+
+
+def _call_definition(fn: Any, args: Any, kwargs: Any) -> Any:
+    if (definition := definition_of(fn)) is None:
         refuse(
-            f"{_name(fn)} is called on a traced value, and the framework has no equivalent",
-            f"Give it one in plain Python with @ax.definition({_name(fn)}).",
+            f"{name_of_function(fn)} is given a traced value, and the framework has no equivalent",
+            f"Give it one in plain Python with @ax.definition({name_of_function(fn)}).",
         )
-    return run_converted(definition, *args, **kwargs)
+    return _call_own(fn, definition, args, kwargs)
 
 
 def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
@@ -166,7 +179,7 @@ def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
         try:
             return session.call(fn, *mapped(prepared, args), **mapped(prepared, kwargs))
         except Exception as error:
-            refuse_error(error, f"{_name(fn)} cannot be staged with these arguments")
+            refuse_error(error, f"{name_of_function(fn)} cannot be staged with these arguments")
 
     result = attempt(None)
     if expected is not None and is_traced(result) and result.dtype != expected:
@@ -225,41 +238,6 @@ def stopped_gradient(value: Any) -> Any:
     return mapped(lambda x: staged(stop(lift(x)), kind_of(x), True) if is_traced(x) else x, value)
 
 
-def as_array(value: Any, dtype: Any = None) -> Staged:
-    """`np.array(value)`."""
-    session = running.session
-    if not holds_traced(value):
-        return staged(np.array(mapped(read, value), dtype))
-    if not isinstance(value, (list, tuple)):
-        new = staged(lift(value, dtype), "array")
-        new.is_packed |= adopted(value).is_packed
-        return new
-    items = [as_array(item) if isinstance(item, (list, tuple)) else item for item in value]
-    if len({np.shape(item) for item in items}) > 1:
-        raise ValueError("setting an array element with a sequence of another shape")
-    dtype = dtype or np.result_type(*{dtype_of(item) for item in items})
-    blocks = []
-    for stack, group in itertools.groupby(items, _stack_of):
-        rows = list(group)
-        positions = stack and [row.steps[0].written for row in rows]
-        if positions and positions == list(range(stack.contents.shape[0])):
-            blocks.append(lift(stack.contents, dtype))
-        else:
-            blocks.append(session.call(np.stack, [lift(row, dtype) for row in rows]))
-    new = staged(blocks[0] if len(blocks) == 1 else session.call(np.concatenate, blocks))
-    new.is_packed = True
-    return new
-
-
-def _stack_of(item: Any) -> Any:
-    """The buffer of which an item is a whole row, as the items that a staged loop appended are."""
-    if type(item) is Staged and len(item.steps) == 1 and is_traced(item.buffer.contents):
-        step = item.steps[0]
-        if type(step) is Subscript and type(step.written) is int:
-            return item.buffer
-    return None
-
-
 @dataclass(frozen=True, eq=False)
 class _Rearranged:
     """The view that a NumPy function takes."""
@@ -299,7 +277,7 @@ def _view(fn: Any, args: Any, kwargs: Any) -> Staged | None:
     in_order = (
         fn in _RESHAPES and array.is_packed and not kwargs and len(rest) < 1 + (fn is np.reshape)
     )
-    if not (in_order or fn in _VIEWS) or (rest and _name(fn).startswith("atleast")):
+    if not (in_order or fn in _VIEWS) or (rest and name_of_function(fn).startswith("atleast")):
         return None
     step = _Rearranged(fn, mapped(read, rest), mapped(read, kwargs))
     view = Staged(array.buffer, step.read(dummy(array)), "array", (*array.steps, step))
@@ -359,7 +337,7 @@ def _take(fn: Any, a: Any, indices: Any, axis: Any = None, **options: Any) -> An
         options.pop("mode", None)
         extent = np.size(a) if axis is None else a.shape[axis]
         if is_traced(indices):
-            checked(indices, extent)
+            indices = staged(checked(indices, extent))
         else:
             np.broadcast_to(0, extent)[read(indices)]
     return _call_counterpart(fn, (a, indices), {"axis": axis, **options})

@@ -179,7 +179,7 @@ def _len(self: Staged) -> int:
 
 
 def _iter(self: Staged) -> Iterator[Any]:
-    return map(self.__getitem__, range(_len(self)))  # type: ignore[attr-defined]
+    return map(functools.partial(_getitem, self), range(_len(self)))
 
 
 def _getitem(self: Staged, index: Any) -> Any:
@@ -217,7 +217,16 @@ def _loses_derivative(convert: Callable[..., Any], need: str) -> Callable[..., A
 
 
 def _repr(self: Staged) -> str:
-    return f"<traced {self.dtype}{list(self.shape)}>" if self.is_traced else repr(self.read())
+    if running.session is None and self.is_traced:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+    return _needs_value(repr, "making a string")(self)
+
+
+def _as_numpy(array: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    """A write to the result would be lost, unless the caller has asked for a copy."""
+    new = np.array(array, dtype)
+    new.flags.writeable = bool(copy)
+    return new
 
 
 def _array_ufunc(self: Staged, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -260,7 +269,7 @@ _SPECIAL_METHODS: dict[str, Any] = {
     "format": _needs_value(format, "making a string"),
     "float": _loses_derivative(float, "a traced value becomes a Python float"),
     "complex": _loses_derivative(complex, "a traced value becomes a Python complex"),
-    "array": _loses_derivative(np.array, "a traced value becomes a NumPy array"),
+    "array": _loses_derivative(_as_numpy, "a traced value becomes a NumPy array"),
     "array_ufunc": _array_ufunc,
     "array_function": _array_function,
     "array_namespace": lambda self, api_version=None: np,

@@ -1,6 +1,5 @@
 """All that converted code calls. It knows this module as `stage`."""
 
-from ast_xform.staging.builtins import text
 from ast_xform.staging.calls import callee
 from ast_xform.staging.control import (
     and_,
@@ -16,6 +15,7 @@ from ast_xform.staging.control import (
     or_,
     while_,
 )
+from ast_xform.staging.printing import text
 from ast_xform.staging.stores import (
     attributes,
     items,

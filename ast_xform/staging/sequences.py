@@ -1,11 +1,12 @@
-"""Iterables whose items can be taken at a traced position, so that a loop over them can be staged."""
+"""Iterables whose items can be taken at a traced position, so that loops over them are staged."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ast_xform.staging.extremes import extreme
 from ast_xform.staging.session import refuse, running
 from ast_xform.staging.values import Staged, adopted, is_plain_array, is_traced
 
@@ -13,13 +14,25 @@ from ast_xform.staging.values import Staged, adopted, is_plain_array, is_traced
 class Indexed:
     """An iterator over `item(0)`, `item(1)`, ... Its length may be traced."""
 
-    def __init__(self, length: Any, item: Callable[[Any], Any]) -> None:
-        self.length, self.item, self.position = length, item, 0
+    def __init__(
+        self, length: Any, item: Callable[[Any], Any], sources: Sequence[Indexed] = ()
+    ) -> None:
+        self.length, self.item, self.sources = length, item, sources
+        self.position, self.is_lost = 0, False
+
+    def advance_to(self, position: int | None) -> None:
+        """None is a position that only the graph knows."""
+        self.position, self.is_lost = position or 0, position is None
+        for source in self.sources:
+            source.advance_to(position)
 
     def __iter__(self) -> Indexed:
+        if self.is_lost:
+            refuse("a traced value decides how much of this iterator an earlier loop has used")
         return self
 
     def __next__(self) -> Any:
+        iter(self)
         if is_traced(self.length):
             refuse(
                 "a traced number of items can only be the subject of a `for` statement",
@@ -27,7 +40,7 @@ class Indexed:
             )
         if self.position >= self.length:
             raise StopIteration
-        self.position += 1
+        self.advance_to(self.position + 1)
         return self.item(self.position - 1)
 
 
@@ -38,8 +51,6 @@ class TracedRange:
         self.start, self.stop, self.step = start, stop, step
 
     def __iter__(self) -> Indexed:
-        from ast_xform.staging.builtins import extreme
-
         length = extreme(max, 0, -((self.start - self.stop) // self.step))
         return Indexed(length, functools.partial(_term, self.start, self.step))
 
@@ -67,7 +78,7 @@ def indexed(iterable: Any) -> Indexed | None:
 
 
 def _all_indexed(iterables: Any) -> list[Indexed] | None:
-    """An iterator that the user holds must advance with what wraps it, so it is left to Python."""
+    """Iterators that have been started, or that occur twice, are left to Python."""
     found = [indexed(iterable) for iterable in iterables]
     if not found or any(source is None or source.position for source in found):
         return None
@@ -75,12 +86,7 @@ def _all_indexed(iterables: Any) -> list[Indexed] | None:
 
 
 def _derived(length: Any, item: Callable[[Any], Any], sources: list[Indexed]) -> Indexed:
-    def advancing(k: Any) -> Any:
-        for source in sources:
-            source.position = source.length if is_traced(k) else k + 1
-        return item(k)
-
-    return running.session.own(Indexed(length, advancing))
+    return running.session.own(Indexed(length, item, sources))
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
@@ -91,8 +97,6 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
-    from ast_xform.staging.builtins import extreme
-
     sources = _all_indexed(iterables)
     lengths = [source.length for source in sources or ()]
     if sources is None or (strict and (any(map(is_traced, lengths)) or len(set(lengths)) > 1)):

@@ -165,7 +165,7 @@ class Session:
         return self.region.reached if self.region else None
 
     def check(self, bad: Any, kind: type[Exception], message: str) -> None:
-        """Raise now if `bad` is known to hold, or else when the graph runs and finds that it does."""
+        """Raise if `bad` holds: now if that is known, or else when the graph runs."""
         known = self.backend.known(bad)
         if known is None:
             self.fail(bad, kind(f"{message}\n{here().show()}"))

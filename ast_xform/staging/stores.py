@@ -167,7 +167,8 @@ class _Attributes:
 
 def _prepare(holder: Any, attribute: str, name: str) -> None:
     """A store can be undone, and so made conditional, only if it runs none of the user's code."""
-    kind, session = type(holder), running.session
+    kind: Any = type(holder)
+    session = running.session
     if kind is Staged:
         session.subject = f"`{name}`"
         refuse_write()

@@ -16,7 +16,7 @@ import numpy as np
 
 from ast_xform.dispatch.trees import children, remake_tuple
 from ast_xform.errors import Origin
-from ast_xform.staging.session import Place, here, now, refuse, running
+from ast_xform.staging.session import Place, here, now, refuse, refuse_error, running
 
 Kind: TypeAlias = Literal["array", "scalar", "number"]  # NumPy's two, and Python's numbers
 NUMBERS = frozenset({bool, int, float, complex})
@@ -89,7 +89,8 @@ def refuse_write() -> NoReturn:
 class Step(Protocol):
     """How a view is taken from an array."""
 
-    is_traced: bool
+    @property
+    def is_traced(self) -> bool: ...
 
     def read(self, whole: Any) -> Any: ...
 
@@ -123,7 +124,7 @@ class Staged:
         self.birth = now()
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """What `isinstance` sees: the type that the unconverted function would have here.
 
         The framework sees the truth, so that its operators defer to the reflected ones.
@@ -242,7 +243,10 @@ def lift(value: Any, dtype: Any = None, is_number: bool | None = None) -> Any:
         refuse(cause, backend.widening_advice)
     value = read(value)
     if not backend.is_traced(value):
-        value = np.array(value, wanted)  # a copy, because the original may change later
+        try:
+            value = np.array(value, wanted)  # a copy, because the original may change later
+        except OverflowError as error:
+            refuse_error(error, f"a number here does not fit in {wanted}")
         if held != wanted and wanted.kind in "iu" and np.any(value.astype(held) != value):
             refuse(f"an integer here does not fit in {held}", backend.widening_advice)
     return backend.asarray(value, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -147,7 +148,8 @@ class RecordingBackend(Backend):
 
     def setitem(self, array: Any, index: tuple[Any, ...], value: Any, add: bool = False) -> Any:
         def updated(array: Any, index: Any, value: Any) -> Any:
-            (np.add.at if add else np.ndarray.__setitem__)(array := np.array(array), index, value)
+            store: Any = np.add.at if add else operator.setitem
+            store(array := np.array(array), index, value)
             return array
 
         return self._apply("setitem", updated, array, index, value)

@@ -11,7 +11,7 @@ import ast_xform as ax
 from ast_xform.testing.recording import RecordingBackend
 
 V = np.array([0.5, -1.5, 2.0])
-SHARED = np.zeros(3)
+SHARED, RNG = np.zeros(3), np.random.default_rng(0)
 LOG, COUNTS, calls = [], {"n": 0}, 0
 REFUSED = {}
 
@@ -137,6 +137,22 @@ def draws_in_a_while_loop(x):
     v = x[0]
     while v < 10:
         v += random.random()  # here
+
+
+@refused("`RNG`", "side effect")
+def draws_from_a_generator(x):
+    if x[0] > 0:
+        return RNG.normal()  # here
+    return 0.0
+
+
+@refused("earlier loop")
+def resumes_an_iterator(x):
+    pairs = enumerate(x)
+    for _, v in pairs:
+        if v < 0:
+            break
+    return next(pairs)  # here
 
 
 @refused("iterator", "side effect")
@@ -265,7 +281,8 @@ def test_failures_that_depend_on_the_data(fn):
     if fn is overflows:
         assert caught.type is OverflowError
     else:
-        pytest.raises(caught.type, fn, V, 3)
+        with pytest.raises(caught.type):
+            fn(V, 3)
     assert __file__ in "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
 
 

@@ -16,7 +16,7 @@ SUSPENSIONS = (gast.Yield, gast.YieldFrom, gast.Await, gast.AsyncFor, gast.Async
 _UNEVALUATED = ("annotation", "returns", "type_params", "pattern")
 
 
-class Converter(gast.NodeTransformer):  # type: ignore[misc]
+class Converter(gast.NodeTransformer):
     """Rewrites one construct into calls of the operators, which the code knows as `stage`.
 
     New nodes take the origin of the node that they replace.
@@ -49,7 +49,7 @@ class Converter(gast.NodeTransformer):  # type: ignore[misc]
         return gast.Call(gast.Attribute(name(self.stage), which, gast.Load()), list(args), keywords)
 
     def is_operator(self, node: Any) -> bool:
-        owner = getattr(getattr(node, "func", None), "value", None)
+        owner: Any = getattr(getattr(node, "func", None), "value", None)
         return type(owner) is gast.Name and owner.id == self.stage
 
 
@@ -63,6 +63,10 @@ def _locate(node: Any, origin: Any) -> None:
 def parameters(*names: str) -> gast.arguments:
     declared = [gast.Name(each, gast.Param(), None, None) for each in names]
     return gast.arguments(declared, [], None, [], [], None, [])
+
+
+def is_parameter(node: Any) -> bool:
+    return type(node) is gast.Name and isinstance(node.ctx, gast.Param)
 
 
 def thunk(body: Any, *names: str) -> gast.Lambda:

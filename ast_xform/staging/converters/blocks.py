@@ -8,7 +8,7 @@ import gast
 
 from ast_xform.analysis.scopes import bound_names, own_nodes
 from ast_xform.frontend.quoting import constant, name
-from ast_xform.staging.converters.base import Converter, parameters
+from ast_xform.staging.converters.base import Converter, is_parameter, parameters
 from ast_xform.staging.converters.jumps import Facts, blocks_of
 
 
@@ -53,15 +53,11 @@ class Declarations(Converter):
                         elif type(stmt) is gast.AnnAssign and type(stmt.target) is gast.Name:
                             annotated.add(stmt.target.id)
                             block.remove(stmt)
-        given = {node.id for node in gast.walk(function.args) if _is_parameter(node)}
+        given = {node.id for node in gast.walk(function.args) if is_parameter(node)}
         needed = (
             _rebound_inside(function, declared[gast.Global]) | function.must_declare | annotated
         )
-        _prepend(function, *declared.values(), needed - given)
-
-
-def _is_parameter(node: Any) -> bool:
-    return type(node) is gast.Name and isinstance(node.ctx, gast.Param)
+        _prepend(function, declared[gast.Global], declared[gast.Nonlocal], needed - given)
 
 
 def _inner_blocks(function: Any) -> list[Any]:

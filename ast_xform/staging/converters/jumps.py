@@ -20,7 +20,7 @@ from ast_xform.analysis.scopes import (
 )
 from ast_xform.frontend.quoting import name
 from ast_xform.passes.jumps import RESULT, LowerAllJumps, is_synthetic, without_jumps
-from ast_xform.staging.converters.base import DEFINITIONS, Converter
+from ast_xform.staging.converters.base import DEFINITIONS, Converter, is_parameter
 from ast_xform.staging.converters.functions import has_movable_blocks
 
 BRANCHING = (gast.If, gast.For, gast.While)
@@ -45,7 +45,9 @@ class Jumps(Converter):
         if not (branches and has_movable_blocks(node)):
             return node
         live = LiveNames(PythonCFG(node.body))
-        unbound = live.before(live.cfg.entry) & local_names(node)
+        given = {part.id for part in gast.walk(node.args) if is_parameter(part)}
+        deleted = mentioned_names(s for s in own_nodes(node.body) if isinstance(s, gast.Delete))
+        unbound = (live.before(live.cfg.entry) - given | deleted) & local_names(node)
         node = without_jumps(node, LowerAllJumps)
         node.body.append(gast.Return(name(RESULT)))
         node.body[-1].origin = node.origin
@@ -70,7 +72,7 @@ def blocks_of(node: Any) -> list[list[Any]]:
 
 
 def _flag_set_by(stmt: Any) -> str | None:
-    target = stmt.targets[0] if isinstance(stmt, gast.Assign) else None
+    target: Any = stmt.targets[0] if isinstance(stmt, gast.Assign) else None
     return target.id if type(target) is gast.Name and is_synthetic(target.id) else None
 
 
@@ -93,7 +95,7 @@ def _drop_unread_flags(function: Any) -> None:
 
 
 def _gather_facts(function: Any, unbound: frozenset[str]) -> None:
-    live = LiveNames(PythonCFG(function.body))
+    live = LiveNames(cfg := PythonCFG(function.body))
     own, shared = local_names(function), shared_names(function)
     for node in own_nodes(function.body):
         if not isinstance(node, BRANCHING):
@@ -107,14 +109,14 @@ def _gather_facts(function: Any, unbound: frozenset[str]) -> None:
             later |= live.before(node)
             if (stop := _stop_flag(node)) is not None:
                 later |= {stop}
-        if node in live.cfg.catchers:  # a handler may read whatever had been set by then
-            later |= live.before(live.cfg.catchers[node])
+        if node in cfg.catchers:  # a handler may read whatever had been set by then
+            later |= live.before(cfg.catchers[node])
         state = assigned & own & later
         earlier = live.before(node) | bound_names(header(node))
         outer = frozenset(state | (assigned & earlier) | (assigned - own))
         appends = _only_appended(inside) & own - assigned if isinstance(node, gast.For) else ()
-        ordered = (tuple(sorted(names)) for names in (state, state & unbound))
-        node.facts = Facts(*ordered, outer, stop, tuple(sorted(appends)))  # type: ignore[call-arg]
+        ordered = [tuple(sorted(names)) for names in (state, state & unbound, appends)]
+        node.facts = Facts(ordered[0], ordered[1], outer, stop, ordered[2])
     function.must_declare = unbound
     for node in list(own_nodes(function.body)):
         if isinstance(node, BRANCHING) and hasattr(node, "facts") and node.facts.stop:

@@ -134,8 +134,8 @@ class OuterVariables(Converter):
         return [*announcements, stmt]
 
 
-def _declared(nodes: Any, kind: type) -> set[str]:
-    return {id for node in nodes if type(node) is kind for id in node.names}
+def _declared(nodes: Any, kind: Any) -> set[str]:
+    return {id for node in nodes if isinstance(node, kind) for id in node.names}
 
 
 def _closing_over(names: set[str]) -> Any:
