@@ -39,6 +39,7 @@ class Jitted(Transformed):
         policy = replace(
             super()._policy(),
             native=True,
+            strict=self.strict,
             speculates=self._speculates,
             equal_sizes=self._compilations < 4,
         )

@@ -40,12 +40,17 @@ class Code:
         self.limits: dict[str, Int] = {}  # for each loop's index, a number that it stays below
         self.long: set[Int] = set()  # extents that are known to be above 1
         self.lines: list[str] = []
+        self.globals: dict[str, Any] = {}  # beside the instructions
         self.names = Names([*_RESERVED, "state", "work", "top"])
         self._depth = 1
         self._facts: ChainMap[Any, Any] = ChainMap()  # those that hold in the current block
 
     def fresh(self, hint: str | None = None) -> str:
         return self.names.fresh(hint if hint and hint.isascii() else "t")
+
+    def define(self, hint: str, item: Any) -> str:
+        self.globals[name := self.fresh(hint)] = item
+        return name
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)

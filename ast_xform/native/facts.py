@@ -13,6 +13,7 @@ from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import COPY, Op, Program, Var, reads, typed, variables, walk
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import pop, push, require, throw
+from ast_xform.native.call_outs import is_call_out
 
 
 def _is_geometry(source: Op, var: Var) -> bool:
@@ -21,6 +22,8 @@ def _is_geometry(source: Op, var: Var) -> bool:
         return raises_on_values(source) or (
             not source.target.is_array and var.type.dtype.kind != "f"
         )
+    if is_call_out(source):
+        return True
     if source.fn is op.getitem or source.record.writes:
         return var in set(variables(source.args[1]))
     if source.fn is require:

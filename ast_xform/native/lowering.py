@@ -15,6 +15,7 @@ from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, assigns, is
 from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
 from ast_xform.native import operations
 from ast_xform.native.arrays import Buffer, Index, Node, Source, View
+from ast_xform.native.call_outs import call_out, is_call_out
 from ast_xform.native.code import Code, Int, dtype_name, literal
 from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
@@ -36,6 +37,7 @@ class Lowering:
         self.allocator = Allocator(self.code, self.facts.memory, taped)
         self.schedule = Schedule(self.code, self.allocator, self._later)
         self.tape = Tape(self)
+        self.is_strict = False
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
         self._position = 0
@@ -209,6 +211,9 @@ class Lowering:
         elif not source.targets or not isinstance(source.target.type, Opaque):
             for var in (*source.reads, *source.targets):
                 check_dtype(var)
+            if is_call_out(source):
+                call_out(self, source)
+                return
             value = self._rule(source)(self, source)
             if source.targets:
                 self.bind(source.target, value)

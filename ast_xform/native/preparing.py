@@ -12,6 +12,7 @@ from ast_xform.core.form import Op, Program, Stmt, Var, ops, typed
 from ast_xform.core.indexing import items_of, parts_of
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
+from ast_xform.native.call_outs import prefers_library
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.simplify import simplified
@@ -21,7 +22,8 @@ _INDEXING = (op.getitem, op.setitem, add_at)
 
 
 def _needs_loops(source: Op) -> bool:
-    return bool(source.record.loops) and not formulas.is_known(source.fn)
+    has_better = formulas.is_known(source.fn) or prefers_library(source)
+    return bool(source.record.loops) and not has_better
 
 
 def _has_mask(source: Op) -> bool:

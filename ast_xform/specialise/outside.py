@@ -51,6 +51,7 @@ class Policy:
     """How much to assume. A function that keeps being specialised again assumes less."""
 
     native: bool = False
+    strict: bool = False  # native code must not spend its time in calls to Python
     # Native code may give up on what is rare, such as broadcasting an extent that is not a
     # constant, because code that does not speculate stands behind it.
     speculates: bool = False
