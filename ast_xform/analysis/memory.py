@@ -134,7 +134,7 @@ class Memory:
         return same_generation and not self.roots(var).isdisjoint(write.roots)
 
     def may_overlap(self, a: Var, b: Var, stmt: Stmt) -> bool:
-        """Whether a write in a statement through one of two arrays may be seen through the other."""
+        """Whether a statement's write through one of two arrays may be seen through the other."""
         shared = set(self.writes_to(a)) & set(self.writes_to(b))
         return any(
             write.target in (a, b) and self.flow.within(write.stmt, stmt) for write in shared

@@ -176,7 +176,9 @@ class Compilation:
         fixed, fetches = {}, []
         for var in inputs:
             path = self.reader.inputs[var]
-            fixed[var] = path.id if isinstance(path, gast.Name) else names.fresh(var.label or "x")
+            fixed[var] = (
+                path.id if isinstance(path, gast.Name) else names.fresh(var.label or var.hint or "")
+            )
             if not isinstance(path, gast.Name):
                 fetches += quote("var = path", var=fixed[var], path=path)
         return fixed, fetches
@@ -281,4 +283,4 @@ class Compilation:
             gone=constant((AttributeError, LookupError, TypeError, ValueError)),
             function=constant(function),
         )
-        return load([definition], f"entry of {self.name}").namespace["entry"]  # type: ignore[no-any-return]
+        return load([definition], f"entry of {self.name}").namespace["entry"]

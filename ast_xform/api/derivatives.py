@@ -103,7 +103,7 @@ def _pull(recording: Recording, cotangent: Any) -> Any:
 
 
 class _Immediate(Transformed):
-    """A derivative of whatever function it is given first, which is specialised as any argument is."""
+    """A derivative of its first argument, a function, which is guarded as any argument is."""
 
     def __init__(self, kind: type[Derivative], request: Request) -> None:
         shifted = tuple(position + 1 for position in request.wrt)  # type: ignore[operator, union-attr]
@@ -123,7 +123,7 @@ def _immediate(code: object, kind: type[Derivative], request: Request) -> _Immed
 def _apply(kind: type[Derivative], request: Request, fn: Function, *args: Any) -> Any:
     if state.level is not None or not request.wrt:
         return kind(fn, request).dispatched(*args)
-    code = getattr(inspect.unwrap(fn), "__code__", type(fn))
+    code: Any = getattr(inspect.unwrap(fn), "__code__", type(fn))
     return _immediate(code, kind, request)(fn, *args)
 
 

@@ -142,7 +142,7 @@ class Adjoints:
             return self.shadows[var]
         held = self.state.get(var)
         if held and held.hold >= Hold.BUFFER:
-            return held.value  # type: ignore[no-any-return]
+            return held.value
         if made := self.viewing(var):
             view = self.s.emit(made.fn, self.buffer(made.args[0]), *made.args[1:], **made.keywords)
             self.state[var] = Held(named_after(view, var), Hold.VIEW)
@@ -150,7 +150,7 @@ class Adjoints:
                 self.add_at(var, ..., held.value)
         else:
             self.state[var] = Held(self.owned(var), Hold.BUFFER)
-        return self.state[var].value  # type: ignore[no-any-return]
+        return self.state[var].value
 
     # Control flow. A derivative that a branch or a loop may change gets a merge variable.
 

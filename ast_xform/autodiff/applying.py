@@ -70,17 +70,19 @@ class Call:
         if len(self.args) + len(self.kwargs) > len(args) + len(kwargs):
             raise NotStaticError("a wrt argument is left to its default")
         self.sources: dict[Var, Any] = {}  # what each independent variable is a copy of
+        self.value: Any = None
+        self.aux: Any = None
         self.converted: set[Var] = set()  # the sources that were made from integers
         self.primals = [self._substitute(place) for place in places]
 
     def _independent(self, leaf: Any) -> Var:
-        s, label = self.s, getattr(leaf, "label", None)
+        s, label, hint = self.s, getattr(leaf, "label", None), getattr(leaf, "hint", None)
         if (type_ := numeric(typed(leaf))).dtype.kind in "iu":
             is_python = getattr(type_, "python", False)
             leaf = s.call(float, leaf) if is_python else s.call(cast, leaf, np.float64)
             self.converted |= {leaf} if isinstance(leaf, Var) else set()
         var = Var(numeric(typed(leaf)), label)
-        self.sources[var] = leaf
+        self.sources[var], var.hint = leaf, hint
         return var
 
     def _substitute(self, place: int | str) -> Any:

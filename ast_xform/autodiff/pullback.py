@@ -84,7 +84,7 @@ def _draft(steps: list[Step]) -> Block:
 
 
 def _sparing_inputs(backward: Block, program: Program) -> Block:
-    """Restore an input's old contents under another name, since the caller may still use its own."""
+    """Restore an input's old contents under another name: the caller may still use its own."""
     restored = {var for stmt in walk(backward) for var in assigns(stmt)}
     renaming = Pass(Program(backward, ()))
     renaming.renamed = {v: Var(v.type, v.label) for v in program.inputs() if v in restored}

@@ -64,7 +64,7 @@ class Step:
     only_sums: bool = False  # in a loop, no derivative changes as it goes round, but by adding
 
 
-class Reverse(gast.NodeVisitor):  # type: ignore[misc]
+class Reverse(gast.NodeVisitor):
     def __init__(
         self, s: Specialiser, memory: Memory, active: set[Var], mirror: MirrorShadows
     ) -> None:
@@ -145,7 +145,7 @@ class Reverse(gast.NodeVisitor):  # type: ignore[misc]
         ]
         dy = tuple(given) if source.unpacks else given[0]
         if source.fn is op.getitem:
-            self.adjoints.add_at(*source.args, dy)
+            self.adjoints.add_at(source.args[0], source.args[1], dy)
         else:
             self._distribute(list(self._contributions(source, dy)), held)
 

@@ -297,9 +297,9 @@ class _Planner:
         reads_at: dict[Var, list[int]] = {}
         for array, position, cost in self.copies:
             if memory.written_after(array, position):
-                family = min(memory.family(array), key=hash)
-                saved[family] += int(cost)
-                reads_at.setdefault(family, []).append(position)
+                member = min(memory.family(array), key=hash)
+                saved[member] += int(cost)
+                reads_at.setdefault(member, []).append(position)
         undone: set[Write] = set()
         for member, cost in saved.items():
             family = memory.family(member)

@@ -33,6 +33,9 @@ class Part:
     axis: int  # the first axis of the indexed array that it consumes
     position: int | None
 
+    def item(self, items: tuple[Any, ...]) -> Any:
+        return slice(None) if self.position is None else items[self.position]
+
 
 def items_of(index: Any) -> tuple[Any, ...]:
     return index if isinstance(index, tuple) else (index,)
@@ -111,7 +114,7 @@ def indexed(array: Any, index: Any) -> Numeric:
     shape: list[Extent] = []
     picked: list[Shape] = []
     for part in parts:
-        item = slice(None) if part.position is None else items[part.position]
+        item = part.item(items)
         if part.kind == "slice":
             shape.append(sliced(array.shape[part.axis], item))
         elif part.kind == "new":
@@ -129,11 +132,7 @@ def indexed(array: Any, index: Any) -> Numeric:
 
 def _keeps_rows(parts: list[Part], items: tuple[Any, ...]) -> bool:
     """Whether the index is integers, then one unit-step slice, then whole axes."""
-    rest = [
-        slice(None) if part.position is None else items[part.position]
-        for part in parts
-        if part.kind != "new"
-    ]
+    rest = [part.item(items) for part in parts if part.kind != "new"]
     while rest and not isinstance(rest[0], slice):
         rest.pop(0)
     return not rest or (rest[0].step is None and all(item == slice(None) for item in rest[1:]))
@@ -143,11 +142,11 @@ def always_in_range(array: Array, index: Any) -> bool:
     """Whether indexing cannot raise."""
     items = items_of(index)
     for part in parts_of(index, len(array.shape)):
-        item = slice(None) if part.position is None else items[part.position]
+        item = part.item(items)
         if part.kind == "slice":
             safe = not isinstance(item.step, Scalar)
         elif isinstance(item, (int, np.integer)):
-            safe = -least(array.shape[part.axis]) <= item < least(array.shape[part.axis])
+            safe = -least(array.shape[part.axis]) <= int(item) < least(array.shape[part.axis])
         else:
             safe = part.kind == "new"
         if not safe:

@@ -34,7 +34,7 @@ class Size:
     """An integer known only at run time. It equals `symbol + offset` if it has a symbol."""
 
     least: int | None = 0
-    symbol: Hashable = None
+    symbol: Any = None  # a variable, and one of its axes or None for the variable itself
     offset: int = 0
 
     def __add__(self, shift: int) -> Size:
@@ -199,7 +199,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 def always_broadcast(shapes: Sequence[Shape]) -> bool:
     """Whether broadcasting these shapes cannot fail."""
-    return all(same_extent(first, e) for first, *rest in filter(None, aligned(shapes)) for e in rest)
+    return all(same_extent(extents[0], e) for extents in aligned(shapes) for e in extents[1:])
 
 
 def _join_sizes(old: Extent, new: Extent, floor: int | None) -> Size:

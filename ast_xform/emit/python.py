@@ -88,6 +88,8 @@ class Writer:
         return gast.Call(fn if isinstance(fn, gast.AST) else constant(fn), args, named)
 
     def _index(self, index: Any, user: Stmt) -> Any:
+        if isinstance(index, tuple) and len(index) == 1:
+            return self._index(index[0], user)
         if isinstance(index, tuple):
             return gast.Tuple([self._index(item, user) for item in index], gast.Load())
         if isinstance(index, slice):

@@ -126,12 +126,13 @@ def place_of(low: Lowering, source: Op) -> Place:
         if part.kind == "new":
             shape.append(1)
             continue
-        item = slice(None) if part.position is None else items[part.position]
+        item = part.item(items)
         extent, shortest = code.canonical(view.shape[part.axis]), least(array.type.shape[part.axis])
         if part.kind == "int":
             axes.append(Axis(None, 1, _position(low, item, extent, shortest, checks=checks)))
             continue
-        start, step, length = 0, 1, extent
+        start: Int = 0
+        step, length = 1, extent
         if part.kind == "slice":
             start, step, length = _slice(low, item, extent, shortest)
         else:

@@ -46,7 +46,7 @@ class Lowering:
     # Operands
 
     def view(self, var: Var) -> View:
-        return self.values[var]  # type: ignore[no-any-return]
+        return self.values[var]
 
     def scalar(self, operand: Any, dtype: np.dtype[Any], *, may_wait: bool = False) -> str:
         """The name of a scalar in that dtype. With `may_wait`, a task may be yet to assign it."""
@@ -80,8 +80,8 @@ class Lowering:
         """An operand of that dtype, broadcast to that shape."""
         if not (isinstance(operand, Var) and operand.is_array):
             name = self.scalar(operand, dtype, may_wait=True)
-            recipe = {"compute": lambda body, index: name, "operands": [name], "cost": 0}
-            return self.schedule.node((), dtype, **recipe).broadcast(self.code, shape)
+            node = self.schedule.node((), dtype, compute=lambda *_: name, operands=[name], cost=0)
+            return node.broadcast(self.code, shape)
         view = source = self.view(operand)
 
         def compute(body: Body, index: Index) -> str:
@@ -105,7 +105,7 @@ class Lowering:
     def known_extent(self, size: int | Size) -> Int | None:
         if isinstance(size, int):
             return size
-        symbol: Any = size.symbol
+        symbol = size.symbol
         if not symbol or symbol[0] not in self.values:
             return None
         owner, axis = symbol
@@ -226,7 +226,7 @@ class Lowering:
         return operations.elementwise if source.target.is_array else scalar_operation
 
     def variable(self, var: Var) -> Any:
-        """Names for a value that is known only by its type: a merge variable, or one on the tape."""
+        """Names for a value that is known only by its type: a merge variable, or a popped one."""
         code = self.code
         if not var.is_array:
             return code.fresh(var.label or var.hint)
@@ -244,7 +244,7 @@ class Lowering:
         return [pointer, *(str(view.shape[k]) for k in own), *map(str, strides)]
 
     def _copies(self, run: Block) -> None:
-        """Copies that stand together act at once, since a view may be described by their targets."""
+        """Copies that stand together act at once, since their targets may describe a view."""
         given: dict[Var, Any] = {}
         for stmt in run:
             source = stmt.op.args[0]
@@ -257,7 +257,7 @@ class Lowering:
         self.flush()
         self.tape.settle()
         pairs: list[tuple[str, str]] = []
-        declared = {}
+        declared: dict[Var, Any] = {}
         for var, source in given.items():
             check_dtype(var)
             if var not in merges:
@@ -267,8 +267,8 @@ class Lowering:
                 pairs += self._merge_parts(var, model, source)
         targets = {name for name, _ in pairs}
         pairs = [(a, self.code.assign(b) if b in targets else b) for a, b in pairs if a != b]
-        for name, value in pairs:
-            self.code.line(f"{name} = {value}")
+        for name, text in pairs:
+            self.code.line(f"{name} = {text}")
         for var, value in declared.items():
             self.bind(var, value)
 

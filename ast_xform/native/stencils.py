@@ -50,8 +50,10 @@ def _widen(schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, In
         test = " & ".join(f"{{{k + 1}}}" for k in range(len(inside)))
         return body.let(f"select({test}, {{0}}, {literal(0, value.dtype)})", [found, *inside])
 
-    recipe = {"compute": compute, "operands": [shifted], "positional": True}
-    sweep.shape, sweep.value = tuple(shape), schedule.node(shape, value.dtype, **recipe)
+    sweep.shape = tuple(shape)
+    sweep.value = schedule.node(
+        shape, value.dtype, compute=compute, operands=[shifted], positional=True
+    )
     sweep.target = View(sweep.target.source, sweep.shape, tuple(axes))
 
 

@@ -54,7 +54,8 @@ class Tape:
 
     def settle(self) -> None:
         """Bring the top up to date. The schedule must have been flushed."""
-        code, words = self.low.code, []
+        code = self.low.code
+        words: list[str] = []
         for value, target in self._waiting:
             is_array = target.is_array
             words += (

@@ -49,7 +49,7 @@ def _unless(flag: str, body: Block, model: Stmt) -> Stmt:
     return guard
 
 
-class LowerJumps(gast.NodeTransformer):  # type: ignore[misc]
+class LowerJumps(gast.NodeTransformer):
     """Each visit returns a block, and leaves in `self.ends` whether control never gets past it.
 
     for x in xs:                  for x in xs:
@@ -65,7 +65,8 @@ class LowerJumps(gast.NodeTransformer):  # type: ignore[misc]
         self.loops = 0
 
     def block(self, stmts: Block, depth: int = 0) -> Block:
-        scope, lowered = self.scopes[-1], []
+        scope = self.scopes[-1]
+        lowered: Block = []
         tail = lowered  # where the next statement goes
         self.ends = False
         for position, stmt in enumerate(stmts):

@@ -12,7 +12,7 @@ from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, is_loop, re
 from ast_xform.passes.base import Pass
 
 
-def _key(operand: Any) -> Hashable:
+def _key(operand: Any) -> Any:
     if isinstance(operand, (tuple, list)):
         return type(operand), *map(_key, operand)
     if isinstance(operand, slice):

@@ -106,4 +106,4 @@ def _arithmetic(s: Specialiser, fn: Any, a: Any, b: Any) -> Any:
 
 
 def _wide(value: Var) -> type:
-    return value.type.dtype.type if is_inexact(value.type) else np.float64  # type: ignore[no-any-return]
+    return value.type.dtype.type if is_inexact(value.type) else np.float64

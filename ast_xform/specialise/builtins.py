@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Handler = Callable[..., Any]
 HANDLERS: dict[int, Handler] = {}
+_fn: Any
 
 
 def handles(*fns: Any) -> Callable[[Handler], Handler]:

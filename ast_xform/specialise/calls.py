@@ -162,10 +162,10 @@ def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, 
     # Code that writes to arrays relies on each result having memory of its own.
     may_share = not any(code.stores for code in s.active_code)
     is_scalar = not any(var.is_array for var in variables(args))
-    if s.derived and (may_share or is_scalar):
-        if (simpler := algebra.simplified(s, record, args)) is not None:
-            s.shared.update(var for var in variables(simpler) if var.is_array)
-            return simpler
+    may_simplify = s.derived and (may_share or is_scalar)
+    if may_simplify and (simpler := algebra.simplified(s, record, args)) is not None:
+        s.shared.update(var for var in variables(simpler) if var.is_array)
+        return simpler
     try:
         return typed_call(s, record, args, keywords)
     except NotStaticError:

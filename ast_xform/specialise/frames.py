@@ -50,7 +50,9 @@ class Code:
 
 def _signature(arguments: Any) -> inspect.Signature:
     """Parameters that have a default get None for it: the real one is looked up when needed."""
-    kinds = [(node, _Parameter.POSITIONAL_ONLY) for node in arguments.posonlyargs]
+    kinds: list[tuple[Any, Any]] = [
+        (node, _Parameter.POSITIONAL_ONLY) for node in arguments.posonlyargs
+    ]
     kinds += [(node, _Parameter.POSITIONAL_OR_KEYWORD) for node in arguments.args]
     optional = default_nodes(arguments)
     kinds += [(arguments.vararg, _Parameter.VAR_POSITIONAL)]

@@ -116,7 +116,7 @@ def series(s: Specialiser, value: Any) -> Series:
         return _range(s, value)
     if isinstance(value, Adapter):
         return _adapted(s, value)
-    if isinstance(value, Var) and getattr(value.type, "shape", ()):
+    if isinstance(value, Var) and value.is_array and value.type.shape:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
     if isinstance(value, Generator):
         return _fixed(items(s, value))
@@ -237,7 +237,8 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
 
 def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> NotStaticError | None:
     """As `_attempt`, but first making rows of the lists that the loop turns out to append to."""
-    older, growing = next_serial(), {}  # type: ignore[var-annotated]
+    older = next_serial()
+    growing: dict[Ref, tuple[Any, str]] = {}
 
     def with_rows() -> None:
         for ref, (row, kind) in growing.items():
@@ -286,7 +287,7 @@ def _unroll(s: Specialiser, source: Series, body: Body, start: int = 0) -> None:
     for k in range(start, source.length):
         stop = body(source.item(k))
         if stop is not False:
-            s.branch(stop, lambda: None, lambda rest=k + 1: _unroll(s, source, body, rest))  # type: ignore[misc]
+            s.branch(stop, lambda: None, functools.partial(_unroll, s, source, body, k + 1))
             return
 
 

@@ -26,7 +26,7 @@ class Lanes:
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """The integer `first + step * k` in iteration `k`. `stop` is what it would be after the last."""
+    """The integer `first + step * k` in iteration `k`. After the last it would be `stop`."""
 
     first: Any
     stop: Any

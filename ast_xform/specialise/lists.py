@@ -38,7 +38,7 @@ def sketch(s: Specialiser, item: Any) -> Any:
 def row_type(
     s: Specialiser, items: Sequence[Any], more: Sequence[Any], older: int
 ) -> tuple[Array, str]:
-    """The type of a row for all these items, in terms of variables up to `older`; and their kind."""
+    """The type of a row for these items, in terms of variables up to `older`; and their kind."""
     sketches = [*(sketch(s, item) for item in items), *more]
     with s.nested():
         types = [s.emit(np.array, item).type for item in sketches]

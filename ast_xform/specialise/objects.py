@@ -240,7 +240,7 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         return usable(value[value._fields.index(attribute)])  # type: ignore[attr-defined]
     if isinstance(value, (Range, slice)) and attribute in ("start", "stop", "step"):
         return getattr(value, attribute)
-    cls = kind(value) or type(value)
+    cls: Any = kind(value) or type(value)
     if isinstance(value, Outside):
         if cls.__getattribute__ is not object.__getattribute__ and not is_library(cls.__module__):
             raise NotStaticError(f"{cls.__name__} defines __getattribute__")
@@ -249,8 +249,8 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         s.reader.require_inherited(value, attribute)
     elif is_instance(value) and attribute in contents(s, value):
         return usable(contents(s, value)[attribute])
-    elif is_constant(value) and not lookup(inspect.getattr_static(cls, attribute, None)):
-        if (is_number(value) or isinstance(value, _PLAIN_DATA)) and hasattr(value, attribute):
+    elif (is_number(value) or isinstance(value, _PLAIN_DATA)) and hasattr(value, attribute):
+        if not lookup(inspect.getattr_static(cls, attribute, None)):
             return getattr(value, attribute)
     return usable(_class_attribute(s, value, cls, attribute))
 
@@ -301,11 +301,11 @@ def instantiate(s: Specialiser, cls: Any, args: Sequence[Any], kwargs: Mapping[s
     is_plain = cls.__new__ is object.__new__ and cls.__getattribute__ is object.__getattribute__
     if not is_plain or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         raise NotStaticError(f"a {cls.__name__} is not made in the usual way")
-    if dataclasses.is_dataclass(cls) and _is_generated(cls.__init__):
-        fields = _fields(s, cls, args, kwargs)  # type: ignore[arg-type]
+    if hasattr(cls, "__dataclass_fields__") and _is_generated(cls.__init__):
+        fields = _fields(s, cls, args, kwargs)
         if list(fields) != [field.name for field in dataclasses.fields(cls)]:
             raise NotStaticError(f"{cls} has fields that are not plain arguments")
-        instance = s.new(cls, fields)  # type: ignore[arg-type]
+        instance = s.new(cls, fields)
         if hasattr(cls, "__post_init__"):
             s.call(special_method(s, instance, "__post_init__"))
         return instance

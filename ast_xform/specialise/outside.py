@@ -184,7 +184,8 @@ class Reader:
         return replace(known, least=self.policy.exact_extents + 1)
 
     def _input(self, type_: Any, path: Any, held: str, label: str) -> Var:
-        var = Var(type_, label)
+        var = Var(type_, label if isinstance(path, gast.Name) else None)
+        var.hint = label
         self.inputs[var], self.held[var] = path, held
         return var
 
@@ -314,8 +315,8 @@ class Reader:
             except ValueError as error:
                 raise NotStaticError(f"{identifier!r} has no value") from error
             path = quote_expr("fn.__closure__[k].cell_contents", fn=function.path, k=position)
-            key = (function, identifier)
-            return self.trusted(value) if ours else self.cached(key, value, path, identifier)
+            cell = (function, identifier)
+            return self.trusted(value) if ours else self.cached(cell, value, path, identifier)
         namespace, key = fn.__globals__, (id(fn.__globals__), identifier)
         if identifier not in namespace and identifier not in fn.__builtins__:
             raise FaultyCallError(f"{identifier!r} is not defined")

@@ -335,7 +335,8 @@ class Specialiser(Control):
         return self.new(dict, entries)
 
     def _arguments(self, node: Any) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = self._spread(node.args), {}
+        args = self._spread(node.args)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             given = {keyword.arg: value} if keyword.arg else objects.entries(self, value)

@@ -21,10 +21,8 @@ from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Compound
 
 _REARRANGING = (np.transpose, np.reshape, np.broadcast_to, np.concatenate, np.diag, op.getitem)
-_FILLS = {
-    **dict.fromkeys([np.zeros, np.zeros_like, np.empty, np.empty_like], 0),
-    **dict.fromkeys([np.ones, np.ones_like], 1),
-}
+_FILLS: dict[Any, int] = {np.ones: 1, np.ones_like: 1}
+_FILLS |= {np.zeros: 0, np.zeros_like: 0, np.empty: 0, np.empty_like: 0}
 _FOLDS = {np.sum: op.add, np.any: np.logical_or, np.all: np.logical_and}
 _KEEPING = (identity, np.copy, np.array)
 

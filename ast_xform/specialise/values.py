@@ -184,7 +184,7 @@ def specimens(value: Any) -> list[Any]:
     return [value]
 
 
-def _blank(kind: type) -> Any:
+def _blank(kind: Any) -> Any:
     if kind.__new__ is not object.__new__:
         raise NotStaticError(f"the class of a {kind.__name__} is asked for")
     return object.__new__(kind)

@@ -157,7 +157,7 @@ class _Loop:
         return value.array if isinstance(value, Lanes) else value
 
     def full(self, value: Any) -> Var:
-        return self.s.emit(np.broadcast_to, self.spread(value), (self.count,))  # type: ignore[no-any-return]
+        return self.s.emit(np.broadcast_to, self.spread(value), (self.count,))
 
     def masked(self, value: Any, otherwise: Any) -> Any:
         return value if self.mask is True else self.s.call(np.where, self.mask, value, otherwise)
@@ -194,7 +194,9 @@ class _Loop:
                 return s.call(select, test, self.spread(a), self.spread(b))
             return self._lanes(s.call(np.where, test, self.spread(a), self.spread(b)), var)
         pairs = itertools.zip_longest(a.terms, b.terms, fillvalue=-0.0)
-        terms = [x if x is y else self.full(Lanes(s.call(np.where, test, x, y))) for x, y in pairs]
+        terms: list[Any] = [
+            x if x is y else self.full(Lanes(s.call(np.where, test, x, y))) for x, y in pairs
+        ]
         return Total(a.variable, tuple(terms), a.is_python and b.is_python)
 
     def _lanes(self, array: Any, var: Var) -> Lanes:
@@ -243,7 +245,7 @@ class _Loop:
         if type_.dtype.kind == "f":
             self.gain += (
                 _COST_OF_MATHS
-                if is_maths or isinstance(fn, np.ufunc) and source.record.singular
+                if is_maths or (isinstance(fn, np.ufunc) and source.record.singular)
                 else 1
             )
         return result
