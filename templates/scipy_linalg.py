@@ -12,7 +12,7 @@ from ast_xform.core.types import Array, NotStaticError
 from ast_xform.dispatch.solvers import unfollowed
 from ast_xform.runtime.arithmetic import stop_gradient
 
-from .solving import lapack_dtype, require_square, substitute
+from .solving import has_large_matrices, lapack_dtype, require_square, substitute
 from .support import array_type, conj, flipped, hermitian, inexact, own_source, real
 
 
@@ -38,7 +38,7 @@ def _mirrored(a: Any, lower: bool, is_hermitian: bool = True) -> Any:
 # Triangular systems
 
 
-@loops(linalg.solve_triangular)
+@loops(linalg.solve_triangular, outruns_loops=has_large_matrices)
 def _triangular_loops(
     a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True
 ) -> Any:

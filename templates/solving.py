@@ -20,6 +20,7 @@ from .support import (
     for_each,
     hermitian,
     inexact,
+    is_short,
     over_batch,
     real,
     unwrapped,
@@ -42,6 +43,11 @@ def per_matrix(values: Any) -> Any:
 def require_square(a: Any) -> None:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+
+
+def has_large_matrices(a: Any, *others: Any, **options: Any) -> bool:
+    """LAPACK repays the cost of calling it, unless the matrices are known to be small."""
+    return not is_short(a.shape[-1])
 
 
 def _scratch(a: Any, batch: Any, dtype: Any) -> Any:
@@ -106,7 +112,7 @@ def _solve_type(a: Any, b: Any) -> Any:
     return Array(lapack_dtype(a, b), (*batch, *right[-2:]))
 
 
-@loops(np.linalg.solve)
+@loops(np.linalg.solve, outruns_loops=has_large_matrices)
 def _solve_loops(a: Any, b: Any) -> Any:
     a, b = inexact(a), inexact(b)
     require_square(a)
@@ -139,7 +145,7 @@ def _same_shape_type(a: Any) -> Any:
     return Array(lapack_dtype(array_type(a, 2)), a.shape)
 
 
-@loops(np.linalg.inv)
+@loops(np.linalg.inv, outruns_loops=has_large_matrices)
 def _inv_loops(a: Any) -> Any:
     a = inexact(a)
     require_square(a)
@@ -207,7 +213,7 @@ def _det_type(a: Any) -> Any:
     return value_of(lapack_dtype(array_type(a, 2)), a.shape[:-2])
 
 
-@loops(np.linalg.det)
+@loops(np.linalg.det, outruns_loops=has_large_matrices)
 def _det_loops(a: Any) -> Any:
     pivots, sign = _pivots(inexact(a))
     return sign * np.prod(pivots, -1)
@@ -231,7 +237,7 @@ def _slogdet_type(a: Any) -> Any:
     return found._make([value_of(half.dtype, a.shape[:-2]) for half in found])
 
 
-@loops(np.linalg.slogdet)
+@loops(np.linalg.slogdet, outruns_loops=has_large_matrices)
 def _slogdet_loops(a: Any) -> Any:
     pivots, sign = _pivots(inexact(a))
     return sign * np.prod(np.sign(pivots), -1), np.sum(np.log(np.absolute(pivots)), -1)
@@ -256,7 +262,7 @@ def _factor(lower: Any, a: Any) -> None:
         lower[i, i] = np.sqrt(square)
 
 
-@loops(np.linalg.cholesky)
+@loops(np.linalg.cholesky, outruns_loops=has_large_matrices)
 def _cholesky_loops(a: Any) -> Any:
     a = inexact(a)
     require_square(a)

@@ -16,6 +16,7 @@ from .support import (
     array_type,
     as_rows,
     for_each,
+    is_short,
     keeping_axes,
     on_axis,
     unflattened,
@@ -65,7 +66,11 @@ def _argsort_type(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
     return _sorted_type(a, axis, np.dtype(np.intp))
 
 
-@loops(np.argsort)
+def _has_long_lanes(a: Any, axis: Any, **options: Any) -> bool:
+    return not is_short(product(a.shape) if axis is None else a.shape[axis])
+
+
+@loops(np.argsort, outruns_loops=_has_long_lanes)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, at = on_axis(a, axis)
     order = np.empty(a.shape, np.intp)
@@ -73,7 +78,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     return order
 
 
-@loops(np.sort)
+@loops(np.sort, outruns_loops=_has_long_lanes)
 def _sort_loops(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return np.take_along_axis(np.asarray(a), np.argsort(a, axis), axis)
 

@@ -36,6 +36,11 @@ def always(*operands: Any, **keywords: Any) -> bool:
     return True
 
 
+def is_short(extent: Any) -> bool:
+    """Whether an extent is a small constant, at which loops beat a call into a library."""
+    return isinstance(extent, int) and extent <= 16
+
+
 def array_type(operand: Any, least_rank: int = 0) -> Array:
     if not isinstance(operand, Array) or len(operand.shape) < least_rank:
         raise NotStaticError("an array with enough axes is needed")

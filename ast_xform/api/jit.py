@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator as op
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,13 @@ class Jitted(Transformed):
             return source(self.fn, *args, **kwargs)
         return "# The function runs as it is.\n"
 
+    def _new_relay(self) -> Transformed:
+        return Jitted(op.call, self.strict)
+
+    @property
+    def _relayed(self) -> Callable[..., Any]:
+        return self.fn
+
     def _policy(self) -> Policy:
         """At first, short axes such as a camera's 11 parameters have constant extents too."""
         policy = replace(
@@ -53,19 +61,20 @@ class Jitted(Transformed):
         if self._wary is None:
             self._wary = Jitted(self.fn, self.strict)
             self._wary._speculates = False
-        result = self._wary(*args, **kwargs)
+        known = self._wary.specialisation(args, kwargs)
+        result = known.function(*args, **kwargs)
         self._speculates = False
-        self._remember(self._wary._known[0])
+        self._remember(known)
         return result
 
     def _general(self, failure: NotStaticError) -> Callable[..., Any]:
         if not self.strict:
             return self.fn
-        fn = self.fn
-        while isinstance(fn, Transform):
-            fn = fn.fn
 
         def refuse(*args: Any, **kwargs: Any) -> Any:
+            fn = args[0] if self.fn is op.call else self.fn
+            while isinstance(fn, Transform):
+                fn = fn.fn
             if isinstance(failure, FaultyCallError):
                 self.fn(*args, **kwargs)  # which raises the user's own exception
             raise NotNativeError(

@@ -44,6 +44,7 @@ class Record:
 
     definition: Rule | None = None  # stands in for each call that `signature` does not cover
     loops: Rule | None = None  # stands in for the call in native code, and where a rule is missing
+    outruns_loops: Rule | None = None  # whether, on such operands, native code calls `fn` instead
 
     @property
     def name(self) -> str:

@@ -122,7 +122,8 @@ def _check_results(low: Lowering, computed: Sequence[Var]) -> None:
 
 def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     count, program = len(program.outputs), TagClasses.run(prepared(s, program))
-    low = Lowering(program, s.reader.policy.stretches)
+    low = Lowering(program, not s.reader.policy.speculates)
+    low.is_strict = s.reader.policy.strict
     code, flow = low.code, low.facts.flow
     inputs = sorted(program.inputs(), key=hash)
     parameters = [_receive(low, var) for var in inputs]
@@ -151,7 +152,7 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
     header = f"def {function_name}({', '.join(['state', *parameters])}):"
     source = "\n".join([header, *start, *code.lines, ""])
-    namespace = dict(KERNEL_GLOBALS)
+    namespace = KERNEL_GLOBALS | code.globals
     exec(compile(source, f"<ast_xform {function_name}>", "exec"), namespace)
     written = low.facts.memory.written_inputs()
     types = [(np.int64, 1, True, True)] + [

@@ -12,7 +12,7 @@ compiling
     Numba's own library (`math.*`, `np.*` functions, slices, jitted functions) is not available.
 arrays and pointers
     address(array), stride(array, axis), new_array(shape, dtype), p[i], p[i] = v, advance(p, k),
-    null(dtype), stack_buffer(count, dtype)
+    as_word(p), null(dtype), stack_buffer(count, dtype)
 workspace
     Workspace(slots).state, work = begin(state), buffer(work, slot, count, dtype),
     buffer_apart(work, slot, count, dtype, *pointers), keep(work, count, dtype), mark(work),
@@ -29,7 +29,7 @@ vectors
 arithmetic, on scalars, vectors or a mix
     Python's operators, with NumPy's results: dtypes are kept, integers wrap and nothing traps.
     Integer literals adapt to the other operand, and so does a float64 scalar beside a float32.
-    cast(x, dtype), select(c, a, b), fma, chain, absolute, maximum, minimum, sqrt, floor, ceil,
+    cast(x, dtype), select(c, a, b), fma, chain, chain_add, absolute, maximum, minimum, sqrt, floor, ceil,
     trunc, rint, copysign, isnan, isinf, isfinite, floor_divide, remainder, power, shift_left,
     shift_right, add_overflows, subtract_overflows, multiply_overflows
 maths, within 3 ulp
@@ -37,6 +37,8 @@ maths, within 3 ulp
 products
     matmul(work, m, n, k, a, a_row_stride, a_column_stride, b, b_row_stride, b_column_stride,
     c, c_row_stride, accumulate)
+Python
+    call_out(callee, *operands), held(position, ndim, dtype), copy_elements(target, source, count)
 """
 
 from .arithmetic import (
@@ -44,6 +46,7 @@ from .arithmetic import (
     add_overflows,
     ceil,
     chain,
+    chain_add,
     copysign,
     floor,
     floor_divide,
@@ -67,8 +70,9 @@ from .c_maths import libm
 from .compiler import compile_kernel
 from .host import LANES
 from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
-from .memory import null, stack_buffer
+from .memory import as_word, null, stack_buffer
 from .products import matmul
+from .python import Callee, call_out, copy_elements, held
 from .values import advance, cast, select, splat
 from .vectors import (
     gather,
@@ -104,18 +108,23 @@ from .workspace import (
 
 __all__ = [
     "LANES",
+    "Callee",
     "Workspace",
     "absolute",
     "add_overflows",
     "address",
     "advance",
+    "as_word",
     "begin",
     "buffer",
     "buffer_apart",
+    "call_out",
     "cast",
     "ceil",
     "chain",
+    "chain_add",
     "compile_kernel",
+    "copy_elements",
     "copysign",
     "cos",
     "cosh",
@@ -125,6 +134,7 @@ __all__ = [
     "floor_divide",
     "fma",
     "gather",
+    "held",
     "iota",
     "isfinite",
     "isinf",

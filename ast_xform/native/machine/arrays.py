@@ -6,19 +6,20 @@ import ctypes
 import functools
 import importlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 
-from .control import require_memory, stack_slot
+from .control import require_memory, stack_slot, when
 from .datatypes import Pointer, Type, itemsize, llvm_type
-from .memory import as_pointer, as_word
+from .memory import as_pointer, as_word, null
 from .values import Value, builder, call, cast, emitter, value
 
 OBJECT = Pointer(types.uint8)
-THREAD_STATE, NEW_ARRAYS = range(2)  # the words of the frame that a kernel gets from its entry
+THREAD_STATE, NEW_ARRAYS, HELD = range(3)  # the words of the frame that a kernel's entry gives it
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + field for field in (0, 2, 3))
 _NUMPY_API = {"PyArray_Type": 2, "PyArray_New": 93}
 
@@ -76,24 +77,37 @@ def unbox_array(array_object: Value, type_: Type) -> Value:
     return Value(array, type_)
 
 
-def new_array(shape: tuple[Value, ...], dtype: Type) -> Value:
-    """An uninitialised C-contiguous ndarray, which lives at least until the kernel returns."""
+def _words(numbers: Sequence[Value]) -> Value:
+    words = Value(stack_slot(llvm_type(types.int64), len(numbers) + 1), Pointer(types.int64))
+    for position, number in enumerate(numbers):
+        words[position] = number
+    return words
+
+
+def make_array(
+    shape: Sequence[Value], dtype: Type, data: Value | None = None, strides: Sequence[Value] = ()
+) -> Value:
+    """A new reference to an ndarray, or null. With `data` it is a read-only view of that memory."""
     _link_numpy()
-    extents = Value(stack_slot(llvm_type(types.int64), len(shape) + 1), Pointer(types.int64))
-    for axis, extent in enumerate(shape):
-        extents[axis] = extent
-    frame, module = emitter().frame, builder().module
-    name = "ast_xform.PyArray_Type"
+    module, name, nothing = builder().module, "ast_xform.PyArray_Type", null(types.uint8)
     ndarray = module.globals.get(name) or ir.GlobalVariable(module, ir.IntType(8), name)
     ndim, code, zero = (cast(n, types.int32) for n in (len(shape), np.dtype(str(dtype)).num, 0))
-    nothing = as_pointer(0, types.uint8)
-    arguments = (Value(ndarray, OBJECT), ndim, extents, code, nothing, nothing, zero, zero, nothing)
+    steps = null(types.int64) if data is None else _words(strides)
+    start = nothing if data is None else as_pointer(as_word(data), types.uint8)
+    arguments = (Value(ndarray, OBJECT), ndim, _words(shape), code, steps, start, zero, zero)
+    return python_api("ast_xform.PyArray_New", OBJECT, *arguments, nothing)
 
+
+def new_array(shape: tuple[Value, ...], dtype: Type) -> Value:
+    """An uninitialised C-contiguous ndarray, which lives at least until the kernel returns."""
+    frame = emitter().frame
     acquire_gil(frame)
-    array = python_api("ast_xform.PyArray_New", OBJECT, *arguments)
+    array = make_array(shape, dtype)
     owner = as_pointer(frame[NEW_ARRAYS], types.uint8)
     failed = python_api("PyList_Append", types.int32, owner, array)  # fails on a null array too
     python_api("Py_DecRef", types.none, array)
+    with when(failed != 0, likely=False):
+        python_api("PyErr_Clear", types.none)
     release_gil(frame)
     require_memory(failed == 0)
     return unbox_array(array, types.Array(dtype, len(shape), "C"))

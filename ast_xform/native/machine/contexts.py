@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cpu, datamodel, errors, types, typing
 from numba.core.types import containers, misc
 
-from .datatypes import Type, Vector, llvm_type
+from .datatypes import Global, Type, Vector, llvm_type
 from .entry import FRAME
 from .library import engine
 from .syntax import SYNTAX, get_attribute, get_item, set_item
@@ -37,8 +37,17 @@ class Instruction(types.Dummy):
         return self.emit
 
 
+class Named(types.Dummy):
+    """The type of a name that refers to a `Global`."""
+
+    def __init__(self, item: Global) -> None:
+        self.item = item
+        super().__init__(f"named({id(item)})")
+
+
 datamodel.register_default(Instruction)(datamodel.models.OpaqueModel)
-_STATIC = (Instruction, types.NumberClass, misc.Module, types.Literal)
+datamodel.register_default(Named)(datamodel.models.OpaqueModel)
+_STATIC = (Instruction, Named, types.NumberClass, misc.Module, types.Literal)
 
 
 class Use(typing.Signature):
@@ -56,6 +65,8 @@ def operand(type_: Type, llvm: Callable[[], Any]) -> Any:
     """What an instruction is given for an argument. `llvm` fetches its run-time value."""
     if isinstance(type_, types.NumberClass):
         return type_.instance_type
+    if isinstance(type_, Named):
+        return type_.item
     if isinstance(type_, misc.StringLiteral):
         return type_.literal_value
     if isinstance(type_, types.IntegerLiteral | types.BooleanLiteral):
@@ -115,6 +126,8 @@ class TypingContext(typing.BaseContext):
     def resolve_value_type(self, item: Any) -> Type:
         if inspect.isfunction(item) and item.__module__.startswith(f"{__package__}."):
             return Instruction(item)
+        if isinstance(item, Global):
+            return Named(item)
         if callable(item) and item in SYNTAX:
             return Instruction(SYNTAX[item])
         return super().resolve_value_type(item)

@@ -29,6 +29,10 @@ class Pointer(types.Type):
         super().__init__(f"pointer({dtype})")
 
 
+class Global:
+    """The base of Python objects that a kernel names, and that instructions get as they are."""
+
+
 class Range(types.Type):
     """Start, stop and step. `step` is the step's value, if it is a literal."""
 

@@ -11,6 +11,7 @@ from numba.core import types
 from numba.core.types import containers, misc
 
 from .arrays import (
+    HELD,
     NEW_ARRAYS,
     OBJECT,
     acquire_gil,
@@ -61,23 +62,27 @@ def _call(kernel: ir.Function, description: Any, objects: Value, count: Value) -
         api.err_set_string("PyExc_TypeError", f"the kernel takes {len(parameters)} arguments")
         give(nothing)
     arguments = [_unbox(as_pointer(objects[i], types.uint8), t) for i, t in enumerate(parameters)]
-    frame = Value(stack_slot(llvm_type(types.int64), 2), FRAME)
+    frame = Value(stack_slot(llvm_type(types.int64), 3), FRAME)
     allocates = "PyList_Append" in kernel.module.globals
     owner = python_api("PyList_New", OBJECT, value(0)) if allocates else nothing
-    frame[NEW_ARRAYS] = as_word(owner)
-    with when(as_word(python_api("PyErr_Occurred", OBJECT)) != 0, likely=False):
-        python_api("Py_DecRef", types.none, owner)
-        give(nothing)
+    frame[NEW_ARRAYS], frame[HELD] = as_word(owner), 0
 
+    def pass_on_exception() -> None:
+        with when(as_word(python_api("PyErr_Occurred", OBJECT)) != 0, likely=False):
+            python_api("Py_DecRef", types.none, owner)
+            give(nothing)
+
+    pass_on_exception()
     release_gil(frame)
     result_type = description.restype
     status, result = context.call_conv.call_function(
         builder(), kernel, result_type, description.argtypes, [x.ir for x in (*arguments, frame)]
     )
     acquire_gil(frame)
+    python_api("Py_DecRef", types.none, as_pointer(frame[HELD], types.uint8))
+    pass_on_exception()
 
     def raised() -> Value:
-        api.err_clear()
         api.raise_object(api.unserialize(status.excinfoptr))
         return nothing
 
@@ -116,15 +121,13 @@ def _box(item: Value) -> Value:
         python_api("Py_IncRef", types.none, array)
         return array
     if isinstance(type_, containers.BaseTuple):
-        return _box_tuple(item)
-    return _box_number(Value(item.ir, type_))
+        parts = [builder().extract_value(item.ir, index) for index in range(len(type_))]
+        return pack([_box(Value(*part)) for part in zip(parts, item.type, strict=True)])
+    return box_number(Value(item.ir, type_))
 
 
-def _box_tuple(items: Value) -> Value:
-    boxes = [
-        _box(Value(builder().extract_value(items.ir, index), type_))
-        for index, type_ in enumerate(items.type)
-    ]
+def pack(boxes: list[Value]) -> Value:
+    """A tuple that takes over these references, or null if one of them is."""
     api, complete = emitter().context.get_python_api(builder()), value(True)
     for box in boxes:
         complete &= as_word(box) != 0
@@ -138,7 +141,7 @@ def _box_tuple(items: Value) -> Value:
     return packed
 
 
-def _box_number(number: Value) -> Value:
+def box_number(number: Value) -> Value:
     if is_float(number.type):
         return python_api("PyFloat_FromDouble", OBJECT, cast(number, types.float64))
     if is_bool(number.type):

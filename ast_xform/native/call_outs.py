@@ -1,0 +1,111 @@
+"""Primitives that a kernel runs through Python: those that NumPy and SciPy do best, or alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.analysis.effects import is_pure
+from ast_xform.core.form import Op, Var, substitute, typed, variables
+from ast_xform.core.types import NotStaticError, Opaque
+from ast_xform.native import machine
+from ast_xform.native.arrays import Source, View
+from ast_xform.native.code import dtype_name
+from ast_xform.native.formulas import is_known
+from ast_xform.native.operations import RULES
+
+if TYPE_CHECKING:
+    from ast_xform.native.lowering import Lowering
+
+
+def prefers_library(source: Op) -> bool:
+    """Whether the function itself is faster than its loop form, on operands of these types."""
+    rule = source.record.outruns_loops
+    return bool(rule and rule(*typed(source.args), **typed(dict(source.keywords))))
+
+
+def is_call_out(source: Op) -> bool:
+    """Running it twice must be harmless, and its operands and results must be numbers."""
+    is_numeric = not any(isinstance(v.type, Opaque) for v in (*source.reads, *source.targets))
+    is_new = bool(source.targets) and not source.record.view
+    is_native = source.fn in RULES or is_known(source.fn)
+    return not is_native and is_numeric and is_new and is_pure(source)
+
+
+def _caller(source: Op, inputs: Sequence[Var]) -> Callable[..., Any]:
+    """A function from the inputs' values to the results as arrays, or to None if the call fails."""
+    fn, types = source.fn, [target.type for target in source.targets]
+    classes = {v: v.type.dtype.type for v in inputs if not (v.is_array or v.type.python)}
+    is_flat = source.args == tuple(inputs) and not classes and not any(variables([*source.keywords.values()]))
+
+    @np.errstate(all="ignore")  # as in the rest of the kernel
+    def evaluate(values: Sequence[Any]) -> Any:
+        args, keywords = values, source.keywords
+        if not is_flat:
+            given = dict(zip(inputs, values, strict=True))
+            given |= {var: kind(given[var]) for var, kind in classes.items()}
+            args, keywords = substitute((source.args, dict(keywords)), given.__getitem__)
+        found, arrays = fn(*args, **keywords), []
+        for part, type_ in zip(found if source.unpacks else [found], types, strict=True):
+            arrays.append(array := np.asarray(part, order="C"))
+            if array.dtype != type_.dtype or array.ndim != len(type_.shape):
+                return None
+        return tuple(arrays)
+
+    def call(*values: Any) -> Any:
+        try:
+            return evaluate(values)
+        except Exception:  # the call runs again in Python, which raises this at the user's line
+            return None
+        except BaseException as interruption:
+            del values  # they borrow the kernel's memory, so no traceback may keep them
+            raise interruption.with_traceback(None) from None
+
+    return call
+
+
+def _operand(low: Lowering, var: Var) -> str:
+    if not var.is_array:
+        return low.scalar(var, var.type.dtype)
+    view = low.view(var)
+    parts = [view.pointer(low.code), *view.shape, *view.layout(low.code)[1]]
+    return f"({', '.join(map(str, parts))},)"
+
+
+def _result(low: Lowering, position: int, target: Var) -> Any:
+    code, type_ = low.code, target.type
+    array = code.assign(f"held({position}, {len(type_.shape)}, {dtype_name(type_.dtype)})")
+    if not target.is_array:
+        return code.assign(f"address({array})[0]", target.label)
+    found = [code.assign(f"{array}.shape[{k}]", "n") for k in range(len(type_.shape))]
+    shape = tuple(map(code.require_equal, low.as_typed(found, type_.shape), found))
+    made = Source(low.buffer(target), shape, type_.dtype)
+    low.allocator.allocate(made)
+    code.line(f"copy_elements({made.buffer.pointer}, address({array}), {code.product(shape)})")
+    return View.of(made)
+
+
+def call_out(low: Lowering, source: Op) -> None:
+    """Make the call, and bind its targets."""
+    code, inputs, first = low.code, list(dict.fromkeys(source.reads)), source.target
+    if source.record.elementwise and not low.facts.matters(source):
+        shape = low.common_shape([low.view(var) for var in inputs if var.is_array])
+        for var in inputs:
+            low.converted(var, var.type.dtype, shape)
+        blank = low.converted(0, first.type.dtype, shape)
+        low.bind(first, blank if first.is_array else low.unwanted(first))
+        return
+    in_loop = low.facts.flow.loops[low.facts.flow.defs[first][0]]
+    if low.is_strict and in_loop and source.record.elementwise and not first.is_array:
+        raise NotStaticError(f"{source.record.name} has no native form for scalars in a loop")
+    for var in inputs:
+        if var.is_array:
+            low.schedule.store(low.view(var))
+    low.flush()
+    callee = code.define(source.record.name, machine.Callee(_caller(source, inputs)))
+    operands = ", ".join([callee, *(_operand(low, var) for var in inputs)])
+    code.line(f"if not call_out({operands}): return None")
+    for position, target in enumerate(source.targets):
+        low.bind(target, _result(low, position, target))
