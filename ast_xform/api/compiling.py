@@ -99,8 +99,6 @@ class Compilation:
             result = settled(s, result)
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None
-        except RecursionError:
-            raise NotStaticError("the code is nested too deeply to specialise") from None
         self._result(result, lambda var: name(var.name))
         outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
         program = Program(s.block, tuple(dict.fromkeys(outputs)))
@@ -196,9 +194,9 @@ class Compilation:
         fixed, fetches = self._inputs(program.inputs(), names)
         writer = Writer(program, fixed, names)
         returned = self._result(result, lambda var: writer.operand(self.outputs[var]))
-        if others:
+        if self.s.backward:
             value, tape = returned.elts
-            recorded = value.elts[0] if self.transform.request.has_aux else value
+            recorded = value.elts[0] if self.s.backward.has_aux else value
             parts = {"kind": Recording, "backward": others[0].name, "tape": tape, "value": recorded}
             returned.elts[1] = quote_expr("kind(backward, tape, value)", **parts)
         function, source = self._define([*fetches, *writer.body, gast.Return(returned)], *others)

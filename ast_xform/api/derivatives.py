@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator as op
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -102,29 +101,8 @@ def _pull(recording: Recording, cotangent: Any) -> Any:
     return call(recording.backward, recording.tape, *seeds(cotangent, recording.value, "cotangent"))
 
 
-class _Immediate(Transformed):
-    """A derivative of its first argument, a function, which is guarded as any argument is."""
-
-    def __init__(self, kind: type[Derivative], request: Request) -> None:
-        shifted = tuple(position + 1 for position in request.wrt)  # type: ignore[operator, union-attr]
-        super().__init__(op.call, replace(request, wrt=shifted))
-        self.of = functools.partial(kind, request=request)
-
-    def dispatched(self, fn: Function, /, *args: Any) -> Any:
-        return self.of(fn).dispatched(*args)
-
-
-@functools.lru_cache(maxsize=256)
-def _immediate(code: object, kind: type[Derivative], request: Request) -> _Immediate:
-    """One for each piece of code, so that new closures of it share their specialisations."""
-    return _Immediate(kind, request)
-
-
-def _apply(kind: type[Derivative], request: Request, fn: Function, *args: Any) -> Any:
-    if state.level is not None or not request.wrt:
-        return kind(fn, request).dispatched(*args)
-    code: Any = getattr(inspect.unwrap(fn), "__code__", type(fn))
-    return _immediate(code, kind, request)(fn, *args)
+def _once(derivative: Derivative, *args: Any) -> Any:
+    return (derivative.once if state.level is None else derivative.dispatched)(*args)
 
 
 def transform(kind: type[Derivative], fn: Function | None, request: Request) -> Any:
@@ -155,7 +133,7 @@ def jvp(
         raise UnsupportedError(cause, caller_origin(), "Write jvp(f, (x,), (dx,)).")
     seeds(tangents, primals, "tangent")
     request = Request("pushforward", tuple(range(len(primals))), has_aux, preserve_result=True)
-    value, tangent = _apply(Pushforward, request, fn, *primals, *tangents)
+    value, tangent = _once(Pushforward(fn, request), *primals, *tangents)
     return (value[0], tangent, value[1]) if has_aux else (value, tangent)
 
 
@@ -165,7 +143,7 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     `pullback(cotangent)` gives a tuple with a cotangent for each primal, as often as it is called.
     """
     request = Request("split", tuple(range(len(primals))), has_aux, preserve_result=True)
-    value, recording = _apply(ForwardSweep, request, fn, *primals)
+    value, recording = _once(ForwardSweep(fn, request), *primals)
 
     def pullback(cotangent: Any) -> Any:
         return _pull(recording, cotangent)

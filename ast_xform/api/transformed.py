@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator as op
 import threading
 import types
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
 from ast_xform.dispatch.showing import rewritten_source
+from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.specialise.outside import MISS, Policy
 
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation, Entry, Specialisation
 
-_MOST_SPECIALISATIONS = 32
+_MOST_SPECIALISATIONS, _MOST_COMPILATIONS = 32, 128
+_MOST_SEPARATE = 2  # objects for one function that compile it for themselves
 _compiling = threading.RLock()
+
+
+@dataclass
+class _Family:
+    """The objects that apply the same transforms to the same code."""
+
+    members: int = 0
+    relay: Any = None
+
+
+@functools.lru_cache(maxsize=256)
+def _family(requests: Hashable, code: Hashable) -> _Family:
+    return _Family()
 
 
 class Transformed(Transform):
@@ -33,6 +49,7 @@ class Transformed(Transform):
         self._known: tuple[Specialisation, ...] = ()  # the newest first
         self._entries: tuple[Entry, ...] = ()
         self._compilations = 0
+        self._relay: Transformed | None = None
         self._version = registry.version
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -41,10 +58,50 @@ class Transformed(Transform):
                 for entry in self._entries:
                     if (result := entry(args, kwargs)) is not MISS:
                         return result
-            return self._specialised(args, kwargs).function(*args, **kwargs)
+            return self._missed(args, kwargs)
         except Exception as error:
             show_user_lines(error)
             raise
+
+    def _missed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (self._known or self._relay) and self._is_made_anew():
+            self._relay = self._family().relay
+        if self._relay:
+            return self._relay(self._relayed, *args, **kwargs)
+        if self._compilations >= _MOST_COMPILATIONS:
+            return self._general(NotStaticError("it keeps being compiled again"))(*args, **kwargs)
+        return self._specialised(args, kwargs).function(*args, **kwargs)
+
+    # `ax.grad(f)(x)` in a loop makes a new object each time. Those share one set of
+    # specialisations, in which the function is guarded as an argument is.
+
+    def once(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call of an object that will not be used again."""
+        return self._family().relay(self._relayed, *args, **kwargs)
+
+    def _family(self) -> _Family:
+        requests = []
+        fn: Any = self
+        while isinstance(fn, Transform):
+            requests.append((fn.request, getattr(fn, "strict", None)))
+            fn = fn.fn
+        family = _family(tuple(requests), getattr(fn, "__code__", type(fn)))
+        family.relay = family.relay or self._new_relay()
+        return family
+
+    def _is_made_anew(self) -> bool:
+        if self.fn is op.call:
+            return False
+        family = self._family()
+        family.members += 1
+        return family.members > _MOST_SEPARATE
+
+    def _new_relay(self) -> Transformed:
+        return _Relay(op.call, Request("call"))
+
+    @property
+    def _relayed(self) -> Callable[..., Any]:
+        return self
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -55,6 +112,8 @@ class Transformed(Transform):
 
     def specialisation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         """What a call with these arguments would run; with none, what was compiled last."""
+        if not (args or kwargs) and self._relay and not self._known:
+            return self._relay.specialisation((), {})
         if not (args or kwargs) and self._known:
             return self._known[0]
         if self._version == registry.version:
@@ -65,7 +124,7 @@ class Transformed(Transform):
 
     @property
     def has_been_called(self) -> bool:
-        return bool(self._known)
+        return bool(self._known or self._relay)
 
     def general_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """The code that runs when a call is not specialised."""
@@ -80,7 +139,7 @@ class Transformed(Transform):
         )
 
     def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        with _compiling:
+        with _compiling, deep_recursion():
             self._remember(new := self._compile(args, kwargs))
             self._compilations += 1
             return new
@@ -100,6 +159,9 @@ class Transformed(Transform):
             return self._finish(compilation)
         except NotStaticError as error:
             failure = error
+        except RecursionError:
+            too_deep = NotStaticError("the code is nested too deeply")
+            return compilation.unspecialised(self._general(too_deep), too_deep)
         # An integer argument may be an axis, or a position in a tuple.
         if compilation.reader.has_integers and self._compilations < _MOST_SPECIALISATIONS // 2:
             with contextlib.suppress(NotStaticError):
@@ -113,3 +175,10 @@ class Transformed(Transform):
     def _general(self, failure: NotStaticError) -> Callable[..., Any]:
         """What runs when a call cannot be specialised."""
         return self.dispatched
+
+
+class _Relay(Transformed):
+    """Calls its first argument, which is a derivative."""
+
+    def dispatched(self, derivative: Transform, /, *args: Any, **kwargs: Any) -> Any:
+        return derivative.dispatched(*args, **kwargs)

@@ -52,6 +52,7 @@ class Backward:
     tape: Var
     seeds: list[Var]
     gradient: Any
+    has_aux: bool
 
 
 class Call:
@@ -200,7 +201,7 @@ class Call:
         backward = Program(sweeps.backward, sweeps.gradients)
         gradient = self._gradient(sweeps.gradients)
         return self._answer(sweeps.values, sweeps.tape), Backward(
-            backward, sweeps.tape, seeds, gradient
+            backward, sweeps.tape, seeds, gradient, self.request.has_aux
         )
 
     def forward(self, tangents: Sequence[Any]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -15,13 +14,13 @@ import gast
 from ast_xform.dispatch.rewriter import HOOKS, Rewriter
 from ast_xform.errors import Error
 from ast_xform.frontend.bytecode import nested_codes
+from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.trees import node_to_ast, rebuild
 from ast_xform.frontend.variants import compile_like, instantiate
 
 hooks: Any = types.ModuleType("hooks")  # what rewritten code calls; `calls` fills it in
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
-_DEEPEST_EXPRESSION = 5000  # frames; generated formulas can have hundreds of terms
 
 # By the identity of the original. A rewritten code object has None: it is its own version.
 _versions: dict[int, types.CodeType | Error | None] = {}
@@ -47,12 +46,8 @@ def _rewrite(fn: types.FunctionType) -> types.CodeType | Error:
         tree = copy_tree(parse_function(fn))
     except Error as error:
         return error.with_traceback(None)
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _DEEPEST_EXPRESSION)
-    try:
+    with deep_recursion():
         code = _compile(Rewriter(functools.partial(_inserts_gradient, fn)).visit(tree), fn.__code__)
-    finally:
-        sys.setrecursionlimit(limit)
     for inner in nested_codes(code):
         _remember(inner, None)
     return code

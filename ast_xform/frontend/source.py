@@ -22,6 +22,7 @@ from ast_xform.frontend.bytecode import (
     same_program,
 )
 from ast_xform.frontend.origins import SourceMap, caller_origin, function_origin, source_map_of
+from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 
 __all__ = ["caller_origin", "copy_tree", "function_origin", "parse_function"]
@@ -45,7 +46,8 @@ def parse_function(fn: types.FunctionType, coroutines: bool = False) -> gast.Fun
         raise SourceNotFoundError(cause, caller_origin(), "Call it from a `def` or a `lambda`.")
     tree = _trees.get(id(code))
     if tree is None:
-        file, node = _find(code, fn.__globals__)
+        with deep_recursion():
+            file, node = _find(code, fn.__globals__)
         converter = _Converter(file, code, source_map_of(code, fn.__globals__))
         tree = _trees[id(code)] = converter.function(node)
         weakref.finalize(code, _trees.pop, id(code), None)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gast
@@ -14,6 +12,7 @@ from ast_xform.analysis.scopes import own_nodes
 from ast_xform.core.form import Block
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import caller_origin, copy_tree, parse_function
 from ast_xform.frontend.variants import variant
 from ast_xform.optimise.dead_code import DropDeadStores
@@ -30,7 +29,6 @@ from ast_xform.optimise.unit import Unit
 from ast_xform.optimise.values import def_use
 
 _MOST_ROUNDS = 4
-_DEEPEST_EXPRESSION = 50_000  # frames
 
 
 class _Default:
@@ -92,7 +90,7 @@ def apply_passes(
     The guard's statements have `is_guard` set.
     """
     steps = resolved(passes)
-    with _deep_recursion():
+    with deep_recursion():
         unit = Unit(fn, copy_tree(parse_function(fn, coroutines=True)))
         hints = list(hinted(unit, arg_values or {}, arg_types or {}))
         if not unit.can_be_guarded or unit.analysis(def_use).scope.sees_frame:
@@ -108,7 +106,7 @@ def apply_passes(
 def optimised(fn: types.FunctionType, *options: Any) -> types.FunctionType:
     """`apply_passes`, compiled."""
     unit = apply_passes(fn, *options)
-    with _deep_recursion():
+    with deep_recursion():
         return variant(fn, unit.tree, unit.helpers, unit.pinned, "optimized")
 
 
@@ -118,16 +116,6 @@ def _run(unit: Unit, steps: list[Any]) -> None:
     inner = [node for node in own_nodes(unit.tree.body) if isinstance(node, gast.FunctionDef)]
     for function in inner + unit.helpers * (unit is unit.root):
         _run(unit.inner(function), steps)
-
-
-@contextlib.contextmanager
-def _deep_recursion() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _DEEPEST_EXPRESSION)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _guard(unit: Unit, tests: list[Node], fallback: Callable[..., Any]) -> Block:

@@ -29,6 +29,7 @@ from ast_xform.core.types import (
 from ast_xform.errors import Origin
 from ast_xform.runtime.arithmetic import cast, extent
 
+_DEEPEST_BLOCK = 64  # Python indents at most 100 levels
 _MOST_OPERATIONS = 100_000  # counting those that are tried and thrown away
 _ORDERINGS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
 
@@ -124,16 +125,21 @@ class Builder:
         self.block: Block = []
         self.origin: Origin | None = None
         self.derived = False  # whether derivative arithmetic is being emitted
+        self._depth = 0
         self.repeated = False  # whether an operation is being emitted that has run before
         self.definitions: dict[Var, Op] = {}
         self.writes = 0  # how many stores have been emitted
 
     @contextmanager
     def nested(self, block: Block | None = None) -> Iterator[Block]:
+        if self._depth >= _DEEPEST_BLOCK:
+            raise NotStaticError("the code is nested too deeply")
         outer, self.block = self.block, [] if block is None else block
+        self._depth += 1
         try:
             yield self.block
         finally:
+            self._depth -= 1
             self.block = outer
 
     def emit(self, fn: Any, *args: Any, **keywords: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -11,13 +10,13 @@ from typing import Any
 
 from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.naming import Names
+from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.variants import instantiate, variant
 from ast_xform.staging.converters import CONVERTERS
 from ast_xform.staging.converters.functions import looks_at_its_frame
 
 _TITLE, _UNCHANGED = "to_graph", "unconverted"
-_DEEPEST_TREE = 20_000  # frames
 
 OWN = object()  # pinned in a version, for a value that differs between the functions that share it
 
@@ -65,16 +64,12 @@ def _convert(fn: types.FunctionType) -> types.FunctionType:
     stage = names.fresh("stage")
     written = tree.args
     defaults = copy_tree(written.defaults), copy_tree(written.kw_defaults)
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _DEEPEST_TREE)
-    try:
+    with deep_recursion():
         for converter in CONVERTERS:
             tree = converter(stage, names).visit(tree)
         tree.args.defaults, tree.args.kw_defaults = defaults
         operators = importlib.import_module("ast_xform.staging.operators")
         return variant(fn, tree, pinned={stage: operators}, title=_TITLE)
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 _conversions = Versions(_convert)

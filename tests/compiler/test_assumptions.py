@@ -114,3 +114,30 @@ def test_threads_share_one_function():
         thread.join()
     for k, x in enumerate(inputs):
         assert_same(found[k], [ax.grad(f)(x, 200)] * 20)
+
+
+@both
+def test_a_gradient_made_anew_for_each_call_is_not_compiled_anew(compiled):
+    def make(gain):
+        return lambda x: gain * np.sum(x * x)
+
+    latest = []
+    for gain in np.linspace(1.0, 2.0, 8):
+        g = compiled(ax.grad(make(gain)))
+        assert_same(g(X), 2 * gain * X)
+        latest.append(g.specialisation((), {}))
+    assert len(set(map(id, latest))) <= 3
+
+
+@both
+@pytest.mark.parametrize("count", [30, 70, 200])
+def test_long_chains_of_elif(compiled, count, module_from):
+    tests = "".join(f"    elif x * x < {k}: y = {k} * x\n" for k in range(1, count))
+    module = module_from(f"def f(x):\n    if x < 0: y = x\n{tests}    return y\n")
+    assert compiled(ax.grad(module.f))(5.1) == 27
+
+
+@both
+def test_a_sum_of_two_thousand_terms(compiled, module_from):
+    module = module_from("def f(x):\n    return " + " + ".join(f"{k} * x" for k in range(2000)))
+    assert compiled(ax.grad(module.f))(1.0) == sum(range(2000))

@@ -79,7 +79,7 @@ def dataclass_as_state(k, steps):
 
 
 def index_after_break(x):
-    for i in range(len(x)):  # noqa: B007
+    for i in range(len(x)):
         if x[i] > 1:
             break
     return x[i] ** 2
