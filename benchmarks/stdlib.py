@@ -12,6 +12,7 @@ import io
 import json
 import subprocess
 import sys
+import tempfile
 import textwrap
 import types
 import unittest
@@ -82,7 +83,11 @@ def check(name: str, transform: str | None, staged: bool = False) -> dict[str, A
     module = importlib.import_module(name)
     report = replace_all(module, getattr(ax, transform)) if transform else {}
     suite = unittest.defaultTestLoader.loadTestsFromName(f"test.test_{name}")
-    with RecordingBackend().registered() if staged else contextlib.nullcontext():
+    with (
+        tempfile.TemporaryDirectory() as folder,  # some tests leave files behind
+        contextlib.chdir(folder),
+        RecordingBackend().registered() if staged else contextlib.nullcontext(),
+    ):
         result = unittest.TextTestRunner(io.StringIO()).run(suite)
     failed = {str(test): text for test, text in (*result.failures, *result.errors)}
     return report | {"tests": result.testsRun, "failed": failed}

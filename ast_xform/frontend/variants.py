@@ -21,6 +21,7 @@ from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References, is_member
 
 _SCOPE, _FUNCTION = "<scope>", "<function>"
+_INHERITED_FLAGS = inspect.CO_NESTED | inspect.CO_ITERABLE_COROUTINE
 _METADATA = ("__module__", "__qualname__", "__doc__", "__annotations__", "__type_params__")
 
 
@@ -101,8 +102,8 @@ def compile_like(
             return constant.replace(f"{_SCOPE}.<locals>.{_FUNCTION}", like.co_qualname)
         return link(constant)
 
-    awaitable = like.co_flags & inspect.CO_ITERABLE_COROUTINE  # set by `types.coroutine`
-    return linked(code).replace(co_name=like.co_name, co_flags=code.co_flags | awaitable)
+    flags = code.co_flags & ~_INHERITED_FLAGS | like.co_flags & _INHERITED_FLAGS
+    return linked(code).replace(co_name=like.co_name, co_flags=flags)
 
 
 def instantiate(

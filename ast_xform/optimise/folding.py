@@ -56,6 +56,8 @@ class FoldConstants(Pass):
     reports_changes = True
 
     def block(self, stmts: Block) -> Block:
+        if stmts and not isinstance(stmts[0], gast.stmt):  # handlers, or cases
+            return super().block(stmts)
         kept = [s for s in stmts if s in self.values.reached or holds([s], _DECLARATIONS)]
         if len(kept) < len(stmts):
             self.changed()

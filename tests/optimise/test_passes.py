@@ -155,7 +155,10 @@ def test_dead_code_still_decides_scopes_and_generators():
 
     def empty():
         return
-        yield
+        try:
+            yield
+        except ValueError:
+            print()
 
     same(unbound)
     assert list(ax.optimize(empty)()) == []
