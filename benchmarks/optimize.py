@@ -55,12 +55,13 @@ def seconds_to_optimize(make: Callable[[int], Program], length: int) -> float:
 
 
 def cost_ratio(name: str) -> float:
-    """The best time of the optimised function over that of the original, taken in turns."""
+    """The best processor time of the optimised function over that of the original, taken in turns."""
     workload = workloads.load(name)
     args = workload.make_args("small", np.random.default_rng(0))
     calls = [functools.partial(fn, *args) for fn in (workload.f, ax.optimize(workload.f))]
     number = max(1, int(0.005 / timeit.timeit(calls[0], number=1)))
-    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(25)]
+    timers = [timeit.Timer(call, timer=time.thread_time) for call in calls]
+    rounds = [[timer.timeit(number) for timer in timers] for _ in range(25)]
     before, after = np.min(rounds, axis=0)
     return after / before
 
