@@ -205,15 +205,16 @@ def truth(value: Any) -> Any:
 
 
 def _check_finite(result: Any, operands: Any, message: str) -> None:
+    """Python raises where a NaN comes from no NaN, or an infinity from finite operands."""
     session = running.session
-    bad = session.call(np.logical_not, session.call(np.isfinite, read(result)))
-    for operand in operands:
-        bad = session.both(bad, session.call(np.isfinite, lift(operand, float, True)))
-    session.check(bad, ValueError, message)
+    invalid, overflows = (session.call(test, read(result)) for test in (np.isnan, np.isinf))
+    for value in (lift(operand, float, True) for operand in operands):
+        invalid = session.both(invalid, session.call(np.equal, value, value))
+        overflows = session.both(overflows, session.call(np.isfinite, value))
+    session.check(session.call(np.logical_or, invalid, overflows), ValueError, message)
 
 
 def _math(name: str, *args: Any) -> Any:
-    """`math` raises where NumPy would turn finite arguments into a NaN or an infinity."""
     library = importlib.import_module("scipy.special") if name in _IN_SCIPY else np
     floats = [to_float(arg) for arg in args]
     result = apply_ufunc(getattr(library, _IN_SCIPY.get(name, name)), *floats, as_number=True)
@@ -238,7 +239,7 @@ def rounded(ufunc: Any, value: Any) -> Any:
     return to_int(apply_ufunc(ufunc, to_float(value), as_number=True))
 
 
-_TOTAL = {"sin", "cos", "atan", "atan2", "tanh", "asinh", "fabs", "copysign", "cbrt", "erf", "erfc"}
+_TOTAL = {"atan", "atan2", "tanh", "asinh", "fabs", "copysign", "cbrt", "erf", "erfc"}
 MATH: dict[Any, Any] = {
     getattr(math, name): functools.partial(_math, name)
     for name in (*_SAME_IN_NUMPY.split(), *_IN_SCIPY)

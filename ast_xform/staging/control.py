@@ -14,7 +14,15 @@ from ast_xform.staging.arithmetic import apply_ufunc, truth
 from ast_xform.staging.regions import Scope, branch
 from ast_xform.staging.sequences import Indexed, indexed
 from ast_xform.staging.session import Place, Refusal, refuse, refuse_error, running, variables
-from ast_xform.staging.values import Staged, holds_traced, is_traced, kind_of, read, staged
+from ast_xform.staging.values import (
+    Staged,
+    arrays_in,
+    holds_traced,
+    is_traced,
+    kind_of,
+    read,
+    staged,
+)
 
 Block = Callable[[], Any]
 MOST_UNROLLED = 2048  # passes, in all the loops of a call that cannot be staged as loops
@@ -86,12 +94,27 @@ def is_(left: Any, right: Any) -> Any:
     return False
 
 
+def subject(value: Any) -> Any:
+    """What a `match` tests against `True` or `False`, which it does by identity."""
+    if any(kind_of(item) == "number" and item.dtype == bool for item in arrays_in(value)):
+        refuse("a `match` statement is given a traced truth value", "Use `if`.")
+    return value
+
+
 def holds(test: Any) -> bool:
     """The test of an `assert`. A traced one is checked when the graph runs."""
     if type(test := truth(test)) is Staged:
         running.session.check(read(not_(test)), AssertionError, "an assertion failed")
         return True
     return bool(test)
+
+
+def handled(error: Any) -> Any:
+    """What is raised for an `except` clause of the same function, which a graph cannot jump to."""
+    if running.session is not None and running.session.region is not None:
+        error = error() if isinstance(error, type) else error
+        running.session.handled = error
+    return error
 
 
 def handling() -> None:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import find_top_trace
 
 from ast_xform.runtime.arithmetic import stop_gradient
 from ast_xform.staging.backend import Backend, Graph, Spec, Values
@@ -71,7 +72,7 @@ class JaxBackend(Backend):
         self.narrows = narrows
 
     def is_tracing(self) -> bool:
-        return not _is_top_level()
+        return type(find_top_trace(())).__name__ != "EvalTrace"
 
     def is_traced(self, value: object) -> bool:
         return type(value).__module__.startswith("jax") and isinstance(value, jax.Array)
@@ -140,5 +141,4 @@ class JaxBackend(Backend):
         return lax.cond(code != 0, lambda: jax.debug.callback(fn, code), lambda: None)
 
 
-_is_top_level: Callable[[], bool] = jax.core.trace_ctx.is_top_level
 BACKEND = JaxBackend()

@@ -170,7 +170,7 @@ def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
     if any(value.dtype != np.float64 or kind_of(value) == "number" for value in operands):
         expected = _numpy_dtype(fn, args, kwargs)
 
-    def attempt(dtype: Any) -> Any:
+    def attempt(dtype: Any, args: Any = args) -> Any:
         def prepared(value: Any) -> Any:
             if is_traced(value):
                 return lift(value, dtype)
@@ -179,6 +179,10 @@ def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
         try:
             return session.call(fn, *mapped(prepared, args), **mapped(prepared, kwargs))
         except Exception as error:
+            if fn not in _TAKE_SEQUENCES and any(type(arg) is list for arg in args):
+                return attempt(
+                    dtype, [as_operand(arg) if type(arg) is list else arg for arg in args]
+                )
             refuse_error(error, f"{name_of_function(fn)} cannot be staged with these arguments")
 
     result = attempt(None)
@@ -317,8 +321,11 @@ def _rewrite_with(fn: Any, target: Staged, /, *args: Any, **kwargs: Any) -> None
         fn(target.writable(), *mapped(read, args), **mapped(read, kwargs))
 
 
-def _array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Staged:
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+) -> Staged:
     new = as_array(object, dtype)
+    new.is_packed &= order != "F"
     if not copy and is_traced(object) and kind_of(object) == "array" and new.dtype == object.dtype:
         new.buffer.shadow(adopted(object).buffer)
     missing = ndmin - new.ndim

@@ -160,6 +160,9 @@ def _defer(error: Exception) -> None:
         entry = entry.tb_next
     assert entry is not None
     code = entry.tb_frame.f_code
+    if error is session.handled:
+        cause = "this exception is raised under a traced condition, and caught outside it"
+        refuse(cause, "A graph cannot catch exceptions. Use `if` and `else`.", raised_at(error))
     if code.co_filename.startswith("<ast_xform") and code.co_code[entry.tb_lasti] == _RAISE:
         error.add_note(raised_at(error).show())
         session.fail(None, error)

@@ -94,6 +94,7 @@ class Session:
         self.unrolled = 0  # iterations that could not be staged as a loop
         self.fault: Any = 0  # which of `failures` happens first when the graph runs, from 1
         self.failures: list[BaseException] = []
+        self.handled: BaseException | None = None  # the last raised for a handler nearby
         self.escaped: dict[int, Any] = {}  # foreign objects that were changed
         self.merged: dict[int, tuple[Any, str]] = {}  # containers of uncertain identity
         self._births: dict[int, tuple[Any, int]] = {id(self): (self, self.start)}
@@ -208,7 +209,9 @@ def entered(session: Session | None) -> Iterator[None]:
 
 def here() -> Origin:
     """The user's line that is being staged."""
-    return caller_origin(("numpy", *(running.session.backend.modules if running.session else ())))
+    return caller_origin(
+        ("numpy", "scipy", *(running.session.backend.modules if running.session else ()))
+    )
 
 
 def name_of(value: Any) -> str:

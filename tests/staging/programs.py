@@ -373,7 +373,7 @@ def libraries(x):
     m = np.outer(x, x) + np.eye(6) + np.triu(np.ones((6, 6)), 1)
     special = scipy.special.expit(x), scipy.special.logsumexp(x), scipy.special.gammaln(x * x)
     linear = np.linalg.solve(m, x), np.linalg.cholesky(m), np.linalg.norm(x), TABLE.dot(x)
-    joined = np.concatenate([x, TABLE, [x[0]]]), np.add.reduce(x), np.where(x > 0, x, 0)
+    joined = np.concatenate([x, TABLE, [x[0]]]), np.add.reduce(x), np.polyval([1, 2], x)
     return special, linear, joined, functools.reduce(lambda a, b: a if a > b else b, x)
 
 

@@ -54,8 +54,6 @@ def test_random_programs_as_graphs():
             a, b = a.copy(), b.copy()
             return np.concatenate([[made.fn(float(x), float(y), int(n), a, b)], a, b])
 
-        if "raise" in made.source:
-            continue
         try:
             graph = record(ax.to_graph(whole), *made.args())
         except ax.UnsupportedError:

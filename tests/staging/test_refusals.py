@@ -193,6 +193,31 @@ def too_long(x):
         total += x[:i].sum()  # here
 
 
+@refused("caught")
+def catches_a_traced_raise(x):
+    try:
+        if x[0] > 0:
+            raise ValueError("positive")  # here
+    except ValueError:
+        return -x
+    return x
+
+
+@refused("match")
+def matches_a_truth(x):
+    match bool(x[0] > 0):  # here
+        case True:
+            return 1
+
+
+@refused("`y`", "only one branch")
+def deletes_on_one_branch(x):
+    y = 1.0
+    if x[0] > 0:  # here
+        del y
+    return y
+
+
 @refused("string")
 def makes_a_string(x):
     return len(f"{x[0]}")  # here
@@ -254,6 +279,10 @@ def leaves_the_domain(x, i):
     return math.sqrt(2 - i)
 
 
+def takes_the_sine_of_infinity(x, i):
+    return math.sin(math.inf if i > 2 else 0.0)
+
+
 def divides(x, i):
     return 1 / (3 - int(i))
 
@@ -271,12 +300,12 @@ def searches_past_the_end(x, i):
 @pytest.mark.parametrize(
     "fn",
     [indexes, writes, takes, asserts, raises, leaves_the_domain, divides, overflows]
-    + [searches_past_the_end],
+    + [searches_past_the_end, takes_the_sine_of_infinity],
 )
 def test_failures_that_depend_on_the_data(fn):
     graph = RecordingBackend().record(ax.to_graph(fn), V, 1)
     np.testing.assert_equal(graph(V, 1), fn(V, 1))
-    with pytest.raises(Exception) as caught:
+    with np.errstate(all="ignore"), pytest.raises(Exception) as caught:
         graph(V, 3)
     if fn is overflows:
         assert caught.type is OverflowError

@@ -85,6 +85,13 @@ class Logic(Converter):
         same = self.operator("is_", left, right)
         return same if isinstance(op, gast.Is) else self.operator("not_", same)
 
+    def visit_Match(self, node: Any) -> Any:
+        self.generic_visit(node)
+        parts = (part for case in node.cases for part in gast.walk(case.pattern))
+        if any(isinstance(part, gast.MatchSingleton) and part.value is not None for part in parts):
+            node.subject = self.operator("subject", node.subject)
+        return node
+
     def visit_JoinedStr(self, node: Any) -> Any:
         return node
 
