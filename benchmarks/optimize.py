@@ -55,7 +55,7 @@ def seconds_to_optimize(make: Callable[[int], Program], length: int) -> float:
 
 
 def cost_ratio(name: str) -> float:
-    """The best processor time of the optimised function over that of the original, taken in turns."""
+    """The optimised function's best processor time over the original's, taken in turns."""
     workload = workloads.load(name)
     args = workload.make_args("small", np.random.default_rng(0))
     calls = [functools.partial(fn, *args) for fn in (workload.f, ax.optimize(workload.f))]

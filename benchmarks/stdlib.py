@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ast_xform as ax
+from ast_xform import toolkit
 from ast_xform.testing.recording import RecordingBackend
 
 MODULES = """
@@ -73,10 +74,9 @@ def replace_all(module: types.ModuleType, transform: Callable[..., Any]) -> dict
     return report | {"functions": len(done)}
 
 
-def body(fn: types.FunctionType) -> bytes:
-    """The instructions, but for the one that copies free variables."""
-    code = fn.__code__
-    return code.co_code[2 * bool(code.co_freevars) :]
+def body(fn: types.FunctionType) -> str:
+    """The function's statements as text, which says whether a transform has changed them."""
+    return toolkit.to_source(toolkit.parse(fn).body)
 
 
 def check(name: str, transform: str | None, staged: bool = False) -> dict[str, Any]:

@@ -49,16 +49,18 @@ def variant(
     with quietly():
         *others, own = ast.parse(source_map.text).body[-1 - len(helpers) :]
 
+    reachable = {name: fn.__globals__.get(name) for name in used - bound} | references.namespace
+    modules = [name for name, value in reachable.items() if type(value) is types.ModuleType]
     cells = {name: types.CellType(value) for name, value in references.namespace.items()}
     cells |= {helper.name: types.CellType() for helper in helpers}
-    codes = [compile_like(own, like, filename, list(cells))]
+    codes = [compile_like(own, like, filename, list(cells), modules=modules)]
     cells |= dict(zip(like.co_freevars, fn.__closure__ or ()))
     for helper, definition in zip(helpers, others):
         defaults = tuple(map(ast.literal_eval, definition.args.defaults))  # type: ignore[attr-defined]
         mentioned = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
         named = like.replace(co_name=helper.name, co_qualname=helper.name)
         visible = [name for name in mentioned if name in cells and name not in like.co_freevars]
-        codes.append(code := compile_like(definition, named, filename, visible))
+        codes.append(code := compile_like(definition, named, filename, visible, modules=modules))
         closure = tuple(cells[name] for name in code.co_freevars)
         lifted = types.FunctionType(code, fn.__globals__, None, defaults or None, closure)
         cells[helper.name].cell_contents = lifted
@@ -78,16 +80,19 @@ def compile_like(
     filename: str | None = None,
     cells: Sequence[str] = (),
     link: Callable[[Any], Any] = lambda constant: constant,
+    modules: Sequence[str] = (),
 ) -> types.CodeType:
     """The code of an `ast` definition, with the names and free variables of `like`, and `cells`.
 
-    The definition is used up. `link` may replace each constant of the code.
+    The definition is used up. `link` may replace each constant of the code. CPython calls the
+    members of a module faster if it sees the import, so `modules` lists the names that are modules.
     """
     definition.name = _FUNCTION  # under its own name it would hide a global of that name
     arguments = definition.args
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     module: Any = ast.parse(f"def scope({', '.join([*like.co_freevars, *cells])}): pass")
     module.body[0].name, module.body[0].body = _SCOPE, [definition]
+    module.body += ast.parse("".join(f"import {name}\n" for name in modules)).body
     flags = like.co_flags & __future__.annotations.compiler_flag
     with quietly():
         code = compile(module, filename or like.co_filename, "exec", flags, dont_inherit=True)
