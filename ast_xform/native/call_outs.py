@@ -38,7 +38,11 @@ def _caller(source: Op, inputs: Sequence[Var]) -> Callable[..., Any]:
     """A function from the inputs' values to the results as arrays, or to None if the call fails."""
     fn, types = source.fn, [target.type for target in source.targets]
     classes = {v: v.type.dtype.type for v in inputs if not (v.is_array or v.type.python)}
-    is_flat = source.args == tuple(inputs) and not classes and not any(variables([*source.keywords.values()]))
+    is_flat = (
+        source.args == tuple(inputs)
+        and not classes
+        and not any(variables([*source.keywords.values()]))
+    )
 
     @np.errstate(all="ignore")  # as in the rest of the kernel
     def evaluate(values: Sequence[Any]) -> Any:

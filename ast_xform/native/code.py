@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from ast_xform.native import machine
 Int: TypeAlias = int | str  # a constant, or the name of an integer
 KERNEL_GLOBALS = {"np": np, **{name: getattr(machine, name) for name in machine.__all__}}
 _RESERVED = (*KERNEL_GLOBALS, "abs", "bool", "float", "int", "len", "max", "min", "range")
+_NAME = re.compile(r'(?<![\w."])[^\W\d]\w*')  # not an attribute, a string or part of a number
 
 
 def dtype_name(dtype: Any) -> str:
@@ -42,11 +44,16 @@ class Code:
         self.lines: list[str] = []
         self.globals: dict[str, Any] = {}  # beside the instructions
         self.names = Names([*_RESERVED, "state", "work", "top"])
+        self.parts: dict[str, str] = {}  # the source of each function that threads share
+        self.loop_depth = 0
         self._depth = 1
+        self._issued: dict[str, int] = {}  # each name, and how many came before it
         self._facts: ChainMap[Any, Any] = ChainMap()  # those that hold in the current block
 
     def fresh(self, hint: str | None = None) -> str:
-        return self.names.fresh(hint if hint and hint.isascii() else "t")
+        name = self.names.fresh(hint if hint and hint.isascii() else "t")
+        self._issued[name] = len(self._issued)
+        return name
 
     def define(self, hint: str, item: Any) -> str:
         self.globals[name := self.fresh(hint)] = item
@@ -59,10 +66,25 @@ class Code:
     def block(self, header: str) -> Iterator[None]:
         self.line(header)
         self._depth, self._facts, length = self._depth + 1, self._facts.new_child(), len(self.lines)
+        self.loop_depth += (is_loop := header.startswith(("for ", "while ")))
         yield
+        self.loop_depth -= is_loop
         if len(self.lines) == length:
             self.line("pass")
         self._depth, self._facts = self._depth - 1, self._facts.parents
+
+    @contextmanager
+    def part(self, chunks: str) -> Iterator[tuple[str, list[str]]]:
+        """Write a `machine.Part`. Gives its chunk's name and, by the end, what to `share`."""
+        outer, older = (self.lines, self._depth, self._facts), len(self._issued)
+        self.lines, self._depth, self._facts = [], 1, self._facts.new_child()
+        name, chunk = self.fresh("part"), self.fresh("chunk")
+        yield chunk, (call := [name])
+        body = "\n".join(self.lines)
+        used = dict.fromkeys([chunks, *_NAME.findall(body)])
+        call += [word for word in used if self._issued.get(word, older) < older]
+        self.parts[name] = f"def {name}({', '.join([chunk, *call[1:]])}):\n{body}\n"
+        self.lines, self._depth, self._facts = outer
 
     def assign(self, expression: str, hint: str | None = None) -> str:
         name = self.fresh(hint)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from ast_xform.native.arrays import Buffer, Node, Source, View
 from ast_xform.native.code import Code, Int
-from ast_xform.native.tasks import Action, Sweep, Task, defining
+from ast_xform.native.tasks import Action, Product, Sweep, Task, defining
 
 # For each axis of a source, the loop that runs along it, with a step and an offset.
 Pattern: TypeAlias = tuple[tuple[int, Int, Int] | None, ...] | None
@@ -28,6 +28,7 @@ class Access(NamedTuple):
     pattern: Pattern
     writes: bool = False
     commutes: bool = False
+    task: Sweep | Product | None = None  # the one that writes
 
 
 def _pattern(view: View, outer: Pattern, code: Code) -> Pattern:
@@ -80,7 +81,18 @@ class Footprint:
             self.read(table, None)
         return self
 
+    def add_product(self, task: Product) -> Footprint:
+        """Its accesses in terms of its own loops."""
+        for view, loops in task.operands():
+            self.read(view, tuple((loop, 1, 0) for loop in loops))
+        self.accesses[-1] = self.accesses[-1]._replace(writes=True, task=task)
+        return self
+
     def add(self, task: Task) -> Footprint:
+        if isinstance(task, Product):
+            self.read(task.a, None).read(task.b, None)
+            self.accesses.append(Access(task.c.source.buffer, None, None, writes=True))
+            return self
         if isinstance(task, Action):
             for operand in task.reads:
                 self.read(operand, None)
@@ -94,11 +106,11 @@ class Footprint:
         else:
             self.read(task.value, own)
         if isinstance(task.target, str):
-            self.accesses.append(Access(self.pending[task.target], None, None, writes=True))
+            self.accesses.append(Access(self.pending[task.target], None, None, True, task=task))
         elif task.target:
             source = task.target.source
             pattern = None if task.scatters else _pattern(task.target, own, self.code)
-            self.accesses.append(Access(source.buffer, source, pattern, True, task.commutes))
+            self.accesses.append(Access(source.buffer, source, pattern, True, task.commutes, task))
         return self
 
 
@@ -123,6 +135,18 @@ class Group:
     tasks: list[Task] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     nodes: list[tuple[Node, Pattern]] = field(default_factory=list)
+
+    @property
+    def checks_indices(self) -> bool:
+        return any(isinstance(task, Sweep) and task.target is None for task in self.tasks)
+
+    def needs_checks(self, earlier: Group) -> bool:
+        """Whether it may rely on that group's checks, as a derivative's gathers and scatters do."""
+        return earlier.checks_indices and _has_computed_places(self.accesses)
+
+
+def _has_computed_places(accesses: Iterable[Access]) -> bool:
+    return any(access.source and access.pattern is None for access in accesses)
 
 
 class Plan:
@@ -167,7 +191,7 @@ class Plan:
                 ordered, apart = clashes(group.accesses, footprint.accesses, len(domain))
                 if group.domain == domain and not apart and len(group.tasks) < _LARGEST_GROUP:
                     return group
-                if ordered:
+                if ordered or (group.checks_indices and _has_computed_places(footprint.accesses)):
                     break
         self.groups.append(Group(domain))
         return self.groups[-1]
@@ -212,6 +236,15 @@ class Plan:
         if not large and rank > 1:
             return cost > _FROM_SMALL_ARRAYS
         return cost > _FROM_LIKE_ARRAYS or len(large) > 2
+
+    def temporaries(self, groups: Sequence[Group]) -> set[Buffer]:
+        """The buffers that these groups fill, and that no others read."""
+        tasks = [task for group in groups for task in group.tasks]
+        made = {task.defines.buffer for task in tasks if isinstance(task, Sweep) and task.defines}
+        made |= {task.c.source.buffer for task in tasks if isinstance(task, Product)}
+        others = [a for group in self.groups if group not in groups for a in group.accesses]
+        read = {access.buffer for access in (*others, *self._read_later().accesses)}
+        return {buffer for buffer in made if not any(map(buffer.may_be, read))}
 
     def in_registers(self) -> set[Node]:
         """The stored nodes that are read only within the loop that computes them."""

@@ -152,8 +152,10 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
     header = f"def {function_name}({', '.join(['state', *parameters])}):"
     source = "\n".join([header, *start, *code.lines, ""])
+    source = "\n\n".join([source, *code.parts.values()])
     namespace = KERNEL_GLOBALS | code.globals
     exec(compile(source, f"<ast_xform {function_name}>", "exec"), namespace)
+    namespace |= {part: machine.Part(namespace[part]) for part in code.parts}
     written = low.facts.memory.written_inputs()
     types = [(np.int64, 1, True, True)] + [
         (var.type.dtype.type, len(var.type.shape), var.type.contiguous, var in written)

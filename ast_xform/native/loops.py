@@ -15,9 +15,9 @@ from ast_xform.native.code import Code, Int, literal
 from ast_xform.native.formulas import converted
 from ast_xform.native.fusion import Group
 from ast_xform.native.machine import LANES
-from ast_xform.native.tasks import SUM, Sweep
+from ast_xform.native.tasks import SUM, Rows, Sweep
 
-_VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
+VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
 
 
 class Body:
@@ -174,9 +174,42 @@ class _Total:
     depth: int
 
 
+def _strides(code: Code, group: Group) -> list[list[Int]]:
+    """For each access to memory, its stride along each loop."""
+    found = []
+    for access in group.accesses:
+        if access.source and access.pattern is not None:
+            strides: list[Int] = [0] * len(group.domain or ())
+            for loop, stride in zip(access.pattern, access.source.steps(code), strict=True):
+                if loop:
+                    strides[loop[0]] = code.add(strides[loop[0]], code.multiply(loop[1], stride))
+            found.append(strides)
+    return found
+
+
+def _best_last(order: list[int], strides: list[list[Int]]) -> list[int]:
+    """The loops, with the one that is best for vectors moved to the end."""
+
+    def scattered(loop: int) -> int:
+        return sum(row[loop] not in (0, 1, -1, 2, 3, 4) for row in strides)
+
+    last = min(reversed(order), key=scattered)
+    return [*(loop for loop in order if loop != last), last]
+
+
+def outermost_loop(code: Code, group: Group, few: int) -> int:
+    """The first of a nest's loops, passing over any that is known to have `few` rows at most."""
+    domain = group.domain or ()
+    order = list(range(len(domain)))
+    order = _best_last(order, _strides(code, group)) if len(order) > 1 else order
+    return min(order, key=lambda loop: isinstance(n := domain[loop], int) and n <= few)
+
+
 class Nest:
-    def __init__(self, code: Code, group: Group, in_registers: set[Node]) -> None:
-        self.code, self.group, self.in_registers = code, group, in_registers
+    def __init__(
+        self, code: Code, group: Group, in_registers: set[Node], rows: Rows | None = None
+    ) -> None:
+        self.code, self.group, self.in_registers, self.rows = code, group, in_registers, rows
         self.tasks: list[Sweep] = group.tasks  # type: ignore[assignment]
         self.extents = list(group.domain or ())
         self.positions = [Position(0)] * len(self.extents)
@@ -186,48 +219,32 @@ class Nest:
         self.order = self._order()
         self.totals: dict[tuple[Sweep, Index], _Total] = {}
 
-    def _strides(self) -> list[list[Int]]:
-        """For each access to memory, its stride along each loop."""
-        code, found = self.code, []
-        for access in self.group.accesses:
-            if access.source and access.pattern is not None:
-                strides: list[Int] = [0] * len(self.extents)
-                for loop, stride in zip(access.pattern, access.source.steps(code), strict=True):
-                    if loop:
-                        strides[loop[0]] = code.add(
-                            strides[loop[0]], code.multiply(loop[1], stride)
-                        )
-                found.append(strides)
-        return found
-
     def _order(self) -> list[int]:
         """The loops, outermost first. Neighbours that all accesses treat as one are made one."""
         code, order = self.code, list(range(len(self.extents)))
         if len(order) < 2 or any(task.scatters for task in self.tasks):
             return order
-        strides = self._strides()
+        strides = _strides(code, self.group)
         if not any(node.positional for node in self.nodes):
             inner = order[-1]
             for outer in order[-2::-1]:
-                if all(
-                    row[outer] == code.multiply(row[inner], self.extents[inner]) for row in strides
+                length, rows = self.extents[inner], self.rows
+                if (rows and rows.loop == inner) or any(
+                    row[outer] != code.multiply(row[inner], length) for row in strides
                 ):
-                    self.extents[inner] = code.multiply(self.extents[inner], self.extents[outer])
-                    order.remove(outer)
-                else:
                     inner = outer
-
-        def scattered(loop: int) -> int:
-            return sum(row[loop] not in (0, 1, -1, 2, 3, 4) for row in strides)
-
-        order.append(order.pop(order.index(min(reversed(order), key=scattered))))
-        return order
+                    continue
+                if rows and rows.loop == outer:
+                    self.rows = Rows(inner, *(code.multiply(end, length) for end in rows[1:]))
+                self.extents[inner] = code.multiply(length, self.extents[outer])
+                order.remove(outer)
+        return _best_last(order, strides)
 
     def _is_vector(self) -> bool:
         sources = [access.source for access in self.group.accesses if access.source]
         dtypes = {source.dtype for source in (*sources, *self.nodes)}
         dtypes |= {dtype for node in self.nodes for dtype in node.dtypes}
-        if not self.order or not dtypes <= _VECTOR_DTYPES:
+        if not self.order or not dtypes <= VECTOR_DTYPES:
             return False
         only_moves = sum(node.cost for node in self.nodes if not node.tables) < 8
         return not (only_moves and any(task.scatters for task in self.tasks))
@@ -337,11 +354,12 @@ class Nest:
                 self._start_totals(depth, is_vector)
                 stack.callback(self._finish_totals, depth, is_vector)
                 stack.callback(self.positions.__setitem__, loop, Position(0))
-                i, extent = code.fresh("i"), self.extents[loop]
+                rows = self.rows if self.rows and self.rows.loop == loop else None
+                i, (_, start, stop) = code.fresh("i"), rows or (loop, 0, self.extents[loop])
                 if is_vector and depth + 1 == len(self.order):
-                    stack.enter_context(code.block(f"for {i} in range(0, {extent}, {LANES}):"))
-                    mask = code.assign(f"lanes({extent} - {i})", "mask")
+                    stack.enter_context(code.block(f"for {i} in range({start}, {stop}, {LANES}):"))
+                    mask = code.assign(f"lanes({stop} - {i})", "mask")
                 else:
-                    stack.enter_context(code.block(f"for {i} in range({extent}):"))
+                    stack.enter_context(code.block(f"for {i} in range({start}, {stop}):"))
                 self.positions[loop] = Position(i, 1 if mask else 0)
             self._iteration(Body(code, mask))

@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 import operator as op
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ast_xform.core.form import Op, Var
+from ast_xform.core.intrinsics import coincide, require
 from ast_xform.core.types import NotStaticError, as_axes, least
 from ast_xform.native import indexing
 from ast_xform.native.arrays import Axis, Buffer, Index, Source, View
 from ast_xform.native.code import Int, literal
 from ast_xform.native.formulas import formula_of
 from ast_xform.native.loops import Body
-from ast_xform.native.tasks import COMBINERS, SUM, Action, Combiner, Sweep
+from ast_xform.native.tasks import COMBINERS, SUM, Combiner, Product, Sweep
 from ast_xform.runtime.arithmetic import add_at, extent, stop_gradient, unbroadcast
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ RULES: dict[Any, Rule] = {
     op.getitem: indexing.load,
     op.setitem: indexing.store,
     add_at: indexing.store,
+    require: indexing.check,
+    coincide: indexing.coincide,
 }
 _SHORT_REDUCTION = 4
 
@@ -320,19 +322,5 @@ def _matmul(low: Lowering, source: Op) -> Any:
     whole = (*batch, m, n)
     result = _blank(low, [whole[j] for j in kept], target)
     c = result.seen(code, whole, list(map(Axis, kept)))
-
-    def write() -> None:
-        with ExitStack() as loops:
-            at: dict[int, Int] = {}
-            for axis, length in enumerate(batch):
-                at[axis] = code.fresh("i")
-                loops.enter_context(code.block(f"for {at[axis]} in range({length}):"))
-            x, y, z = (view.fixed(code, at) for view in (a, b, c))
-            given = [f"{v.pointer(code)}, {', '.join(map(str, v.layout(code)[1]))}" for v in (x, y)]
-            code.line(
-                f"matmul(work, {m}, {n}, {k}, {', '.join(given)}, {z.pointer(code)}, {n}, False)"
-            )
-
-    factors = [low.schedule.store(a), low.schedule.store(b)]
-    low.schedule.tasks.append(Action(write, factors, [result.source.buffer]))
+    low.schedule.tasks.append(Product(low.schedule.store(a), low.schedule.store(b), c))
     return result

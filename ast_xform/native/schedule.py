@@ -10,9 +10,11 @@ import numpy as np
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Var
 from ast_xform.native.arrays import Buffer, Node, Source, View
+from ast_xform.native.bands import banded
 from ast_xform.native.code import Code, Int, dtype_name
-from ast_xform.native.fusion import Footprint, Plan, clashes
-from ast_xform.native.loops import Nest
+from ast_xform.native.fusion import Footprint, Group, Plan, clashes
+from ast_xform.native.sharing import BandWriter, write_group
+from ast_xform.native.stencils import widen_overlapping
 from ast_xform.native.tasks import Action, Sweep, Task, defining
 
 _LARGEST_ON_STACK = 256
@@ -27,6 +29,10 @@ class Allocator:
         self.slots = 0
         self.carried: list[Buffer] = []  # those of the enclosing loops' merge variables
         self.returned: dict[Var | None, str] = {}  # the name of each array that the kernel returns
+
+    def scratch(self, count: Int, dtype: np.dtype[Any]) -> str:
+        self.slots += 1
+        return self.code.assign(f"buffer(work, {self.slots - 1}, {count}, {dtype_name(dtype)})")
 
     def allocate(self, source: Source) -> None:
         code, buffer, root = self.code, source.buffer, source.buffer.root
@@ -115,6 +121,7 @@ class Schedule:
         """Write the loops. `needed` holds arrays that the current statement is yet to read."""
         if not self.tasks:
             return
+        widen_overlapping(self)
         plan = Plan(self.code, self.tasks, self.pending, [*self.later(), *needed])
         in_registers = plan.in_registers()
         tasks = [task for group in plan.groups for task in group.tasks]
@@ -122,11 +129,14 @@ class Schedule:
         for node in defined:
             if node not in in_registers:
                 self.allocator.allocate(node)
-        for group in plan.groups:
-            if isinstance(group.tasks[0], Action):
-                group.tasks[0].write()
-            else:
-                Nest(self.code, group, in_registers).write()
+        for band in banded(self.code, plan.groups):
+            if isinstance(band, Group):
+                write_group(self.code, band, in_registers)
+                continue
+            groups = [member.group for member in band.members]
+            temporary = plan.temporaries(groups) if len(groups) > 1 else set()
+            temporary -= {node.buffer for node in in_registers}
+            BandWriter(self.code, band, in_registers, temporary, self.allocator.scratch).write()
         for node in defined:
             node.computed = True
         self.tasks.clear()

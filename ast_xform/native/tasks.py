@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,14 +74,80 @@ class Sweep:
 
 @dataclass(eq=False)
 class Action:
-    """Anything that is not a loop of ours: a BLAS call, or scalar arithmetic on a pending sum."""
+    """Work without loops, such as scalar arithmetic on a pending sum."""
 
     write: Callable[[], None]
     reads: Sequence[View | str] = ()
     writes: Sequence[Buffer] = ()
 
 
-Task = Sweep | Action
+class Rows(NamedTuple):
+    """The range to which one of a task's loops is held."""
+
+    loop: int
+    start: Int
+    stop: Int
+
+
+@dataclass(eq=False)
+class Product:
+    """`c = a @ b`, for stacks of matrices in memory. Its loops run over `(*batch, m, n, k)`."""
+
+    a: View
+    b: View
+    c: View
+    combiner = SUM
+
+    @property
+    def shape(self) -> tuple[Int, ...]:
+        return (*self.c.shape, self.a.shape[-1])
+
+    @property
+    def is_batched(self) -> bool:
+        return any(extent != 1 for extent in self.c.shape[:-2])
+
+    @property
+    def has_vector(self) -> bool:
+        return 1 in self.c.shape[-2:]
+
+    def operands(self) -> list[tuple[View, list[int]]]:
+        """Each operand, with the loop that runs along each of its axes."""
+        *batch, m, n, k = range(len(self.shape))
+        return [(self.a, [*batch, m, k]), (self.b, [*batch, k, n]), (self.c, [*batch, m, n])]
+
+    def row_loops(self, code: Code) -> list[int]:
+        """The loops that may be divided, the best first."""
+        *batch, m, n, k = range(len(self.shape))
+        if self.is_batched:
+            return batch
+        if not self.has_vector:
+            return [m, k, n]
+        matrix, loops = self.operands()[self.shape[n] != 1]
+        is_by_columns = matrix.layout(code)[1][-2] == 1
+        return loops[-2:][:: -1 if is_by_columns else 1]
+
+    def write(self, code: Code, rows: Rows | None = None) -> None:
+        starts: list[Int] = [0] * len(self.shape)
+        sizes = list(map(code.canonical, self.shape))
+        if rows:
+            starts[rows.loop], sizes[rows.loop] = rows.start, code.subtract(rows.stop, rows.start)
+        with ExitStack() as stack:
+            for loop, size in enumerate(sizes[:-3]):
+                stack.enter_context(code.block(f"for {(i := code.fresh('i'))} in range({size}):"))
+                starts[loop] = code.add(starts[loop], i)
+            words = sizes[-3:]
+            for view, loops in self.operands():
+                corner = view.fixed(code, dict(enumerate(starts[loop] for loop in loops)))
+                words += [corner.pointer(code), *view.layout(code)[1][-2:]]
+            adds = bool(rows and rows.loop == len(sizes) - 1)  # to a private copy
+            arguments = ", ".join(map(str, [*words[:-2], self.c.shape[-1], adds]))
+            if rows:
+                code.line(f"if not matmul_here({arguments}): return None")
+            else:
+                code.line(f"matmul(work, {arguments})")
+
+
+Task = Sweep | Action | Product
 
 
 def defining(node: Node) -> Sweep:

@@ -36,7 +36,10 @@ maths, within 3 ulp
     exp, expm1, log, log1p, tanh, sinh, cosh, sin, cos, and libm("atan2", a, b) for the rest
 products
     matmul(work, m, n, k, a, a_row_stride, a_column_stride, b, b_row_stride, b_column_stride,
-    c, c_row_stride, accumulate)
+    c, c_row_stride, accumulate), and matmul_here(m, n, k, ...) within a part
+threads
+    chunks = chunk_count(rows, cost, overhead), share(part, chunks, *operands),
+    chunk_start(rows, chunks, chunk)
 Python
     call_out(callee, *operands), held(position, ndim, dtype), copy_elements(target, source, count)
 """
@@ -71,7 +74,8 @@ from .compiler import compile_kernel
 from .host import LANES
 from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
 from .memory import as_word, null, stack_buffer
-from .products import matmul
+from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
+from .products import matmul, matmul_here
 from .python import Callee, call_out, copy_elements, held
 from .values import advance, cast, select, splat
 from .vectors import (
@@ -108,7 +112,9 @@ from .workspace import (
 
 __all__ = [
     "LANES",
+    "LEAST_SHARED_COST",
     "Callee",
+    "Part",
     "Workspace",
     "absolute",
     "add_overflows",
@@ -123,6 +129,8 @@ __all__ = [
     "ceil",
     "chain",
     "chain_add",
+    "chunk_count",
+    "chunk_start",
     "compile_kernel",
     "copy_elements",
     "copysign",
@@ -148,6 +156,7 @@ __all__ = [
     "log1p",
     "mark",
     "matmul",
+    "matmul_here",
     "maximum",
     "minimum",
     "multiply_overflows",
@@ -170,6 +179,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "select",
+    "share",
     "shift_left",
     "shift_right",
     "sin",

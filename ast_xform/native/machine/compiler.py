@@ -18,10 +18,13 @@ from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
 from numba.np.numpy_support import from_dtype
 
 from .contexts import Use, attribute, is_static, operand, target_context, typing_context
+from .control import add_subroutine
 from .datatypes import Type
 from .entry import FRAME, add_entry, python_function
-from .library import engine, new_library
-from .values import Emitter, Value, emitting
+from .library import address_of, new_library
+from .memory import null
+from .pool import unpacked
+from .values import Emitter, Value, builder, cast, emitting
 
 ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, writable
 
@@ -40,15 +43,15 @@ def _collector_paused() -> Iterator[None]:
 
 @global_compiler_lock
 @_collector_paused()
-def compile_kernel(
-    function: Callable[..., Any], argument_types: Sequence[ArgumentType]
-) -> Callable[..., Any]:
-    """A builtin function that runs `function` without the GIL. It does not check its arguments."""
+def _compile(
+    function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., str]
+) -> int:
+    """The address of the symbol that `entry` adds to the compiled function's module."""
     context, library = target_context(), new_library(function.__name__)
     flags = compiler.Flags()
     flags.error_model = "numpy"
     with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
-        body, inferred = _infer(function, [_numba_type(*argument) for argument in argument_types])
+        body, inferred = _infer(function, arguments)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             body, *inferred, mangler=context.mangler, inline=False, noalias=False, abi_tags=()
         )
@@ -56,10 +59,37 @@ def compile_kernel(
         description.argtypes = (*description.argtypes, FRAME)
         lower = _Lower(context, library, description, body, metadata={})
         lower.lower_normal_function(description)
-        method = add_entry(lower.context, lower.function, description)
+        symbol = entry(lower.context, lower.function, description)
         library.add_ir_module(lower.module)
         library.finalize()
-    return python_function(engine()._engine.get_global_value_address(method))
+    return address_of(symbol)
+
+
+def compile_kernel(
+    function: Callable[..., Any], argument_types: Sequence[ArgumentType]
+) -> Callable[..., Any]:
+    """A builtin function that runs `function` without the GIL. It does not check its arguments."""
+    arguments = [_numba_type(*argument) for argument in argument_types]
+    return python_function(_compile(function, arguments, add_entry))
+
+
+def compile_part(function: Callable[..., Any], operands: Sequence[Type]) -> int:
+    """The address of a job for the pool, which calls `function(chunk, *operands)`."""
+    return _compile(function, [types.int64, *operands], _add_job)
+
+
+def _add_job(context: Any, part: Any, description: Any) -> str:
+    def run(words: Value, chunk: Value) -> Value:
+        operands = [chunk, *unpacked(words, description.argtypes[1:-1]), null(types.int64)]
+        status, _ = context.call_conv.call_function(
+            builder(), part, description.restype, description.argtypes, [x.ir for x in operands]
+        )
+        return cast(~Value(status.is_none, types.boolean), types.int64)
+
+    part.linkage = "internal"
+    part.attributes.add("noinline")
+    add_subroutine(part.module, name := f"job.{part.name}", [types.int64] * 2, run)
+    return name
 
 
 def _numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) -> Type:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
@@ -12,6 +13,8 @@ from numba.core import cgutils, types
 from .datatypes import Type, llvm_type
 from .library import new_library
 from .values import Emitter, Operand, Value, builder, call, emitter, emitting, value
+
+_serials = itertools.count()
 
 
 class Variable:
@@ -115,25 +118,32 @@ def define(function: ir.Function, parameters: Sequence[Type], body: Callable[...
             ir.IRBuilder(target.out_of_memory).ret(function.ftype.return_type(None))
 
 
+def add_subroutine(
+    module: ir.Module, name: str, parameters: Sequence[Type], body: Callable[..., Operand]
+) -> None:
+    prototype = ir.FunctionType(llvm_type(types.int64), [llvm_type(t) for t in parameters])
+    define(ir.Function(module, prototype, name), parameters, body)
+
+
+@functools.cache
+def compile_subroutine(body: Callable[..., Operand], *parameters: Type) -> str:
+    """The symbol of `body`, which returns an int64, compiled for these argument types."""
+    name = f"ast_xform.{body.__name__}.{next(_serials)}"
+    library = new_library(name, unroll=False)
+    module = library.create_ir_module(name)
+    add_subroutine(module, name, parameters, body)
+    library.add_ir_module(module)
+    library.finalize()
+    return name
+
+
 def subroutine(body: Callable[..., Operand]) -> Callable[..., Value]:
     """Compile `body`, which returns an int64, once per process and argument types."""
-    word = llvm_type(types.int64)
-
-    @functools.cache
-    def compiled(*parameters: Type) -> str:
-        name = ".".join(["ast_xform", body.__name__, *map(str, parameters)])
-        library = new_library(name, unroll=False)
-        module = library.create_ir_module(name)
-        prototype = ir.FunctionType(word, [llvm_type(type_) for type_ in parameters])
-        define(ir.Function(module, prototype, name), parameters, body)
-        library.add_ir_module(module)
-        library.finalize()
-        return name
 
     @functools.wraps(body)
     def invoke(*operands: Operand) -> Value:
         values = [value(x) for x in operands]
-        name = compiled(*(x.type for x in values))
-        return Value(call(name, word, *(x.ir for x in values)), types.int64)
+        name = compile_subroutine(body, *(x.type for x in values))
+        return Value(call(name, llvm_type(types.int64), *(x.ir for x in values)), types.int64)
 
     return invoke

@@ -30,6 +30,10 @@ def engine() -> Any:
     return codegen.JITCPUCodegen("ast_xform")
 
 
+def address_of(symbol: str) -> int:
+    return int(engine()._engine.get_global_value_address(symbol))
+
+
 def new_library(name: str, unroll: bool = True) -> Any:
     library = _Library(engine(), name)
     library.unroll = unroll

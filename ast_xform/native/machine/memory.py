@@ -7,7 +7,7 @@ from numba.core import types
 from .control import stack_slot
 from .datatypes import Pointer, Type, itemsize, llvm_type, stored
 from .host import CACHE_LINE
-from .values import Operand, Value, builder, cast, select, value
+from .values import Operand, Value, advance, builder, cast, select, value
 
 _ABSURD_SIZE = 2**60  # no allocator grants this many bytes, and sums of a few do not overflow
 
@@ -22,6 +22,23 @@ def as_pointer(word: Operand, dtype: Type) -> Value:
 
 def null(dtype: Type) -> Value:
     return Value(llvm_type(Pointer(dtype))(None), Pointer(dtype))
+
+
+def _typed_word(words: Value, index: Operand, dtype: Type) -> Value:
+    type_ = Pointer(dtype)
+    return Value(builder().bitcast(advance(words, index).ir, llvm_type(type_)), type_)
+
+
+def put_word(words: Value, index: Operand, item: Value) -> None:
+    """Keep a scalar or a pointer in an array of words."""
+    word = as_word(item) if isinstance(item.type, Pointer) else item
+    _typed_word(words, index, word.type)[0] = word
+
+
+def get_word(words: Value, index: Operand, type_: Type) -> Value:
+    if isinstance(type_, Pointer):
+        return as_pointer(words[index], type_.dtype)
+    return _typed_word(words, index, type_)[0]
 
 
 def byte_count(count: Operand, dtype: Type) -> Value:

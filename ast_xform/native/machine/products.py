@@ -1,6 +1,8 @@
-"""Matrix products: our own loops for a cached matrix times a vector, and BLAS for the rest."""
+"""Matrix products: our own loops, and BLAS for those too small for it to start its threads."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from numba.core import types
 
@@ -9,11 +11,13 @@ from .arithmetic import fma, minimum
 from .blas import Matrix
 from .control import Variable, give, loop, require_memory, subroutine, when
 from .datatypes import Vector, is_float
-from .host import HAS_AVX512, LANES
-from .values import Operand, Value, cast, constant, select, shuffle, value
+from .host import LANES
+from .tiles import multiply_here, multiply_shared, operands_of
+from .values import Operand, Value, cast, constant, select, shuffle
 from .vectors import lanes, load, store
 
 _LARGEST_OWN_MATRIX = 2**17  # elements; beyond this, memory sets the pace and BLAS has threads
+_LEAST_SHARED_PRODUCT = 2**18  # multiplications
 _REGISTERS_WIDE = 4
 
 
@@ -45,15 +49,15 @@ def _dot_rows(size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: 
         _put(y, i, _lane_sums([total.get() for total in sums]), lanes(size - i), accumulate)
 
 
-def _add_columns(size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: Value) -> None:
+def _add_columns(size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumulate: Value) -> None:
     """`y = a @ x` for contiguous columns. Odd and even columns have sums of their own."""
     with loop(0, size, _REGISTERS_WIDE * LANES) as i:
         offsets = [i + part * LANES for part in range(_REGISTERS_WIDE)]
         masks = [lanes(size - offset) for offset in offsets]
-        even, odd = ([Variable(constant(0, Vector(x.dtype))) for _ in masks] for _ in range(2))
+        even, odd = ([Variable(constant(0, Vector(y.dtype))) for _ in masks] for _ in range(2))
 
         def add(column: Value, sums: list[Variable]) -> None:
-            start, factor = a.at(0, column).start, x[column]
+            start, factor = a.at(0, column).start, x.at(column, 0).start[0]
             for offset, mask, total in zip(offsets, masks, sums):
                 total.set(fma(load(start, offset, mask), factor, total.get()))
 
@@ -66,41 +70,67 @@ def _add_columns(size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulat
             _put(y, offset, first.get() + second.get(), mask, accumulate)
 
 
-def _small_with_vector(
-    m: Value, n: Value, k: Value, a: Matrix, b: Matrix, c: Matrix, accumulate: Value
-) -> None:
-    """Finish the product and return, if it is a small matrix with a contiguous vector."""
+@subroutine
+def _with_vector(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
+    """A product in which `m` or `n` is 1."""
+    a, b, c, accumulate = operands_of(rest)
     tall = n == 1  # otherwise, transpose the whole product
     matrix, size = blas.choose(tall, a, b.transposed()), select(tall, m, n)
-    vector = blas.choose(tall, b, a.transposed())
-    contiguous = select(tall, c.row_stride == 1, m == 1) & (vector.row_stride == 1)
-    with when(contiguous & (size >= LANES // 2) & (size * k <= _LARGEST_OWN_MATRIX)):
-        with when(matrix.column_stride == 1):
-            _dot_rows(size, k, matrix, vector.start, c.start, accumulate)
-            give(1)
-        with when(matrix.row_stride == 1):
-            _add_columns(size, k, matrix, vector.start, c.start, accumulate)
-            give(1)
+    vector, step = blas.choose(tall, b, a.transposed()), select(tall, c.row_stride, 1)
+    with when((step == 1) & (matrix.column_stride == 1) & (vector.row_stride == 1)):
+        _dot_rows(size, k, matrix, vector.start, c.start, accumulate)
+        give(1)
+    with when((step == 1) & (matrix.row_stride == 1)):
+        _add_columns(size, k, matrix, vector, c.start, accumulate)
+        give(1)
+    with loop(0, size) as i:
+        total = Variable(constant(0, c.start.dtype))
+        with loop(0, k) as p:
+            total.set(fma(matrix.at(i, p).start[0], vector.at(p, 0).start[0], total.get()))
+        c.start[i * step] = select(accumulate, c.start[i * step], 0) + total.get()
+    return 1
 
 
-@subroutine
-def _matmul(work: Value, m: Value, n: Value, k: Value, *rest: Value) -> Operand:
-    a, b, c = Matrix(*rest[:3]), Matrix(*rest[3:6]), Matrix(rest[6], rest[7], value(1))
-    accumulate = rest[8] != 0
-    with when(k == 0):
+def _finish_if_empty(m: Value, n: Value, k: Value, *rest: Value) -> None:
+    _, _, c, accumulate = operands_of(rest)
+    with when((m == 0) | (n == 0) | (k == 0)):
         with when(~accumulate), loop(0, m) as i, loop(0, n) as j:
             c.at(i, j).start[0] = 0
         give(1)
-    if HAS_AVX512:
-        _small_with_vector(m, n, k, a, b, c, accumulate)
-    blas.multiply(work, m, n, k, a, b, c, accumulate)
+
+
+@subroutine
+def _matmul(work: Value, *operands: Value) -> Operand:
+    m, n, k, *rest = operands
+    _finish_if_empty(*operands)
+    count, has_vector = cast(m, types.float64) * n * k, (m == 1) | (n == 1)
+    with when(has_vector & (count <= _LARGEST_OWN_MATRIX) & (m * n >= LANES // 2)):
+        give(_with_vector(*operands))
+    with when(~has_vector & (count >= _LEAST_SHARED_PRODUCT)):
+        give(multiply_shared(*operands))
+    blas.multiply(work, m, n, k, *operands_of(rest))
     return 1
+
+
+@subroutine
+def _matmul_here(*operands: Value) -> Operand:
+    _finish_if_empty(*operands)
+    return multiply_here(*operands)
+
+
+def _as_words(operands: Sequence[Value]) -> list[Value]:
+    a, b, c = operands[3], operands[6], operands[9]
+    if len(operands) != 12 or not (a.type == b.type == c.type and is_float(a.dtype)):
+        raise TypeError("a product takes 12 operands, and matrices of one float dtype")
+    return [x if x.type == a.type else cast(x, types.int64) for x in operands]
 
 
 def matmul(work: Value, *operands: Value) -> None:
     """`c = a @ b`, or `c += a @ b`. `c` overlaps neither."""
-    a, b, c = operands[3], operands[6], operands[9]
-    if len(operands) != 12 or not (a.type == b.type == c.type and is_float(a.dtype)):
-        raise TypeError("matmul takes 13 arguments, and matrices of one float dtype")
-    arguments = (x if x.type == a.type else cast(x, types.int64) for x in operands)
-    require_memory(_matmul(work, *arguments) != 0)
+    require_memory(_matmul(work, *_as_words(operands)) != 0)
+
+
+def matmul_here(*operands: Value) -> Value:
+    """The same within a part, on its one thread. Tells whether there was memory for that."""
+    has_vector = 1 in (operands[0].literal, operands[1].literal)
+    return (_with_vector if has_vector else _matmul_here)(*_as_words(operands)) != 0

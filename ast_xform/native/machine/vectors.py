@@ -44,14 +44,14 @@ def lanes(remaining: Operand) -> Value:
     return _lane_numbers() < remaining
 
 
-def _read(pointer: Value, mask: ir.Value) -> ir.Value:
+def read_masked(pointer: Value, mask: ir.Value) -> ir.Value:
     type_ = ir.VectorType(llvm_type(stored(pointer.dtype)), mask.type.count)
     address = builder().bitcast(pointer.ir, type_.as_pointer())
     name = f"llvm.masked.load.{mangled(type_)}.p0"
     return call(name, type_, address, _UNALIGNED, mask, type_(None))
 
 
-def _write(pointer: Value, items: ir.Value, mask: ir.Value) -> None:
+def write_masked(pointer: Value, items: ir.Value, mask: ir.Value) -> None:
     address = builder().bitcast(pointer.ir, items.type.as_pointer())
     name = f"llvm.masked.store.{mangled(items.type)}.p0"
     call(name, ir.VoidType(), items, address, _UNALIGNED, mask)
@@ -76,14 +76,14 @@ def _under(mask: Value, access: Callable[[ir.Value], Value | None]) -> Value | N
 def load(pointer: Value, offset: Operand, mask: Value) -> Value:
     """Consecutive elements, and zero in the lanes that are masked off."""
     start = advance(pointer, offset)
-    items = _under(mask, lambda active: _loaded(_read(start, active), pointer))
+    items = _under(mask, lambda active: _loaded(read_masked(start, active), pointer))
     assert items is not None
     return items
 
 
 def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
     start, vector = advance(pointer, offset), _storable(items, pointer)
-    _under(mask, lambda active: _write(start, vector.ir, active))
+    _under(mask, lambda active: write_masked(start, vector.ir, active))
 
 
 def _addresses(pointer: Value, offsets: Value) -> Value:
@@ -138,7 +138,7 @@ def load_strided(pointer: Value, offset: Operand, stride: Value, mask: Value) ->
     if stride.literal == -1:
         return _reversed(load(start, 1 - LANES, _reversed(mask)))
     if HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
-        wide = _read(start, _spread(mask.ir, stride.literal))
+        wide = read_masked(start, _spread(mask.ir, stride.literal))
         picks = range(0, stride.literal * LANES, stride.literal)
         return _loaded(shuffle(wide, wide, picks), pointer)
     return either(
@@ -155,7 +155,7 @@ def store_strided(
     if stride.literal == -1:
         store(start, 1 - LANES, _reversed(vector), _reversed(mask))
     elif HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
-        _write(start, _spread(vector.ir, stride.literal), _spread(mask.ir, stride.literal))
+        write_masked(start, _spread(vector.ir, stride.literal), _spread(mask.ir, stride.literal))
     else:
         either(
             stride == 1,

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from .arithmetic import maximum
 from .arrays import address
 from .control import either, give, loop, require_memory, subroutine, when
-from .datatypes import Pointer, Type, llvm_type
+from .datatypes import Pointer, Type
 from .host import CACHE_LINE
-from .memory import as_pointer, as_word, byte_count
-from .values import Operand, Value, advance, builder, call, select, value
+from .memory import as_pointer, as_word, byte_count, get_word, put_word
+from .values import Operand, Value, advance, call, select, value
 
 _TAPE_START, _TAPE_END, _KEPT_TOP, _KEPT_END, _CHUNK_COUNT = range(5)
 _CHUNKS, _MOST_CHUNKS = 5, 48  # each chunk at least doubles the last, so these cannot run out
@@ -175,14 +175,8 @@ def push(work: Value, top: Value, *items: Value) -> Value:
     full = as_word(advance(top, len(items))) > work[_TAPE_END]
     place = either(full, moved, lambda: top, likely=False)
     for index, item in enumerate(items):
-        word = as_word(item) if isinstance(item.type, Pointer) else item
-        _word(place, index, word.type)[0] = word
+        put_word(place, index, item)
     return advance(place, len(items))
-
-
-def _word(top: Value, index: Operand, dtype: Type) -> Value:
-    type_ = Pointer(dtype)
-    return Value(builder().bitcast(advance(top, index).ir, llvm_type(type_)), type_)
 
 
 def rewind(top: Value, count: Value) -> Value:
@@ -191,8 +185,8 @@ def rewind(top: Value, count: Value) -> Value:
 
 def peek(top: Value, index: Value, dtype: Type) -> Value:
     """One of the values just rewound over. `dtype` is the one that it was pushed with."""
-    return _word(top, index, dtype)[0]
+    return get_word(top, index, dtype)
 
 
 def peek_pointer(top: Value, index: Value, dtype: Type) -> Value:
-    return as_pointer(top[index], dtype)
+    return get_word(top, index, Pointer(dtype))
