@@ -19,7 +19,7 @@ from ast_xform.core.types import (
     least,
     numeric,
 )
-from ast_xform.runtime.arithmetic import cast
+from ast_xform.runtime.arithmetic import cast, unchanged
 
 from .shapes import in_fortran_order
 from .support import listed, operand, spread
@@ -118,13 +118,16 @@ def _array(dy: Any, items: Any, /, dtype: Any = None) -> Any:
     return [_array(dy[k], item) for k, item in enumerate(items)]
 
 
-def _laid_out(a: Any, order: Any) -> Any:
+def _laid_out(a: Any, order: Any, is_new: bool) -> Any:
     """The array itself if its memory has that order, and otherwise a copy that does."""
     if order in (None, "K", "A", "k", "a") or a.ndim == 0:
         return a
     if in_fortran_order(a, order):
-        return _laid_out(a.T, "C").T
-    return a if a.flags.c_contiguous else a.copy()
+        return _laid_out(a.T, "C", is_new).T
+    if a.flags.c_contiguous:
+        return a
+    # When specialising, an array that is not known to be in order may be all the same.
+    return a.copy() if is_new else unchanged(unchanged(a).copy())
 
 
 @definition(np.array)
@@ -140,7 +143,8 @@ def _array_with_options(
     """`subok` makes no difference to the plain arrays that definitions are given."""
     if isinstance(copy, enum.Enum):  # NumPy's own names for the three choices
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
-    out = _laid_out(np.array(object, dtype) if copy else np.asarray(object, dtype), order)
+    out = np.array(object, dtype) if copy else np.asarray(object, dtype)
+    out = _laid_out(out, order, bool(copy))
     if copy is False and not np.may_share_memory(out, object) and out.size:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return out[(None,) * (ndmin - out.ndim)] if out.ndim < ndmin else out

@@ -18,7 +18,7 @@ from ast_xform.core.types import (
     numeric,
     value_of,
 )
-from ast_xform.runtime.arithmetic import add_at, cast, last_writes, unbroadcast
+from ast_xform.runtime.arithmetic import add_at, cast, last_writes, unbroadcast, unchanged
 
 result(op.getitem, view=True, safe=always_in_range)(indexed)
 
@@ -88,3 +88,13 @@ def _nonzero(a: Any) -> Any:
             found[0, count] = rest
             count += 1
     return tuple([found[axis].copy() for axis in range(a.ndim)])
+
+
+@linear(unchanged)
+def _unchanged(dy: Any, array: Any) -> Any:
+    return dy
+
+
+@result(unchanged, view=True, safe=lambda array: True)
+def _unchanged_type(array: Any) -> Any:
+    return numeric(array)

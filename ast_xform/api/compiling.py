@@ -29,7 +29,7 @@ from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import MISS, Policy, Reader
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
 
 # NumPy keeps `errstate` in a context variable, which is far quicker to read than `np.geterr`.
@@ -103,7 +103,9 @@ class Compilation:
         outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
         program = Program(s.block, tuple(dict.fromkeys(outputs)))
         is_derivative = s.backward or any(stmt.reverses for stmt in walk(program.body))
-        plain = DropDeadCode.run(program) if is_derivative else simplified(s, program)
+        plain = (
+            DropDeadCode.run(program) if is_derivative else vectorised(s, simplified(s, program))
+        )
         self.outputs = dict(zip(program.outputs, plain.outputs, strict=True))
         self._keep_apart(plain)
         return plain, result

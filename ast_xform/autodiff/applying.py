@@ -39,7 +39,7 @@ from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import function_origin
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Derived, leaves, mapped
 
@@ -148,6 +148,8 @@ class Call:
         s.state = before
         extras = [leaf for leaf in leaves(self.aux) if isinstance(leaf, Var)]
         program = simplified(s, Program(body, (*numbers(self.value), *extras)))
+        is_unseen = not (request.preserve_result or extras or Memory(program).written_inputs())
+        program = vectorised(s, program, reorders=is_unseen)
         self._enter(program)
         return program, seeds
 

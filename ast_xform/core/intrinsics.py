@@ -86,16 +86,6 @@ def _larger_type(a: Any, b: Any) -> Scalar:
     return replace(either, size=Size(max([f for f in floors if f is not None], default=None)))
 
 
-def unchanged(array: Any) -> Any:
-    """The array, where a copy stands for it; which is right only if it is not written later."""
-    return array
-
-
-@result(unchanged, view=True, safe=_always)
-def _unchanged_type(array: Any) -> Type:
-    return numeric(array)
-
-
 # What is left of a loop that has become array operations
 
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-_EXTRA_FRAMES = 12_000
+_EXTRA_FRAMES = 50_000
 _lock = threading.Lock()
 _users: list[int] = []  # for each block that is running, the limit before the first began
 

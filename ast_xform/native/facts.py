@@ -10,7 +10,7 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Op, Program, Var, reads, typed, variables, walk
+from ast_xform.core.form import COPY, Op, Program, Stmt, Var, reads, typed, variables, walk
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import pop, push, require, throw
 from ast_xform.native.call_outs import is_call_out
@@ -66,6 +66,18 @@ class Facts:
 
     def uses_value(self, source: Op, var: Var) -> bool:
         return self.matters(source) or (source.fn is not throw and _is_geometry(source, var))
+
+    def owns_its_tape(self, loop: Stmt) -> bool:
+        """Whether each iteration keeps arrays for the tape, and is done with them when it ends."""
+        flow, memory = self.flow, self.memory
+        roots = {
+            root for var in variables(tuple(self.pushed.values())) for root in memory.roots(var)
+        }
+        aliases = {
+            var for root in roots if flow.assigned_in(root, loop) for var in memory.aliases(root)
+        }
+        places = [stmt for var in aliases for stmt in flow.defs[var]]
+        return bool(places) and all(flow.within(stmt, loop) for stmt in places)
 
     def is_dense(self, var: Var, assumed: frozenset[Var] = frozenset()) -> bool:
         """Whether an array is certainly in C order. All that a kernel allocates is."""

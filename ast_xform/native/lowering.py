@@ -40,6 +40,7 @@ class Lowering:
         self.is_strict = False
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
+        self._unknown: dict[Var, set[int]] = {}
         self._position = 0
         self._current: Sequence[Var] = ()
 
@@ -225,12 +226,22 @@ class Lowering:
             raise NotStaticError(f"{source.record.name} has no native form")
         return operations.elementwise if source.target.is_array else scalar_operation
 
+    def _known_extents(self, var: Var) -> list[Int | None]:
+        """The extents that need not be kept with an array. The first answer stands."""
+        if var not in self._unknown:
+            sizes = enumerate(var.type.shape)
+            self._unknown[var] = {k for k, size in sizes if self.known_extent(size) is None}
+        unknown = self._unknown[var]
+        return [
+            None if k in unknown else self.known_extent(n) for k, n in enumerate(var.type.shape)
+        ]
+
     def variable(self, var: Var) -> Any:
         """Names for a value that is known only by its type: a merge variable, or a popped one."""
         code = self.code
         if not var.is_array:
             return code.fresh(var.label or var.hint)
-        known = [self.known_extent(size) for size in var.type.shape]
+        known = self._known_extents(var)
         shape = tuple(code.fresh("n") if extent is None else extent for extent in known)
         strides = None if self.facts.is_dense(var) else tuple(code.fresh("s") for _ in shape)
         buffer = Buffer(code.fresh(var.label or "p"), None, self.facts.memory.roots(var))
@@ -238,8 +249,7 @@ class Lowering:
 
     def description(self, var: Var, view: View, pointer: str) -> list[str]:
         """What must be kept of an array for `var`: an address, and what its type does not tell."""
-        sizes: Any = var.type.shape
-        own = [k for k, n in enumerate(sizes) if isinstance(n, Size) and n.symbol[0] is var]
+        own = [k for k, extent in enumerate(self._known_extents(var)) if extent is None]
         strides = [] if self.facts.is_dense(var) else view.layout(self.code)[1]
         return [pointer, *(str(view.shape[k]) for k in own), *map(str, strides)]
 
@@ -369,7 +379,10 @@ class Lowering:
             *(self.view(var).source.buffer for var in carried if var.is_array),
         ]
         with code.block(header):
+            mark = self.facts.owns_its_tape(stmt) and code.assign("mark(work)")
             self.block(stmt.body)
+            if mark:
+                code.line(f"release(work, {mark})")
         allocator.carried = outer
 
 

@@ -62,7 +62,7 @@ def prepared(s: Specialiser, program: Program) -> Program:
     program = _Expand(s, program, _needs_loops).result()
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = _Expand(s, program, _needs_loops).result()
-    return simplified(s, program, vectorise=False)
+    return simplified(s, program)
 
 
 def check_dtype(var: Var) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Block, Program, Stmt
-from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import NotStaticError
 from ast_xform.passes.base import Pass
+from ast_xform.runtime.arithmetic import unchanged
 
 
 class KeepPromises(Pass):
@@ -19,6 +19,6 @@ class KeepPromises(Pass):
             return super().operation(stmt)
         (array,) = stmt.op.args
         if self.memory.written_after(array, self.memory.flow.start[stmt]):
-            raise NotStaticError("an array in a list of unknown length is written", stmt.origin)
+            raise NotStaticError("an array is written that may be, or be in, another", stmt.origin)
         self.renamed[stmt.op.target] = self.current(array)
         return []

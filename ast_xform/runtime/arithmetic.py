@@ -59,3 +59,8 @@ def cast(value: Any, dtype: Any) -> Any:
 def stop_gradient(value: Any) -> Any:
     """`value`, treated as a constant by every derivative."""
     return value
+
+
+def unchanged(array: Any) -> Any:
+    """The array, where a copy stands for it. Specialising fails if it is written afterwards."""
+    return array

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.core.form import Var, next_serial, typed
-from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import Array, NotStaticError, Scalar, is_number, numeric, same_shape
+from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.values import Ref, Rows
 

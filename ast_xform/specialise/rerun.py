@@ -27,14 +27,14 @@ from ast_xform.core.form import (
     typed,
 )
 from ast_xform.core.intrinsics import pop, throw
-from ast_xform.core.types import Array, FaultyCallError, NotStaticError, as_extent, numeric
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError, Size, as_extent, numeric
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import calls
 from ast_xform.specialise.control import Keep, PathEndsError
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.objects import usable
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import NOTHING, Maybe, Ref
+from ast_xform.specialise.values import NOTHING, UNBOUND, Maybe, Ref
 
 
 class Rerun:
@@ -109,6 +109,9 @@ class Rerun:
             if isinstance(size, int) or not size.symbol:
                 return size
             owner, axis = size.symbol
+            is_lost = isinstance(self.s.state.get((self.frame, owner), UNBOUND), Maybe)
+            if is_lost and owner not in self.inputs:
+                return Size(size.least)
             found = numeric(typed(self.whole(owner)))
             new = found.shape[axis] if axis is not None else as_extent(typed(self.whole(owner)))
             return new + size.offset
@@ -135,7 +138,7 @@ class Rerun:
         for target, part in zip(op.targets, value if op.unpacks else [value], strict=False):
             self.assign(target, part)
 
-    def _carried(self, loop: Stmt) -> Keep:
+    def carried(self, loop: Stmt) -> Keep:
         """A variable that goes round a loop has been assigned before it."""
         live = self.live.before(loop)
         return self._needed(frozenset(var for var in live if (self.frame, var) in self.s.state))
@@ -163,7 +166,7 @@ class Rerun:
                 return self._test(stmt)
 
             if self._test(stmt) is not False:
-                s.while_loop(self._test(stmt), iteration, self._carried(stmt))
+                s.while_loop(self._test(stmt), iteration, self.carried(stmt))
         else:
             self._count(stmt)
 
@@ -176,4 +179,4 @@ class Rerun:
             return exits and self._test(loop.body[-1])
 
         span = Span(*substitute(tuple(loop.span), self.whole))
-        self.s.count_loop(span, iteration, self._carried(loop), runs=False)
+        self.s.count_loop(span, iteration, self.carried(loop), runs=False)

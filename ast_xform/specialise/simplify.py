@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from ast_xform.core.form import Program, is_loop, ops, walk
-from ast_xform.core.intrinsics import unchanged
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
 from ast_xform.passes.views import SettleViews, is_uncertain
+from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.simd.choosing import Vectorise
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
-from ast_xform.specialise.vectorise import Vectorise
 
 
-def simplified(s: Specialiser, program: Program, *, vectorise: bool = True) -> Program:
+def simplified(s: Specialiser, program: Program) -> Program:
     if any(stmt.reverses for stmt in walk(program.body)):  # a tape assigns variables again
         program = Rerun(s, program).result()
     if any(source.fn is unchanged for source in ops(program.body)):
@@ -33,13 +33,16 @@ def simplified(s: Specialiser, program: Program, *, vectorise: bool = True) -> P
     elif rebinding.changed:
         program = DropDeadCode.run(Rerun(s, program).result())
     program = ShareResults.run(program)
-    if not s.native:
+    return HoistInvariants.run(program) if s.native else program
+
+
+def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
+    """A simplified program, with its independent loops as array operations if it may speculate."""
+    if not (s.reader.policy.speculates and any(map(is_loop, walk(program.body)))):
         return program
-    program = HoistInvariants.run(program)
-    if vectorise and s.reader.policy.speculates and any(map(is_loop, walk(program.body))):
-        vectorising = Vectorise(s, program)
-        vectorised = vectorising.result()
-        if vectorising.changed:
-            s.has_speculated = True
-            return HoistInvariants.run(ShareResults.run(DropDeadCode.run(vectorised)))
-    return program
+    vectorising = Vectorise(s, program, reorders=reorders)
+    new = vectorising.result()
+    if not vectorising.done:
+        return program
+    s.has_speculated = True
+    return HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))

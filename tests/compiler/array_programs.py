@@ -32,6 +32,7 @@ def first_above(u, limit):
 def same(u):
     return u
 """
+FIRST_ON_ELEMENTS = 100_000  # the first seed that gives loops over single elements
 SCALARS, VECTORS, MATRICES = ("a", "b", "c"), ("u", "v", "w"), ("m", "p")
 
 
@@ -153,9 +154,63 @@ class Writer:
         return header + body
 
 
+class ElementWriter(Writer):
+    """Loops over single elements, which native code runs as SIMD if they are independent."""
+
+    def index(self):
+        shifted = [f"{i}{shift}" for i in self.indices for shift in ("", "", "", " - 1", " + 1")]
+        others = [
+            "0",
+            *[f"picks[{i}]" for i in self.indices],
+            *[f"n - 1 - {i}" for i in self.indices],
+        ]
+        return self.pick(*shifted, self.pick(*others))
+
+    def scalar(self, depth):
+        if depth <= 0:
+            return self.fill("s", "c", "0.7", "$v[$I]", "data[$I]", "$m[$I, $I]", "$m[$I][$I]")
+        return self.fill(
+            "($S + $S)", "($S * $S)", "math.sin($S)", "squash($S)", "($S if $C else $S)",
+            "max($S, 0.11)", "math.sqrt(2.0 + math.cos($S))",
+            depth=depth - 1,
+        )  # fmt: skip
+
+    def condition(self):
+        return self.fill("c > 0.13", "$v[$I] < 0.21", *[f"{i} % 2 == 1" for i in self.indices])
+
+    def simple(self):
+        return self.fill(
+            "c = squash($S)", "a += 0.01 * squash($S)", "b -= 0.01 * squash($S)",
+            "$v[$I] = squash($S)", "$v[$I] += 0.01 * squash($S)", "$m[$I, $I] = squash($S)",
+            "work[$I] = squash($S)", "c = squash(c + $S)",
+            depth=self.pick(1, 2),
+        )  # fmt: skip
+
+    def statement(self, depth):
+        kind = self.random.random()
+        if not self.loops or (self.loops == 1 and depth and kind < 0.2):
+            return self.loop(depth)
+        if depth and kind < 0.35:
+            return [f"if {self.condition()}:", *self.nested(depth)]
+        if kind > 0.95:
+            return [f"if {self.condition()}:", f"    {self.pick('break', 'continue')}"]
+        return [self.simple()]
+
+    def loop(self, depth):
+        self.counters += 1
+        self.indices.append(i := f"i{self.counters}")
+        self.loops += 1
+        start = [f"    c = data[{i}] * s"] * (self.loops == 1)
+        body = self.nested(depth)
+        self.loops -= 1
+        self.indices.pop()
+        bounds = self.pick("n - 1", "1, n - 1", "1, n - 1", "n - 2, 0, -1", "0, n - 1, 2")
+        return [f"for {i} in range({bounds}):", *start, *body, *["c = 0.2"] * (not self.loops)]
+
+
 def program(seed):
     """The source of a module that defines `f(x, y, s, data, picks, work)`."""
-    writer = Writer(seed)
+    writer = (ElementWriter if seed >= FIRST_ON_ELEMENTS else Writer)(seed)
     lines = [
         "n = len(x)",
         "a, b, c = s, 0.4, x[0]",
@@ -172,6 +227,6 @@ def program(seed):
 
 def arguments(seed):
     rng = np.random.default_rng(seed)
-    n = (3, 4, 7, 19)[seed % 4]
+    n = (11, 19, 19, 70)[seed % 4] if seed >= FIRST_ON_ELEMENTS else (3, 4, 7, 19)[seed % 4]
     x, y, data, work = (rng.uniform(-1, 1, shape) for shape in (n, (n, n), n, n))
     return x, y, float(rng.uniform(-1, 1)), data, rng.integers(-n, n, size=n), work

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from tests.compiler.array_programs import arguments, program
+from tests.compiler.array_programs import FIRST_ON_ELEMENTS, arguments, program
 from tests.compiler.checks import assert_same
 
 WRT = (0, 1, 2)
+ON_ELEMENTS = range(FIRST_ON_ELEMENTS, FIRST_ON_ELEMENTS + 12)
 ONCE_WRONG = [8, 22, 65, 297]
 
 
@@ -17,7 +18,7 @@ def test_generated_python(seed, module_from):
     assert_same(ours, theirs)
 
 
-@pytest.mark.parametrize("seed", [*range(200, 224), *ONCE_WRONG])
+@pytest.mark.parametrize("seed", [*range(200, 220), *ON_ELEMENTS, *ONCE_WRONG])
 def test_native_code(seed, module_from):
     f = module_from(program(seed)).f
     g = ax.grad(f, WRT)

@@ -110,7 +110,42 @@ def starts_below_zero(x, start=-3):
     return sum(math.sin(x[i]) * x[i] for i in range(int(x[0] * 0) + start, len(x)))
 
 
+def paths(z):
+    payoff = 0.0
+    for i in range(len(z)):
+        price = 1.0
+        for k in range(z.shape[1]):
+            price *= math.exp(0.1 * z[i, k] - 0.05)
+        payoff += max(price - 1.0, 0.0)
+    return payoff
+
+
+def solves_for_each(x):
+    total = 0.0
+    for mean in x:
+        e = mean
+        while abs(step := (e - 0.4 * math.sin(e) - mean) / (1 - 0.4 * math.cos(e))) > 1e-13:
+            e -= step
+        total += math.cos(e)
+    return total
+
+
+def sums_inside_and_leaves_early(y):
+    total = 0.0
+    for row in y:
+        h = 1.0
+        for v in row:
+            total += math.log(h) + v * v / h
+            h = 0.1 + 0.5 * v * v + 0.8 * h
+            if h > 1.4:
+                break
+    return total
+
+
 CALLS = [
+    (paths, RNG.random((70, 13))),
+    (solves_for_each, RNG.random(70)),
+    (sums_inside_and_leaves_early, GRID),
     (pair_energy, GRID[:, :3].copy()),
     (stencil, GRID),
     (elimination, GRID),

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import ast_xform as ax
-from tests.compiler.checks import assert_same, check_gradient
+from tests.compiler.checks import assert_same, check_gradient, differences
 
 
 def test_a_reshape_that_numpy_copies_is_not_written_through():
@@ -70,3 +70,14 @@ def test_long_lists_of_integers_and_of_pairs_are_data():
 
     order, pairs = [k % 7 for k in range(400)], [(k % 7, k % 5, 0.1 * k) for k in range(400)]
     check_gradient(f, np.linspace(0, 1, 7), order, pairs)
+
+
+def test_an_array_that_is_already_in_fortran_order_is_not_copied():
+    def f(x):
+        a = np.outer(x, x).T
+        np.asfortranarray(a)[0, 1] = 0.0
+        return np.sum(a * a)
+
+    x = np.arange(1.0, 6.0)
+    assert ax.jit(f)(x) == f(x)
+    np.testing.assert_allclose(ax.grad(f)(x), differences(f, x), rtol=1e-6)

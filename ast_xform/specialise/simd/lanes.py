@@ -31,6 +31,7 @@ class Affine:
     first: Any
     stop: Any
     step: Any
+    is_index: bool = False  # whether it is the loop's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,10 @@ class Part:
         return Part(self.base, tuple(items))
 
 
+def is_array(value: Any) -> bool:
+    return isinstance(value, Var) and value.is_array
+
+
 def varies(value: Any) -> bool:
     if isinstance(value, Part):
         return any(map(varies, value.items))
@@ -131,7 +136,14 @@ def _are_apart(
     return gap is not None and 0 < abs(gap) < shortest  # positions an extent apart are the same
 
 
-def keep_order(s: Specialiser, earlier: Part, later: Part, *, reads_first: bool) -> bool:
-    """Whether two accesses to one array can each be made for all iterations at once."""
-    axes = zip(earlier.items, later.items, earlier.base.type.shape, strict=True)
+def keep_order(
+    s: Specialiser, earlier: Part, later: Part, reads_first: bool, *, repeats: bool
+) -> bool:
+    """Whether two accesses to one array can each be made for all iterations at once.
+
+    If an inner loop `repeats` them, each iteration must have its own part of the array.
+    """
+    axes = list(zip(earlier.items, later.items, earlier.base.type.shape, strict=True))
+    if repeats:
+        return any(a is b and isinstance(a, Affine) and a.is_index for a, b, _ in axes)
     return any(_are_apart(s, a, b, least(n), reads_first=reads_first) for a, b, n in axes)
