@@ -59,9 +59,11 @@ def _band_indices(height: Any, width: Any, lowest: Any, highest: Any) -> Any:
     rows, columns = np.empty(count, np.intp), np.empty(count, np.intp)
     filled = 0
     for i in range(height):
-        for j in range(max(i + lowest, 0), min(i + highest + 1, width)):
-            rows[filled], columns[filled] = i, j
-            filled += 1
+        first = max(i + lowest, 0)
+        length = max(min(i + highest + 1, width) - first, 0)
+        rows[filled : filled + length] = i
+        columns[filled : filled + length] = first + np.arange(length)
+        filled += length
     return rows, columns
 
 

@@ -53,6 +53,15 @@ class Band:
     def touching(self, buffer: Buffer) -> list[tuple[Member, Access]]:
         return [(m, a) for m in self.members for a in m.accesses if a.buffer.may_be(buffer)]
 
+    def _feeds(self, member: Member) -> bool:
+        """Whether the band brings into the cache the very rows that the member needs."""
+        return any(
+            old.source is access.source and owner.row_axis(old) == member.row_axis(access)
+            for access in member.accesses
+            if member.row_axis(access)
+            for owner, old in self.touching(access.buffer)
+        )
+
     def joined(self, member: Member) -> Band | None:
         """The band with one more member, if that is still a band."""
         if self.members and (
@@ -60,6 +69,8 @@ class Band:
             or member.scatters  # its private copies could be too large for the others to share
             or any(old.scatters or member.group.needs_checks(old.group) for old in self.members)
         ):
+            return None
+        if self.members and isinstance(member.group.tasks[0], Product) and not self._feeds(member):
             return None
         band = Band([*self.members, member], dict(self.private))
         for buffer in dict.fromkeys(access.buffer for access in member.accesses):

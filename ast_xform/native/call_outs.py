@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.analysis.effects import is_pure
-from ast_xform.core.form import Op, Var, substitute, typed, variables
+from ast_xform.core.form import Op, Var, substitute, typed
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import machine
 from ast_xform.native.arrays import Source, View
@@ -38,11 +38,7 @@ def _caller(source: Op, inputs: Sequence[Var]) -> Callable[..., Any]:
     """A function from the inputs' values to the results as arrays, or to None if the call fails."""
     fn, types = source.fn, [target.type for target in source.targets]
     classes = {v: v.type.dtype.type for v in inputs if not (v.is_array or v.type.python)}
-    is_flat = (
-        source.args == tuple(inputs)
-        and not classes
-        and not any(variables([*source.keywords.values()]))
-    )
+    is_flat = source.args == tuple(inputs) == source.reads and not classes
 
     @np.errstate(all="ignore")  # as in the rest of the kernel
     def evaluate(values: Sequence[Any]) -> Any:

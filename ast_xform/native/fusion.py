@@ -19,6 +19,7 @@ _LARGEST_GROUP, _LOOK_BACK = 32, 16
 _FOR_EACH_ROW = 2  # ...again for each row that the array is broadcast to
 _FROM_LIKE_ARRAYS = 12  # ...from a few arrays as large as itself
 _FROM_SMALL_ARRAYS = 40  # ...from smaller arrays, which spares a trip to main memory
+_FOR_A_SCATTER = 30  # ...within a scatter, on one thread
 _LATER = "later"
 
 
@@ -156,6 +157,7 @@ class Plan:
         self, code: Code, tasks: Sequence[Task], pending: dict[str, Buffer], later: Sequence[View]
     ) -> None:
         self.code, self.pending, self.later = code, pending, later
+        self._alone: set[Task] = set()  # those that join no earlier group
         while True:
             self.groups: list[Group] = []
             self._defined: dict[Node, Group] = {}
@@ -187,7 +189,7 @@ class Plan:
         domain = None
         if isinstance(task, Sweep):
             domain = tuple(self.code.canonical(task.shape[k]) for k in task.loop_axes(self.code))
-            for group in self.groups[: -_LOOK_BACK - 1 : -1]:
+            for group in () if task in self._alone else self.groups[: -_LOOK_BACK - 1 : -1]:
                 ordered, apart = clashes(group.accesses, footprint.accesses, len(domain))
                 if group.domain == domain and not apart and len(group.tasks) < _LARGEST_GROUP:
                     return group
@@ -223,9 +225,23 @@ class Plan:
                 if self._is_costly(node, below, limits.get(node)):
                     chosen.append(node)
                     inside.update(inner for inner, _ in below.nodes)
+        chosen += self._costly_scatters()
         for node in chosen:
             node.stored = True
         return bool(chosen)
+
+    def _costly_scatters(self) -> list[Node]:
+        """Threads cannot share a scatter into a large table, but they can compute its values."""
+        found = []
+        for task in (task for group in self.groups for task in group.tasks):
+            if isinstance(task, Sweep) and task.scatters and isinstance(task.target, View):
+                is_table = sum(isinstance(n, str) for n in task.target.source.shape) > 1
+                node, below = task.value.source, self._footprint().read(task.value, None).nodes
+                if is_table and sum(inner.cost for inner, _ in below) > _FOR_A_SCATTER:
+                    assert isinstance(node, Node)
+                    found.append(node)
+                    self._alone.add(task)
+        return found
 
     def _is_costly(self, node: Node, below: Footprint, limit: int | None) -> bool:
         cost = node.cost + sum(inner.cost for inner, _ in below.nodes)

@@ -18,13 +18,17 @@ from ast_xform.native.machine import LANES
 from ast_xform.native.tasks import SUM, Rows, Sweep
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
+_WIDEST_ROW = 4  # that is moved whole
+_AHEAD = 512  # elements that are prefetched
 
 
 class Body:
     """One iteration. Elements are loaded once, and stored as late as possible."""
 
-    def __init__(self, code: Code, mask: str | None = None) -> None:
+    def __init__(self, code: Code, mask: str | None = None, *, streams: bool = False) -> None:
         self.code, self.mask, self.full_mask = code, mask, mask
+        self.streams = streams  # whether its arrays are likely to be far from the cache
+        self._prefetched: set[tuple[Source, Index]] = set()
         self.vectors: set[str] = set()
         self._known: dict[tuple[Source, Index, str | None], str] = {}
         self._unwritten: dict[tuple[Source, Index], str] = {}
@@ -97,9 +101,47 @@ class Body:
             self._known[key] = source.compute(self, index) if is_lazy else self._load(source, index)  # type: ignore[attr-defined]
         return self._known[key]
 
+    def _look_ahead(self, source: Source, index: Index, address: Position) -> None:
+        """Prefetch, once for each row of memory that the iteration runs along."""
+        row = source, tuple(position for position in index if not position.step)
+        is_stream = address.step in range(1, _WIDEST_ROW + 1) and not address.spread
+        if self.streams and is_stream and row not in self._prefetched:
+            self._prefetched.add(row)
+            for line in range(int(address.step)):
+                ahead = self.code.add(address.base, _AHEAD + line * LANES)
+                self.code.line(f"prefetch({source.buffer.pointer}, {ahead})")
+
+    def _short_row(self, source: Source, index: Index) -> list[Index]:
+        """The indices of the whole row that an element is in, if vectors can move that at once."""
+        width = self.code.canonical(source.shape[-1]) if source.shape else 0
+        is_short = source.strides is None and source.dtype.kind != "b"
+        if not (is_short and width in range(2, _WIDEST_ROW + 1) and self.mask):
+            return []
+        row = [(*index[:-1], Position(column)) for column in range(int(width))]
+        return row if index in row else []
+
+    def _load_row(self, source: Source, row: list[Index]) -> bool:
+        pointer, address = source.buffer.pointer, self._address(source, row[0])
+        if address.spread:
+            text = f"gather_rows({pointer}, {self.number(address)}, {len(row)}, {self.mask})"
+        elif address.step == len(row):
+            self._look_ahead(source, row[0], address)
+            text = f"load_rows({pointer}, {address.base}, {len(row)}, {self.mask})"
+        else:
+            return False
+        columns = self.code.assign(text, "columns")
+        for column, index in enumerate(row):
+            self.vectors.add(name := self.code.assign(f"{columns}[{column}]"))
+            self.hold(source, index, name)
+        return True
+
     def _load(self, source: Source, index: Index) -> str:
         self.write_out(source, index)
+        is_current = not any(_may_meet(*key, source, None) for key in self._unwritten)
+        if is_current and (row := self._short_row(source, index)) and self._load_row(source, row):
+            return self._known[source, index, self.mask]
         pointer, address = source.buffer.pointer, self._address(source, index)
+        self._look_ahead(source, index, address)
         if address.spread:
             text = f"gather({pointer}, {self.number(address)}, {self.mask})"
         elif address.step == 1:
@@ -138,14 +180,31 @@ class Body:
         else:
             self.code.line(f"{pointer}[{address.base}] {'+' * adds}= {value}")
 
+    def _store_row(self, source: Source, row: list[Index]) -> bool:
+        """Make a row's stores at once, if they are all waiting and nothing else there is."""
+        meeting = {key for key in self._unwritten if _may_meet(*key, source, None)}
+        if not row or meeting != {(source, index) for index in row}:
+            return False
+        if (address := self._address(source, row[0])).step != len(row):
+            return False
+        self._look_ahead(source, row[0], address)
+        columns = ", ".join(self._unwritten.pop((source, index)) for index in row)
+        place = f"{source.buffer.pointer}, {address.base}"
+        self.code.line(f"store_rows({place}, ({columns}), {self.full_mask})")
+        return True
+
     def write_out(self, touched: Source | None = None, index: Index | None = None) -> None:
         """Make the stores that are waiting: all of them, or all that this access may see."""
         waiting = list(self._unwritten)
         if touched and not any(_may_meet(*key, touched, index) for key in waiting):
             return
-        for source, place in waiting:
+        while self._unwritten:
+            source, place = next(iter(self._unwritten))
+            if self._store_row(source, self._short_row(source, place)):
+                continue
             value, pointer = self._unwritten.pop((source, place)), source.buffer.pointer
-            base, step, _ = self._address(source, place)
+            base, step, _ = address = self._address(source, place)
+            self._look_ahead(source, place, address)
             if step == 1:
                 self.code.line(f"store({pointer}, {base}, {value}, {self.full_mask})")
             elif step:
@@ -304,20 +363,21 @@ class Nest:
     def _accumulate(self, body: Body, total: _Total, index: Index) -> None:
         task, source = total.task, total.task.value.source
         assert task.combiner
-        if (
-            task.combiner is SUM
-            and source.is_lazy
-            and source.factors
-            and total.dtype == source.dtype
-        ):  # type: ignore[attr-defined]
+        neutral = literal(task.combiner.neutral(total.dtype), total.dtype)
+
+        def masked(term: str) -> str:  # masking the total would lengthen its chain of dependences
+            return f"select({body.mask}, {term}, {neutral})" if body.mask else term
+
+        is_product = isinstance(source, Node) and source.is_lazy and source.factors
+        if is_product and task.combiner is SUM and total.dtype == source.dtype:
+            assert isinstance(source, Node)
             inner = body.locate(task.value, index)
-            a, b = (body.value(operand, inner) for operand in source.operands)  # type: ignore[attr-defined]
+            a, b = (masked(body.value(operand, inner)) for operand in source.operands)
             new = f"fma({a}, {b}, {total.name})"
         else:
             value = body.convert(body.value(task.value, index), task.value.dtype, total.dtype)
-            new = task.combiner.text.format(total.name, value)
-        masked = f"select({body.mask}, {new}, {total.name})" if body.mask else new
-        self.code.line(f"{total.name} = {masked}")
+            new = task.combiner.text.format(total.name, masked(value))
+        self.code.line(f"{total.name} = {new}")
 
     def _put(self, body: Body, task: Sweep, index: Index, value: str) -> None:
         target = task.target
@@ -362,4 +422,4 @@ class Nest:
                 else:
                     stack.enter_context(code.block(f"for {i} in range({start}, {stop}):"))
                 self.positions[loop] = Position(i, 1 if mask else 0)
-            self._iteration(Body(code, mask))
+            self._iteration(Body(code, mask, streams=self.rows is not None))

@@ -225,7 +225,7 @@ def _reshape(low: Lowering, source: Op) -> Any:
 def reduced(
     low: Lowering, view: View, axes: Sequence[int], kept: Sequence[int], how: Combiner, source: Op
 ) -> Any:
-    """Combine along `axes`. The result has the axes `kept`, with length 1 where they are combined."""
+    """Combine along `axes`. The result has the axes `kept`, of length 1 where combined."""
     code, schedule, target = low.code, low.schedule, source.target
     shape = [1 if k in axes else view.shape[k] for k in kept]
     dtype, lengths = view.dtype, [code.canonical(view.shape[k]) for k in axes]

@@ -64,11 +64,11 @@ class Sweep:
         in_order = self.scatters and not self.combiner and len(self.shape) > 1
         for k in reversed(range(len(self.shape))):
             n = code.canonical(self.shape[k])
-            if isinstance(n, int) and 0 < n <= _MOST_UNROLLED_EXTENT:
-                if unrolled * n <= _MOST_UNROLLED and not (in_order and axes):
-                    unrolled *= n
-                    continue
-            axes.append(k)
+            longest = min(_MOST_UNROLLED_EXTENT, _MOST_UNROLLED // unrolled)
+            if isinstance(n, int) and 0 < n <= longest and not (in_order and axes):
+                unrolled *= n
+            else:
+                axes.append(k)
         return axes[::-1]
 
 

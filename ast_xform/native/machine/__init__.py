@@ -25,13 +25,15 @@ vectors
     store(p, offset, v, mask), load_strided(p, offset, stride, mask),
     store_strided(p, offset, stride, v, mask), gather(p, offsets, mask),
     scatter(p, offsets, v, mask), scatter_add(p, offsets, v, mask),
+    load_rows(p, offset, width, mask), store_rows(p, offset, columns, mask),
+    gather_rows(p, offsets, width, mask), prefetch(p, offset),
     reduce_add, reduce_mul, reduce_max, reduce_min, reduce_any, reduce_all
 arithmetic, on scalars, vectors or a mix
     Python's operators, with NumPy's results: dtypes are kept, integers wrap and nothing traps.
     Integer literals adapt to the other operand, and so does a float64 scalar beside a float32.
-    cast(x, dtype), select(c, a, b), fma, chain, chain_add, absolute, maximum, minimum, sqrt, floor, ceil,
-    trunc, rint, copysign, isnan, isinf, isfinite, floor_divide, remainder, power, shift_left,
-    shift_right, add_overflows, subtract_overflows, multiply_overflows
+    cast(x, dtype), select(c, a, b), fma, chain, chain_add, absolute, maximum, minimum, sqrt,
+    floor, ceil, trunc, rint, copysign, isnan, isinf, isfinite, floor_divide, remainder, power,
+    shift_left, shift_right, add_overflows, subtract_overflows, multiply_overflows
 maths, within 3 ulp
     exp, expm1, log, log1p, tanh, sinh, cosh, sin, cos, and libm("atan2", a, b) for the rest
 products
@@ -77,6 +79,7 @@ from .memory import as_word, null, stack_buffer
 from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
 from .products import matmul, matmul_here
 from .python import Callee, call_out, copy_elements, held
+from .rows import gather_rows, load_rows, store_rows
 from .values import advance, cast, select, splat
 from .vectors import (
     gather,
@@ -84,6 +87,7 @@ from .vectors import (
     lanes,
     load,
     load_strided,
+    prefetch,
     reduce_add,
     reduce_all,
     reduce_any,
@@ -142,6 +146,7 @@ __all__ = [
     "floor_divide",
     "fma",
     "gather",
+    "gather_rows",
     "held",
     "iota",
     "isfinite",
@@ -151,6 +156,7 @@ __all__ = [
     "lanes",
     "libm",
     "load",
+    "load_rows",
     "load_strided",
     "log",
     "log1p",
@@ -165,6 +171,7 @@ __all__ = [
     "peek",
     "peek_pointer",
     "power",
+    "prefetch",
     "push",
     "reduce_add",
     "reduce_all",
@@ -188,6 +195,7 @@ __all__ = [
     "sqrt",
     "stack_buffer",
     "store",
+    "store_rows",
     "store_strided",
     "stride",
     "subtract_overflows",

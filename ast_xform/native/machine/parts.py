@@ -40,8 +40,8 @@ def _cell(part: Part, *operands: Type) -> Cell:
 def _chunk_count(rows: Value, cost: Value, overhead: Value) -> Operand:
     least = maximum(overhead * _COST_OF_OVERHEAD, LEAST_SHARED_COST // 2)
     most = minimum(minimum(floor_divide(cost, least), rows), MOST_CHUNKS)
-    with when(most < 2):
-        give(0)
+    with when(most < 2):  # a second thread is worth more overhead than a better balance is
+        give(select((rows > 1) & (cost >= overhead * (_COST_OF_OVERHEAD // 2)), 2, 0))
     zeros = Value(builder().ctlz(most.ir, constant(0, types.boolean).ir), types.int64)
     return value(1) << (63 - zeros)
 

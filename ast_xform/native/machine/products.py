@@ -14,7 +14,7 @@ from .datatypes import Vector, is_float
 from .host import LANES
 from .tiles import multiply_here, multiply_shared, operands_of
 from .values import Operand, Value, cast, constant, select, shuffle
-from .vectors import lanes, load, store
+from .vectors import lanes, load, prefetch, store
 
 _LARGEST_OWN_MATRIX = 2**17  # elements; beyond this, memory sets the pace and BLAS has threads
 _LEAST_SHARED_PRODUCT = 2**18  # multiplications
@@ -36,7 +36,9 @@ def _lane_sums(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def _dot_rows(size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: Value) -> None:
+def _dot_rows(
+    size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: Value, streams: bool
+) -> None:
     """`y = a @ x` for contiguous rows, `LANES` of them at a time."""
     with loop(0, size, LANES) as i:
         rows = [a.at(minimum(i + lane, size - 1), 0).start for lane in range(LANES)]
@@ -45,11 +47,15 @@ def _dot_rows(size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: 
             mask = lanes(k - p)
             factors = load(x, p, mask)
             for row, total in zip(rows, sums):
+                if streams:
+                    prefetch(row, p + a.row_stride * LANES)
                 total.set(fma(load(row, p, mask), factors, total.get()))
         _put(y, i, _lane_sums([total.get() for total in sums]), lanes(size - i), accumulate)
 
 
-def _add_columns(size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumulate: Value) -> None:
+def _add_columns(
+    size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumulate: Value, streams: bool
+) -> None:
     """`y = a @ x` for contiguous columns. Odd and even columns have sums of their own."""
     with loop(0, size, _REGISTERS_WIDE * LANES) as i:
         offsets = [i + part * LANES for part in range(_REGISTERS_WIDE)]
@@ -59,6 +65,8 @@ def _add_columns(size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumula
         def add(column: Value, sums: list[Variable]) -> None:
             start, factor = a.at(0, column).start, x.at(column, 0).start[0]
             for offset, mask, total in zip(offsets, masks, sums):
+                if streams:
+                    prefetch(start, offset + _REGISTERS_WIDE * LANES)
                 total.set(fma(load(start, offset, mask), factor, total.get()))
 
         with loop(1, k, 2) as p:
@@ -70,18 +78,17 @@ def _add_columns(size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumula
             _put(y, offset, first.get() + second.get(), mask, accumulate)
 
 
-@subroutine
-def _with_vector(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
+def _with_vector(m: Value, n: Value, k: Value, *rest: Value, streams: bool = False) -> Operand:
     """A product in which `m` or `n` is 1."""
     a, b, c, accumulate = operands_of(rest)
     tall = n == 1  # otherwise, transpose the whole product
     matrix, size = blas.choose(tall, a, b.transposed()), select(tall, m, n)
     vector, step = blas.choose(tall, b, a.transposed()), select(tall, c.row_stride, 1)
     with when((step == 1) & (matrix.column_stride == 1) & (vector.row_stride == 1)):
-        _dot_rows(size, k, matrix, vector.start, c.start, accumulate)
+        _dot_rows(size, k, matrix, vector.start, c.start, accumulate, streams)
         give(1)
     with when((step == 1) & (matrix.row_stride == 1)):
-        _add_columns(size, k, matrix, vector, c.start, accumulate)
+        _add_columns(size, k, matrix, vector, c.start, accumulate, streams)
         give(1)
     with loop(0, size) as i:
         total = Variable(constant(0, c.start.dtype))
@@ -89,6 +96,11 @@ def _with_vector(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
             total.set(fma(matrix.at(i, p).start[0], vector.at(p, 0).start[0], total.get()))
         c.start[i * step] = select(accumulate, c.start[i * step], 0) + total.get()
     return 1
+
+
+@subroutine
+def _with_vector_here(*operands: Value) -> Operand:
+    return _with_vector(*operands, streams=True)
 
 
 def _finish_if_empty(m: Value, n: Value, k: Value, *rest: Value) -> None:
@@ -133,4 +145,4 @@ def matmul(work: Value, *operands: Value) -> None:
 def matmul_here(*operands: Value) -> Value:
     """The same within a part, on its one thread. Tells whether there was memory for that."""
     has_vector = 1 in (operands[0].literal, operands[1].literal)
-    return (_with_vector if has_vector else _matmul_here)(*_as_words(operands)) != 0
+    return (_with_vector_here if has_vector else _matmul_here)(*_as_words(operands)) != 0

@@ -86,7 +86,16 @@ def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
     _under(mask, lambda active: write_masked(start, vector.ir, active))
 
 
-def _addresses(pointer: Value, offsets: Value) -> Value:
+def prefetch(pointer: Value, offset: Operand) -> None:
+    """Start to bring an element into the cache. It need not exist.
+
+    Processors follow a stream of masked accesses less well than one of plain accesses.
+    """
+    place = builder().bitcast(advance(pointer, offset).ir, ir.IntType(8).as_pointer())
+    call("llvm.prefetch.p0", ir.VoidType(), place, *map(ir.IntType(32), (0, 3, 1)))
+
+
+def lane_addresses(pointer: Value, offsets: Value) -> Value:
     base = Value(builder().ptrtoint(pointer.ir, llvm_type(types.int64)), types.int64)
     return splat(cast(offsets, types.int64) * itemsize(pointer.dtype) + base)
 
@@ -94,7 +103,7 @@ def _addresses(pointer: Value, offsets: Value) -> Value:
 def gather(pointer: Value, offsets: Value, mask: Value) -> Value:
     type_ = llvm_type(Vector(stored(pointer.dtype)))
     pointers_type = ir.VectorType(pointer.ir.type, LANES)
-    pointers = builder().inttoptr(_addresses(pointer, offsets).ir, pointers_type)
+    pointers = builder().inttoptr(lane_addresses(pointer, offsets).ir, pointers_type)
     name = f"llvm.masked.gather.{mangled(type_)}.{mangled(pointers_type)}"
     return _loaded(call(name, type_, pointers, _UNALIGNED, mask.ir, type_(None)), pointer)
 
@@ -103,9 +112,9 @@ def _targets(pointer: Value, offsets: Value, mask: Value) -> list[Value]:
     """A pointer for each lane. Those masked off point at a spare zero, which saves branching."""
     spare = Value(stack_slot(llvm_type(stored(pointer.dtype))), pointer.type)
     spare[0] = 0
-    addresses = select(mask, _addresses(pointer, offsets), _addresses(spare, splat(0)))
-    lane_addresses = (addresses.lane(lane).ir for lane in range(LANES))
-    return [Value(builder().inttoptr(x, pointer.ir.type), pointer.type) for x in lane_addresses]
+    addresses = select(mask, lane_addresses(pointer, offsets), lane_addresses(spare, splat(0)))
+    places = (addresses.lane(lane).ir for lane in range(LANES))
+    return [Value(builder().inttoptr(x, pointer.ir.type), pointer.type) for x in places]
 
 
 def scatter(pointer: Value, offsets: Value, items: Operand, mask: Value) -> None:
