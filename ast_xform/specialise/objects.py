@@ -231,6 +231,13 @@ def _stored(instance: Any, attribute: str) -> bool:
     return not isinstance(found, property) and attribute in getattr(instance, "__dict__", ())
 
 
+def _is_plain_attribute(value: Any, attribute: str) -> bool:
+    """Whether it can be read now: the value is a constant, and no record covers the attribute."""
+    is_data = is_number(value) or isinstance(value, _PLAIN_DATA)
+    descriptor = inspect.getattr_static(type(value), attribute, None)
+    return is_data and hasattr(value, attribute) and not lookup(descriptor)
+
+
 def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
     if isinstance(value, Var):
         return _array_attribute(s, value, attribute)
@@ -249,9 +256,8 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         s.reader.require_inherited(value, attribute)
     elif is_instance(value) and attribute in contents(s, value):
         return usable(contents(s, value)[attribute])
-    elif (is_number(value) or isinstance(value, _PLAIN_DATA)) and hasattr(value, attribute):
-        if not lookup(inspect.getattr_static(cls, attribute, None)):
-            return getattr(value, attribute)
+    elif _is_plain_attribute(value, attribute):
+        return getattr(value, attribute)
     return usable(_class_attribute(s, value, cls, attribute))
 
 

@@ -233,7 +233,7 @@ class Body:
             self.values[var] = Total(start.variable, (*start.terms, s.state[frame, var]), False)
 
     def _held(self, var: Var, value: Any) -> Any:
-        """A value as an inner loop carries it: in an array, if it may come to differ between lanes."""
+        """A value as an inner loop carries it: in an array, if lanes may come to differ."""
         if var not in self.varying:
             return self.spread(value)
         return self.s.emit(cast, self._full(self.spread(value)), var.type.dtype.type)
