@@ -43,9 +43,10 @@ class Code:
         self.long: set[Int] = set()  # extents that are known to be above 1
         self.lines: list[str] = []
         self.globals: dict[str, Any] = {}  # beside the instructions
-        self.names = Names([*_RESERVED, "state", "work", "top"])
+        self.names = Names([*_RESERVED, "state", "work", "top", "clock"])
         self.parts: dict[str, str] = {}  # the source of each function that threads share
         self.loop_depth = 0
+        self.has_clock = False
         self._depth = 1
         self._issued: dict[str, int] = {}  # each name, and how many came before it
         self._facts: ChainMap[Any, Any] = ChainMap()  # those that hold in the current block
@@ -101,6 +102,15 @@ class Code:
         if ("checked", condition) not in self._facts:
             self._facts["checked", condition] = True
             self.line(f"if {condition}: return None")
+
+    def allow_interruption(self) -> None:
+        self.has_clock = True
+        self.line("if is_interrupted(clock): return None")
+
+    def spend(self, steps: Int) -> None:
+        """Count heavy work as many steps of the loop that it is in."""
+        if self.loop_depth and self.has_clock:
+            self.line(f"clock[0] -= {steps}")
 
     # Integers
 

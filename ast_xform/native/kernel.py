@@ -150,6 +150,7 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
 
     function_name = code.fresh(f"{title}_kernel")
     start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
+    start += ["    clock = start_clock()"] * code.has_clock
     header = f"def {function_name}({', '.join(['state', *parameters])}):"
     source = "\n".join([header, *start, *code.lines, ""])
     source = "\n\n".join([source, *code.parts.values()])

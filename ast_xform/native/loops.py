@@ -19,7 +19,7 @@ from ast_xform.native.tasks import SUM, Rows, Sweep
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
 _WIDEST_ROW = 4  # that is moved whole
-_AHEAD = 512  # elements that are prefetched
+_AHEAD = 384  # elements that are prefetched
 
 
 class Body:

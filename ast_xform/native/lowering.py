@@ -11,7 +11,19 @@ import gast
 import numpy as np
 
 from ast_xform.core import intrinsics
-from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, assigns, is_exit, reads, walk
+from ast_xform.core.form import (
+    COPY,
+    Block,
+    Op,
+    Program,
+    Stmt,
+    Var,
+    assigns,
+    is_exit,
+    is_loop,
+    reads,
+    walk,
+)
 from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
 from ast_xform.native import operations
 from ast_xform.native.arrays import Buffer, Index, Node, Source, View
@@ -378,7 +390,10 @@ class Lowering:
             *outer,
             *(self.view(var).source.buffer for var in carried if var.is_array),
         ]
+        is_innermost = not any(map(is_loop, walk(stmt.body)))
         with code.block(header):
+            if isinstance(stmt, gast.While) or code.loop_depth == 1 or not is_innermost:
+                code.allow_interruption()
             mark = self.facts.owns_its_tape(stmt) and code.assign("mark(work)")
             self.block(stmt.body)
             if mark:

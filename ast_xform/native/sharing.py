@@ -5,6 +5,7 @@ A part is compiled only once a call is large enough to need it.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,16 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ast_xform.native.arrays import Buffer, Node
-from ast_xform.native.bands import Band, Member
+from ast_xform.native.bands import Band, Member, banded
 from ast_xform.native.code import Code, Int, literal
 from ast_xform.native.fusion import Access, Group
 from ast_xform.native.loops import Nest
-from ast_xform.native.machine import LANES, LEAST_SHARED_COST
+from ast_xform.native.machine import LANES, LEAST_SHARED_COST, STEPS_TO_POLL
 from ast_xform.native.tasks import Action, Combiner, Product, Rows, Sweep
 
 _TILE = 2**15  # elements that go through all the members before the next ones do
 _TILE_STEP = 24  # rows; it suits both vectors and the tiles of a product
-_LARGEST_FACTOR = 2**16  # elements; a product with more divides itself better than a band would
+_THICKEST_FACTOR = 192  # a product whose shared factor is larger both ways divides itself better
+# Cheap nests count as this much, so that they are shared when their costlier neighbours are.
+# Otherwise the rows would move between the cores' caches from one nest to the next.
+_LEAST_WEIGHT = 40
 _PADDING = 16  # elements, which keep private copies on cache lines of their own
 
 
@@ -89,11 +93,24 @@ class BandWriter:
         if isinstance(cost, int) and cost < LEAST_SHARED_COST:
             self._write_members()
             return
+        if tests := self._thick_factors():
+            cost = f"select({' | '.join(tests)}, 0, {cost})"
         chunks = code.assign(f"chunk_count({self.band.rows}, {cost}, {self._overhead()})", "chunks")
         with code.block(f"if {chunks}:"):
             self._share(chunks)
         with code.block("else:"):
-            self._write_members()
+            self._write_between_products() if self._thick_factors() else self._write_members()
+
+    def _write_between_products(self) -> None:
+        """Where products divide themselves, the nests between them form bands of their own."""
+        products = [member.group for member, _ in self.products]
+        groups = [member.group for member in self.band.members]
+        for are_products, run in itertools.groupby(groups, products.__contains__):
+            for piece in run if are_products else banded(self.code, list(run)):
+                if isinstance(piece, Band):
+                    BandWriter(self.code, piece, self.in_registers, set(), self.allocate).write()
+                else:
+                    write_group(self.code, piece, self.in_registers)
 
     def _write_members(self, start: Int | None = None, stop: Int = 0) -> None:
         for member in self.band.members:
@@ -115,15 +132,22 @@ class BandWriter:
     def _size(self, access: Access) -> Int:
         return self.code.product(access.source.shape if access.source else ())
 
+    def _thick_factors(self) -> list[str]:
+        """For each product that may be better off outside the band, the test of that."""
+        tests = []
+        for member, _ in self.products:
+            extents = _other_extents(member)[-2:]
+            if all(isinstance(n, str) or n > _THICKEST_FACTOR for n in extents):
+                tests.append(f"(min({extents[0]}, {extents[1]}) > {_THICKEST_FACTOR})")
+        return tests
+
     def _overhead(self) -> Int:
         """The elements that each chunk copies for itself."""
         sizes = [self._size(access) for access in self.band.private.values()]
         for member, product in self.products:
             if product.c.source.buffer not in self.band.private:
-                others = [n for k, n in enumerate(member.domain) if k != member.loop]
-                sizes.append(self.code.product(others))
-        total = self._sum(sizes)
-        return f"select({total} > {_LARGEST_FACTOR}, {2**54}, {total})" if self.products else total
+                sizes.append(self.code.product(_other_extents(member)))
+        return self._sum(sizes)
 
     def _private(self, access: Access, chunks: str) -> _Private:
         task, size = access.task, self._size(access)
@@ -144,6 +168,7 @@ class BandWriter:
                 code.line("return 1")
             self._write_chunk(chunk, chunks, privates)
             code.line("return 1")
+        code.spend(STEPS_TO_POLL)
         code.line(f"if not share({', '.join(call)}): return None")
         for private in privates:
             if not private.access.source:
@@ -221,15 +246,19 @@ class BandWriter:
                 yield buffer, source.steps(self.code)[0]
 
 
+def _other_extents(member: Member) -> list[Int]:
+    return [extent for loop, extent in enumerate(member.domain) if loop != member.loop]
+
+
 def _weight(code: Code, member: Member) -> int:
     """What one iteration of a member's loops costs."""
     group, task = member.group, member.group.tasks[0]
     if isinstance(task, Product):
-        return 3 if task.has_vector else 1
+        return _LEAST_WEIGHT // 2 if task.has_vector else 4
     assert isinstance(task, Sweep)
     loops = task.loop_axes(code)
     unrolled = int(code.product(n for k, n in enumerate(task.shape) if k not in loops))
     defined = [t.defines for t in group.tasks if isinstance(t, Sweep) and t.defines]
     cost = sum(node.cost for node in {*defined, *(node for node, _ in group.nodes)})
     moves = len({(access.buffer, access.pattern, access.writes) for access in group.accesses})
-    return (cost + 2 * moves + 30 * member.scatters) * unrolled
+    return max(cost + 2 * moves + 30 * member.scatters, _LEAST_WEIGHT) * unrolled

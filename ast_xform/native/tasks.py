@@ -144,6 +144,7 @@ class Product:
             if rows:
                 code.line(f"if not matmul_here({arguments}): return None")
             else:
+                code.spend(f"{' * '.join(map(str, sizes[-3:]))} >> 18")
                 code.line(f"matmul(work, {arguments})")
 
 

@@ -43,7 +43,8 @@ threads
     chunks = chunk_count(rows, cost, overhead), share(part, chunks, *operands),
     chunk_start(rows, chunks, chunk)
 Python
-    call_out(callee, *operands), held(position, ndim, dtype), copy_elements(target, source, count)
+    call_out(callee, *operands), held(position, ndim, dtype), copy_elements(target, source, count),
+    clock = start_clock(), is_interrupted(clock)
 """
 
 from .arithmetic import (
@@ -80,6 +81,7 @@ from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
 from .products import matmul, matmul_here
 from .python import Callee, call_out, copy_elements, held
 from .rows import gather_rows, load_rows, store_rows
+from .signals import STEPS_TO_POLL, is_interrupted, start_clock
 from .values import advance, cast, select, splat
 from .vectors import (
     gather,
@@ -117,6 +119,7 @@ from .workspace import (
 __all__ = [
     "LANES",
     "LEAST_SHARED_COST",
+    "STEPS_TO_POLL",
     "Callee",
     "Part",
     "Workspace",
@@ -149,6 +152,7 @@ __all__ = [
     "gather_rows",
     "held",
     "iota",
+    "is_interrupted",
     "isfinite",
     "isinf",
     "isnan",
@@ -194,6 +198,7 @@ __all__ = [
     "splat",
     "sqrt",
     "stack_buffer",
+    "start_clock",
     "store",
     "store_rows",
     "store_strided",

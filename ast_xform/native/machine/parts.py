@@ -16,9 +16,10 @@ from .deferred import Cell, call_address, deferred
 from .pool import MOST_CHUNKS, distribute, packed, threads
 from .values import Operand, Value, builder, cast, constant, select, value
 
-# Costs are in operations on one element, of which a core makes about 50 in a nanosecond.
-LEAST_SHARED_COST = 300_000
-_COST_OF_OVERHEAD = 128  # what a chunk must do, for each element that it copies for itself
+# Costs are in operations on one element, of which a core makes one to four hundred in a nanosecond.
+LEAST_SHARED_COST = 500_000
+_COST_OF_A_CHUNK = 1_000_000
+_COST_OF_OVERHEAD = 512  # what a chunk must do, for each element that it copies for itself
 
 
 class Part(Global):
@@ -38,10 +39,10 @@ def _cell(part: Part, *operands: Type) -> Cell:
 
 @subroutine
 def _chunk_count(rows: Value, cost: Value, overhead: Value) -> Operand:
-    least = maximum(overhead * _COST_OF_OVERHEAD, LEAST_SHARED_COST // 2)
+    least = maximum(overhead * _COST_OF_OVERHEAD, _COST_OF_A_CHUNK)
     most = minimum(minimum(floor_divide(cost, least), rows), MOST_CHUNKS)
     with when(most < 2):  # a second thread is worth more overhead than a better balance is
-        give(select((rows > 1) & (cost >= overhead * (_COST_OF_OVERHEAD // 2)), 2, 0))
+        give(select((rows > 1) & (cost >= overhead * (_COST_OF_OVERHEAD // 4)), 2, 0))
     zeros = Value(builder().ctlz(most.ir, constant(0, types.boolean).ir), types.int64)
     return value(1) << (63 - zeros)
 

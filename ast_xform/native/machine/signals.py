@@ -1,0 +1,60 @@
+"""Letting Python handle signals, such as Ctrl-C, during a long loop.
+
+Loops count their steps. Every so many steps the kernel reads the time, and a few times a second it
+takes the GIL.
+"""
+
+from __future__ import annotations
+
+import time
+
+from numba.core import types
+
+from .arrays import python_api
+from .control import add_attributes, either, give, subroutine, when
+from .memory import stack_buffer
+from .values import Operand, Value, cast, select, value
+
+STEPS_TO_POLL = 1024
+_STEPS_LEFT, _LAST_TICK = range(2)
+_TICK = 28  # a tick lasts two to this power of nanoseconds
+
+
+def start_clock() -> Value:
+    """A pointer to the steps that are left. A kernel may take more of them off."""
+    clock = stack_buffer(value(2), types.int64)
+    clock[_STEPS_LEFT], clock[_LAST_TICK] = STEPS_TO_POLL, 0
+    return clock
+
+
+def _current_tick() -> Value:
+    if not hasattr(time, "CLOCK_MONOTONIC"):
+        return python_api("time", types.int64, value(0))
+    now = stack_buffer(value(2), types.int64)
+    python_api("clock_gettime", types.int32, cast(time.CLOCK_MONOTONIC, types.int32), now)
+    return (now[0] * 10**9 + now[1] >> _TICK) + 1
+
+
+@subroutine
+def _poll(last_tick: Value) -> Operand:
+    """The current tick, or zero if a signal's handler raised."""
+    tick = _current_tick()
+    with when((tick == last_tick) | (last_tick == 0)):
+        give(tick)
+    state = python_api("PyGILState_Ensure", types.int32)
+    status = python_api("PyErr_CheckSignals", types.int32)
+    python_api("PyGILState_Release", types.none, state)
+    return select(status == 0, tick, 0)
+
+
+def is_interrupted(clock: Value) -> Value:
+    """Count a step. If this holds the kernel must return, and its entry point raises."""
+
+    def poll() -> Value:
+        tick = _poll(clock[_LAST_TICK])
+        add_attributes(tick.ir.callee, "cold", "inaccessiblememonly", "nounwind")
+        clock[_STEPS_LEFT], clock[_LAST_TICK] = STEPS_TO_POLL, tick
+        return tick == 0
+
+    clock[_STEPS_LEFT] = left = clock[_STEPS_LEFT] - 1
+    return either(left < 0, poll, lambda: value(False), likely=False)
