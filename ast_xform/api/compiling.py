@@ -13,6 +13,7 @@ import gast
 import numpy as np
 
 import ast_xform.api.handlers  # noqa: F401 (it registers them)
+from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
@@ -36,6 +37,7 @@ from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_const
 ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
 Entry = Callable[..., Any]
+_GUARDS_OF_A_FAILURE = 200
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,9 @@ class Compilation:
         outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
         program = Program(s.block, tuple(dict.fromkeys(outputs)))
         is_derivative = s.backward or any(stmt.reverses for stmt in walk(program.body))
+        lasting = {var for var, path in self.reader.inputs.items() if type(path) is not gast.Name}
+        if keeps_key(program, lasting):
+            raise NotStaticError("an array that outlives the call may be the key of a cache")
         plain = (
             DropDeadCode.run(program) if is_derivative else vectorised(s, simplified(s, program))
         )
@@ -250,6 +255,7 @@ class Compilation:
         return Specialisation(self.entry(function), function, f"{kernel.source}\n\n{source}")
 
     def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
+        del self.reader.guards[_GUARDS_OF_A_FAILURE:]  # they only say when to try again
         return Specialisation(self.entry(function), function, None, why)
 
     def entry(self, function: Callable[..., Any]) -> Entry:

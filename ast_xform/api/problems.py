@@ -130,11 +130,13 @@ def _require_source(fn: Any) -> None:
 
 def describe(value: Any) -> str:
     value = bare(value)
+    name = "array" if type(value) is np.ndarray else type(value).__name__
+    noun = f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
     if isinstance(value, np.ndarray):
-        return f"{type(value).__name__} of {value.dtype} with shape {value.shape}"
+        return f"{noun} of {value.dtype} with shape {value.shape}"
     if isinstance(value, (tuple, list, dict)):
-        return f"a {type(value).__name__} of {len(value)}"
-    return "None" if value is None else f"a {type(value).__name__}"
+        return f"{noun} of {len(value)} item{'s' * (len(value) != 1)}"
+    return "None" if value is None else noun
 
 
 def seeds(given: Any, like: Any, what: str) -> list[Any]:

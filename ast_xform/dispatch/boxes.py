@@ -52,6 +52,10 @@ def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return (fn if level is None else level.callee(fn))(*args, **kwargs)
 
 
+def found_equal(a: Any, b: Any) -> None:
+    """Dispatch this when an active value equals another. `caches` handles it."""
+
+
 def bare(value: Any) -> Any:
     """The value under all of its boxes."""
     while type(value) is Box:
@@ -106,6 +110,7 @@ class Box:
         equal = bare(self) == bare(other)
         if equal is True or equal is np.True_:
             state.coincidences += 1
+            call(found_equal, self, other)
         return equal
 
 

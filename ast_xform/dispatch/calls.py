@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import itertools
 import operator as op
@@ -15,9 +14,10 @@ import numpy as np
 
 from ast_xform.core.records import lookup, registry
 from ast_xform.core.transforms import Transform
-from ast_xform.dispatch import builtins, definitions, edges, memory, methods, objects
+from ast_xform.dispatch import builtins, caches, definitions, edges, memory, methods, objects
 from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, bare, call, state
 from ast_xform.dispatch.builtins import HANDLERS
+from ast_xform.dispatch.forwarders import only_forwards_to
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.loading import hooks, rewritten
 from ast_xform.dispatch.methods import CONTAINERS
@@ -35,10 +35,7 @@ _MEMOISED = type(functools.cache(len))
 _ARRAY_FUNCTION = type(np.sum)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
-_MOVES = (
-    *("RESUME", "NOP", "RETURN_VALUE", "RETURN_CONST", "LOAD_FAST", "LOAD_CONST", "STORE_FAST"),
-    *("LOAD_SMALL_INT", "BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"),
-)
+_ARRANGES_ARRAYS = "pandas._libs.internals"  # compiled, and only holds arrays and takes views
 _WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
 
 
@@ -89,7 +86,9 @@ def _without_record(fn: Any) -> Any:
     if isinstance(fn, Transform):
         return callee(fn.fn) if fn.request.kind == "call" else fn.dispatched
     if kind.__module__.startswith("numba.") and hasattr(fn, "py_func"):
-        return partial(_call_compiled, fn)
+        return partial(_call_compiled, fn, fn.py_func)
+    if kind.__module__.startswith("numba.") and kind.__name__ == "DUFunc":
+        return partial(_call_compiled, fn, partial(definitions.over_elements, fn.__wrapped__))
     if method := python_method(fn, "__call__"):
         return types.MethodType(callee(method), fn)
     if isinstance(fn, partial):
@@ -100,7 +99,8 @@ def _without_record(fn: Any) -> Any:
         return partial(_call_memoised, fn)
     if kind in (op.itemgetter, op.attrgetter, op.methodcaller, staticmethod):
         return _accessor(fn)
-    return partial(opaque, fn) if callable(fn) else fn
+    is_harmless = not callable(fn) or getattr(fn, "__module__", None) == _ARRANGES_ARRAYS
+    return fn if is_harmless else partial(opaque, fn)
 
 
 # Python functions
@@ -138,24 +138,21 @@ def _call_library(fn: Any, follow: Callable[[], Any], /, *args: Any, **kwargs: A
 def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -> Any:
     if (generated := objects.generated(fn, args[0] if args else None)) is not None:
         return generated(*args, **kwargs)
-    if _only_moves(fn.__code__):
-        return fn(*args, **kwargs)
+    if (callees := only_forwards_to(fn.__code__)) is not None and callees <= fn.__globals__.keys():
+        namespace = {name: partial(call, fn.__globals__[name]) for name in callees}
+        twin = types.FunctionType(fn.__code__, namespace, None, fn.__defaults__, fn.__closure__)
+        twin.__kwdefaults__ = fn.__kwdefaults__
+        return twin(*args, **kwargs)
     return call_opaque(fn, args, kwargs, f"no rule for {fn.__qualname__}, and {reason.cause}")
 
 
-@functools.lru_cache(maxsize=256)
-def _only_moves(code: types.CodeType) -> bool:
-    """Whether the code does no more than arrange its arguments, as generated code often does."""
-    return all(step.opname.startswith(_MOVES) for step in dis.get_instructions(code))
-
-
-def _call_compiled(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_compiled(fn: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that Numba has compiled is differentiated from its source."""
     level = state.level
     assert level is not None
     found = Survey(level, [*args, *kwargs.values()])
     if found.active:
-        return call(fn.py_func, *args, **kwargs)
+        return call(source, *args, **kwargs)
     return _call_inactive(level, found, fn, args, kwargs)
 
 
@@ -193,6 +190,7 @@ def _class(cls: Any) -> Any:
     if issubclass(cls, (list, tuple, dict, set, frozenset, collections.deque)):
         return partial(objects.construct, cls)
     is_plain = cls.__new__ is object.__new__ and cls.__init__ is object.__init__
+    is_plain |= any(base.__module__ == _ARRANGES_ARRAYS for base in cls.__mro__)
     return cls if is_plain or issubclass(cls, (*CONTAINERS, type)) else partial(opaque, cls)
 
 
@@ -202,6 +200,7 @@ def _bound(fn: Any) -> Any:
         if name == "from_iterable":
             return lambda sources: fn(map(objects.iterable, objects.iterable(sources)))
         moves = holder in (object, type) or issubclass(holder, CONTAINERS)
+        moves |= holder.__module__ == _ARRANGES_ARRAYS
         if name == "fromkeys":
             return builtins.moving(fn, slice(1))
         return fn if moves else partial(opaque, fn)
@@ -224,6 +223,8 @@ def _method(method: Any) -> Any:
         "itertools",
     ):
         return HANDLERS[id(iter if method.__name__ == "__iter__" else next)]
+    if owner.__module__ == _ARRANGES_ARRAYS:
+        return method
     if owner is object and method.__name__ not in ("__format__", "__str__"):
         return method
     return partial(opaque, method)
@@ -278,6 +279,7 @@ def _frozen(level: Level, fn: Any) -> Any:
 vars(hooks).update(
     OPERATORS,
     callee=callee,
+    compared_difference=caches.compared_difference,
     slice=slice,
     is_=HANDLERS[id(op.is_)],
     is_not=HANDLERS[id(op.is_not)],

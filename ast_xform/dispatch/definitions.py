@@ -55,6 +55,23 @@ def scalar_method(name: str, number: Any, args: Any, kwargs: Any) -> Any:
     return result[()] if isinstance(result, np.ndarray) and result.ndim == 0 else result
 
 
+def cached_by_pandas(compute: Any, holder: Any) -> Any:
+    """A read of `cache_readonly`, which is compiled, and which statsmodels uses as well."""
+    if getattr(holder, "_cache", None) is None:
+        holder._cache = {}
+    if compute.__name__ not in holder._cache:
+        holder._cache[compute.__name__] = compute(holder)
+    return holder._cache[compute.__name__]
+
+
+def over_elements(kernel: Any, *args: Any) -> Any:
+    """A ufunc that Numba has made from a function of scalars."""
+    if all(isinstance(arg, (int, float)) for arg in args):
+        return np.array(kernel(*args))[()]
+    results = np.vectorize(kernel)(*args)
+    return results[()] if results.ndim == 0 else results
+
+
 def vectorized(vectorizer: Any, func: Any, args: Any) -> Any:
     """`np.vectorize`, without the compiled loop over objects."""
     if vectorizer.signature is not None:

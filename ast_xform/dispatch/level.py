@@ -38,8 +38,10 @@ class Level:
         self.below = runner(self.outer)
         self.streaming = streaming  # tangents are known, so steps can run and be dropped
         self.closed = self.lossy = False
+        self.has_open_matches = False  # a forward sweep must settle some `caches.Match`
         self.tape: list[Step] = []
         self.leaks: list[Loss] = []
+        self.last_boxed: Loss | None = None  # why an object was last put in a box
         self.holders: dict[int, Any] = {}  # objects that boxes may have been stored in
         self.tainted: dict[int, tuple[Any, Loss]] = {}  # compiled objects given active values
         self.files: dict[str, Loss] = {}  # files that active values were written to, by path
@@ -203,6 +205,7 @@ class Level:
         if type(value) is Box and value.level is self:
             value = value.value
         if not is_inexact(seen):
+            self.last_boxed = loss
             return Box(value, self, loss)
         box, slot = self.activate(value)
         self.lose(slot, loss)

@@ -44,6 +44,8 @@ class Loss:
 
 def no_rule(fn: Any) -> Loss:
     name = getattr(fn, "__qualname__", None) or getattr(fn, "__name__", type(fn).__name__)
+    if name.startswith("pybind11"):  # which qualifies names with details of its build
+        name = fn.__name__
     module = getattr(fn, "__module__", None)
     full = name if module in (None, "builtins", "__main__") else f"{module}.{name}"
     advice = (

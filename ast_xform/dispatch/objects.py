@@ -53,12 +53,13 @@ def attribute(holder: Any, name: str) -> Any:
         order = holder.__self_class__.__mro__
         entry = _class_entry(order[order.index(holder.__thisclass__) + 1 :], name)
         return _described(entry, holder.__self__) if _runs_code(entry) else getattr(holder, name)
+    method = _class_entry(kind.__mro__, "__getattr__")
     try:
         if type(reader := _class_entry(kind.__mro__, "__getattribute__")) is types.FunctionType:
             return call(reader, holder, name)
-        return own_attribute(holder, name, reader)
+        return own_attribute(holder, name, getattr if method is _MISSING else reader)
     except AttributeError:
-        if (method := _class_entry(kind.__mro__, "__getattr__")) is _MISSING:
+        if method is _MISSING:
             raise
     return call(method.__get__(holder, kind) if hasattr(method, "__get__") else method, name)
 
@@ -76,13 +77,21 @@ def own_attribute(holder: Any, name: str, reader: Any = object.__getattribute__)
 def _runs_code(entry: Any) -> bool:
     if entry is _MISSING or type(entry) is types.FunctionType:
         return False
-    return bool(python_method(entry, "__get__") or (isinstance(entry, property) and entry.fget))
+    if isinstance(entry, property):
+        return bool(entry.fget)
+    return hasattr(type(entry), "__get__") and bool(
+        python_method(entry, "__get__") or hasattr(type(entry), "fget")
+    )
 
 
 def _described(entry: Any, holder: Any) -> Any:
     if method := python_method(entry, "__get__"):
         return call(method, entry, holder, type(holder))
-    return call(entry.fget, holder)
+    if isinstance(entry, property):
+        return call(entry.fget, holder)
+    if type(entry).__module__ == "pandas._libs.properties":
+        return call(definitions.cached_by_pandas, entry.fget, holder)
+    return opaque(type(entry).__get__, entry, holder, type(holder))
 
 
 def _box_attribute(box: Box, name: str) -> Any:
@@ -119,7 +128,7 @@ def set_own_attribute(holder: Any, name: str, value: Any, write: Any = object.__
     elif method := python_method(entry, "__set__"):
         call(method, entry, holder, value)
     elif level is None or type(holder) is not np.ndarray:
-        write(holder, name, value)
+        write(holder, bare(name), value)
         if level is not None and type(value) not in ATOMS and type(value) is not np.ndarray:
             is_namespace = isinstance(holder, (type, types.ModuleType))
             level.hold(Named(holder, name) if is_namespace else holder)

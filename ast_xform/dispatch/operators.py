@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from ast_xform.core.records import Record, lookup
-from ast_xform.dispatch.boxes import ATOMS, BINARY, NUMBERS, REFLECTED, Box, bare, call, state
+from ast_xform.dispatch.boxes import (
+    ATOMS,
+    BINARY,
+    NUMBERS,
+    REFLECTED,
+    Box,
+    bare,
+    call,
+    found_equal,
+    state,
+)
 from ast_xform.dispatch.memory import store_in
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
@@ -41,19 +51,27 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
     compares = name in REFLECTED
     own, reflected = f"__{name}__", f"__{REFLECTED.get(name, 'r' + name)}__"
 
+    def compare(a: Any, b: Any) -> Any:
+        result = fn(bare(a), bare(b))
+        if name in ("eq", "ne") and _holds_throughout(result, name == "eq"):
+            level = state.level
+            if level is not None and (level.follows(a) or level.follows(b)):
+                call(found_equal, a, b)
+        return result
+
     def operate(a: Any, b: Any) -> Any:
         left, right = type(a), type(b)
         if left in NUMBERS and right in NUMBERS:
             return fn(a, b)
         if left in _NUMERIC and right in _NUMERIC:
-            return fn(bare(a), bare(b)) if compares else by_record(fn)(a, b)
+            return compare(a, b) if compares else by_record(fn)(a, b)
         if left in ATOMS and right in ATOMS:
             return fn(a, b)
         for method, first, second in _overloads(own, reflected, a, b):
             if (result := call(method, first, second)) is not NotImplemented:
                 return result
         if compares:
-            return fn(bare(a), bare(b))
+            return compare(a, b)
         if name == "mod" and isinstance(a, (str, bytes)):
             return opaque(fn, a, b)
         arithmetic = isinstance(a, (np.ndarray, np.inexact)) or isinstance(
@@ -66,6 +84,12 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         return by_record(fn)(a, b)
 
     return operate
+
+
+def _holds_throughout(result: Any, truth: bool) -> bool:
+    if type(result) is np.ndarray:
+        return np.count_nonzero(result) == (result.size if truth else 0)
+    return type(result) in (bool, np.bool_) and result == truth
 
 
 def _overloads(own: str, reflected: str, a: Any, b: Any) -> list[tuple[Any, Any, Any]]:
@@ -102,7 +126,7 @@ def _in_place(name: str, operate: Callable[[Any, Any], Any]) -> Callable[[Any, A
         if kind is np.ndarray:
             if type(b) in _NUMERIC and not (level.follows(a) or level.follows(b)):
                 return opaque(fn, a, b) if level.readers or level.outer else fn(a, b)
-            store_result(a, operate(a, b))
+            store_result(a, operate(a, b), _UFUNCS.get(name, np.floor_divide))
             return a
         if method := python_method(a, own):
             result = call(method, a, b)

@@ -27,7 +27,8 @@ def root_of(array: Any) -> Any:
         elif type(holder) is np.nditer:
             holder = next((a for a in holder.operands if np.may_share_memory(a, array)), None)
             continue
-        holder = holder.obj if type(holder) is memoryview else getattr(holder, "base", None)
+        owner = holder.obj if type(holder) is memoryview else getattr(holder, "base", None)
+        holder = None if owner is holder else owner  # Cython's arrays are their own base
     return array
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy._core._exceptions import _UFuncOutputCastingError as UFuncOutputCastingError
 
 from ast_xform.core.records import Record, registry
 from ast_xform.dispatch.boxes import ATOMS, bare, call, quietly, state
@@ -224,15 +225,17 @@ def _apply_options(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = call(np.where, where, result, call(cast, 0, result.dtype) if out is None else out)
     if out is None or out is ...:
         return call(np.asarray, result) if out is ... else result
-    store_result(out, result, casting)
+    store_result(out, result, fn, casting)
     return out
 
 
-def store_result(out: Any, result: Any, casting: Any = "same_kind") -> None:
-    """Write a result to an output array, with the checks that NumPy makes."""
+def store_result(out: Any, result: Any, fn: Any, casting: Any = "same_kind") -> None:
+    """Write the result of `fn` to an output array, with the checks that NumPy makes."""
     seen = np.asarray(bare(result))
     if not isinstance(out, np.ndarray):
         raise TypeError("return arrays must be of ArrayType")
     if seen.shape != out.shape or seen.dtype != out.dtype:
-        np.fmax(seen, seen, out=np.empty_like(out), casting=casting)  # raises as NumPy would
+        if not np.can_cast(seen.dtype, out.dtype, casting):
+            raise UFuncOutputCastingError(fn, casting, seen.dtype, out.dtype, 0)
+        np.fmax(seen, seen, out=np.empty_like(out), casting=casting)  # raises unless it broadcasts
     call(op.setitem, out, ..., result)

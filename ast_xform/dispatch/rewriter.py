@@ -71,6 +71,7 @@ class Rewriter(gast.NodeTransformer):
 
     def __init__(self, inserts_gradient: Callable[[Any], bool]) -> None:
         self.inserts_gradient = inserts_gradient
+        self.is_comparing = False
 
     def visit(self, node: Any) -> Any:
         new = super().visit(node)
@@ -91,6 +92,8 @@ class Rewriter(gast.NodeTransformer):
 
     def visit_BinOp(self, node: Any) -> Any:
         name = _OPERATORS[type(node.op).__name__]
+        if name == "sub" and self.is_comparing:
+            name = "compared_difference"  # as in `abs(x - last) < tolerance`
         return _hook(name, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: Any) -> Any:
@@ -100,7 +103,9 @@ class Rewriter(gast.NodeTransformer):
 
     def visit_Compare(self, node: Any) -> Any:
         """Chains and `in` only decide, which boxes can do by themselves."""
+        was_comparing, self.is_comparing = self.is_comparing, True
         self.generic_visit(node)
+        self.is_comparing = was_comparing
         name, right = _OPERATORS.get(type(node.ops[0]).__name__), node.comparators[0]
         if isinstance(node.ops[0], (gast.In, gast.NotIn)):
             node.left = _hook("bare", node.left)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ast_xform.dispatch.boxes import call, state
+from ast_xform.dispatch.reach import Survey
 from ast_xform.runtime.arithmetic import stop_gradient
 
 
@@ -41,6 +43,21 @@ def running_orders() -> int:
 def varies(value: Any) -> bool:
     """Whether a scalar or an array is active in any of them."""
     return state.level is not None and state.level.follows(value)
+
+
+def holds_variation(holder: Any) -> bool:
+    """Whether an object can reach such a value."""
+    level = state.level
+    while level is not None and not Survey(level, [holder]).active:
+        level = level.outer
+    return level is not None
+
+
+def tracking(root: Any, residual: Callable[[Any], Any], divide: Callable[[Any], Any]) -> Any:
+    """Each Newton step from the root leaves its value alone, and makes one more order right."""
+    for _ in range(running_orders()):
+        root = call(operator.sub, root, call(divide, variation(call(residual, root))))
+    return root
 
 
 def variation(value: Any) -> Any:

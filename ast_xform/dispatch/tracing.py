@@ -58,11 +58,16 @@ class Trace:
                 level.detach_all()
         except BaseException as error:
             release(error)
+            # Compiled code has checked the type of an object that a box stands in for.
+            if level.last_boxed and isinstance(error, TypeError) and Box.__name__ in str(error):
+                raise level.last_boxed.error() from error
             raise
         finally:
             _end(level, release)
         if level.leaks:
             raise level.leaks[0].error()
+        if level.has_open_matches and not level.streaming:
+            self._sweep(self._probe, None)
 
     def _activate(self, leaf: Any) -> Any:
         if not is_numeric(leaf):
@@ -141,6 +146,14 @@ class Trace:
         if self._level.lossy:
             self._refuse_losses(run)
         return found
+
+    def _probe(self, run: Run, seeds: None) -> None:
+        """Send random tangents along the tape, for the steps that compare them."""
+        random = np.random.default_rng(0)
+        for place in filter(None, self._inputs):
+            place.add(run, random.uniform(1, 2, place.shape))
+        for step in self._level.tape:
+            step.forward(run)
 
     def _refuse_losses(self, run: Run) -> None:
         """Raise if poison reaches the result. Random weights cannot cancel on the way back."""

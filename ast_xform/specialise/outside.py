@@ -32,6 +32,7 @@ from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outsi
 
 MISS = object()  # what an entry returns when a guard fails
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
+_MOST_GUARDS = 5000
 _MUTABLE = (np.ndarray, list, dict)
 _LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
 _IMMUTABLE = (
@@ -100,6 +101,8 @@ class Reader:
         if isinstance(value, _IMMUTABLE) or _is_known_function(value):
             self.require("path is value", path=path, value=constant(value))
             return value
+        if len(self.guards) > _MOST_GUARDS:
+            raise NotStaticError("the call reads too many objects from outside")
         held = self.hold(path)
         if id(value) in self._by_identity:
             _, found, first = self._by_identity[id(value)]

@@ -1,0 +1,173 @@
+"""A hand-written cache gives the right derivative or a refusal. A special case is left alone."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.optimize._optimize import MemoizeJac
+
+import ast_xform as ax
+
+X = np.array([0.7, 1.3])
+LAST = RESULT = None
+CRITICAL = 0.7
+
+
+def cubes(x):
+    return np.sum(x**3)
+
+
+def in_globals():
+    def cached(x):
+        global LAST, RESULT
+        if np.array_equal(x, LAST):
+            return RESULT
+        LAST, RESULT = x.copy(), cubes(x)
+        return RESULT
+
+    cached(X + 1)
+    return cached
+
+
+def in_cells():
+    last = result = None
+
+    def refresh(v):
+        nonlocal last, result
+        last, result = v, v**3
+
+    def cube(v):
+        if v != last:
+            refresh(v)
+        return result
+
+    return lambda x: cube(x[0]) + x[1] ** 3
+
+
+def in_a_default():
+    def cached(x, memo={}):
+        if "x" not in memo or (x != memo["x"]).any():
+            memo.update(x=x.copy(), y=(x**3, "converged"))
+        return memo["y"][0].sum()
+
+    return cached
+
+
+class InPlace:
+    __slots__ = ("x", "y")
+
+    def __init__(self):
+        self.x, self.y = np.full(2, np.nan), np.zeros(2)
+
+    def has_moved(self, x):
+        moved = not np.linalg.norm(x - self.x) < 1e-12
+        self.x[:] = x
+        return moved
+
+    def __call__(self, x):
+        if self.has_moved(x):
+            self.y[:] = x**3
+        return self.y.sum()
+
+
+def keyed(key, same):
+    class Model:
+        last = None
+
+        def __call__(self, x):
+            wanted = key(x)
+            if self.last is None or not same(wanted, self.last):
+                self.last, self.value = wanted, cubes(x)
+            return self.value
+
+    return Model
+
+
+def table(key):
+    def make():
+        memo = {}
+
+        def cached(x):
+            wanted = key(x)
+            if wanted not in memo:
+                memo[wanted] = cubes(x)
+            return memo[wanted]
+
+        return cached
+
+    return make
+
+
+KEEP_TRACK = {
+    "globals": in_globals,
+    "cells": in_cells,
+    "default": in_a_default,
+    "in place": InPlace,
+    "allclose": keyed(np.copy, np.allclose),
+    "isclose": keyed(lambda x: x[0], math.isclose),
+    "tuple": keyed(tuple, lambda a, b: a == b),
+    "scipy": lambda: MemoizeJac(lambda x: (cubes(x), 3 * x**2)),
+    "rounded": keyed(lambda x: np.round(x, 9), np.array_equal),
+    "rounded table": table(lambda x: (round(x[0], 9), round(x[1], 9))),
+    "rounded bytes": table(lambda x: x.round(9).tobytes()),
+}
+CACHES = {**KEEP_TRACK, "bytes": keyed(lambda x: x.tobytes(), lambda a, b: a == b)}
+MODES = {
+    "reverse": lambda fn: ax.grad(fn)(X) @ X,
+    "forward": lambda fn: ax.jvp(fn, (X,), (X,))[1],
+    "second": lambda fn: ax.hvp(fn)(X, X) @ X / 2,
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_miss_is_right_and_an_old_entry_is_refused(kind, mode):
+    fn = CACHES[kind]()
+    assert MODES[mode](fn) == pytest.approx(3 * cubes(X))
+    with pytest.raises(ax.NoDerivativeError, match="cache") as caught:
+        MODES[mode](fn)
+    assert caught.value.origin.file == __file__ or kind == "scipy"
+    assert type(fn(X)) is np.float64
+    assert fn(X) == pytest.approx(cubes(X))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", KEEP_TRACK)
+def test_an_entry_for_the_same_input_is_right(kind, mode):
+    fn = CACHES[kind]()
+    assert MODES[mode](lambda x: fn(x) + fn(x * 1.0)) == pytest.approx(6 * cubes(X))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", KEEP_TRACK)
+def test_an_entry_for_another_input_of_equal_value_is_refused(kind, mode):
+    fn = CACHES[kind]()
+    with pytest.raises(ax.NoDerivativeError, match="cache"):
+        MODES[mode](lambda x: fn(x) + fn(2 * x - X))
+
+
+class Fluid:
+    def __init__(self):
+        self.critical, self.pressure, self.scale, self.root = 0.7, 5.0, 2.0, 1.0
+
+    def set_critical(self, critical):
+        self.critical = critical
+
+    def special(self, v):
+        self.scale = self.scale * 1.0
+        if v == self.critical and v == CRITICAL and np.isclose(v, 0.7) and v != 0:
+            return self.pressure * self.scale * v
+        return v
+
+    def iterated(self, v):
+        for _ in range(50):
+            better = (self.root + v / self.root) / 2
+            if better == self.root or abs(better - self.root) < 1e-7:
+                break
+            self.root = better
+        return (self.root + v / self.root) / 2
+
+
+def test_special_cases_and_tests_of_convergence_are_not_caches():
+    assert ax.grad(Fluid().special)(0.7) == 10
+    assert ax.grad(Fluid().iterated)(0.7) == pytest.approx(0.5 / math.sqrt(0.7))
