@@ -14,11 +14,17 @@ _TOPICS = {
         norms solving decompositions
     """,
     "numpy.fft": "fourier",
+    "numpy.random": "sampling",
+    "statistics": "averages",
+    "scipy.sparse": "scipy_sparse",
+    "scipy.spatial": "scipy_spatial",
     "scipy.special": "scipy_special scipy_physics",
     **{
         f"scipy.{name}": f"scipy_{name}"
         for name in ("linalg", "fft", "signal", "stats", "optimize", "integrate")
     },
+    "scipy.interpolate": "scipy_interpolate",
+    "scipy.ndimage": "scipy_ndimage",
 }
 _waiting = dict(_TOPICS)
 _loading: set[str] = set()

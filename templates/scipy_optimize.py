@@ -10,23 +10,16 @@ from scipy import optimize
 from ast_xform.api.derivatives import jvp
 from ast_xform.api.matrices import jacobian
 from ast_xform.core.records import definition
-from ast_xform.dispatch.solvers import running_orders, unfollowed, variation
+from ast_xform.dispatch.solvers import tracking, unfollowed
 from ast_xform.runtime.arithmetic import stop_gradient
 
 from .support import with_arguments
 
 
-def _tracking(root: Any, residual: Any, divide: Any) -> Any:
-    """Each Newton step from the root leaves its value alone, and makes one more order right."""
-    for _ in range(running_orders()):
-        root = root - divide(variation(residual(root)))
-    return root
-
-
 def _of_scalars(root: Any, fn: Any) -> Any:
     """One root, or an array of roots of separate equations."""
     slope = stop_gradient(jvp(fn, (root,), (root * 0 + 1,))[1])
-    found = _tracking(root, fn, lambda change: change / slope)
+    found = tracking(root, fn, lambda change: change / slope)
     return found if isinstance(root, np.ndarray) else type(root)(np.ravel(found)[0])
 
 
@@ -35,7 +28,7 @@ def _of_system(root: Any, fn: Any) -> Any:
         return np.ravel(fn(x))
 
     slopes = stop_gradient(jacobian(residual)(root))
-    return _tracking(root, residual, lambda change: np.linalg.solve(slopes, change))
+    return tracking(root, residual, lambda change: np.linalg.solve(slopes, change))
 
 
 def _with_root(answer: Any, attach: Any, fn: Any) -> Any:

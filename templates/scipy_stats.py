@@ -171,3 +171,15 @@ def _multivariate_logpdf(self: Any, x: Any, mean: Any = None, cov: Any = 1) -> A
 @definition(_MULTIVARIATE.pdf)
 def _multivariate_pdf(self: Any, x: Any, mean: Any = None, cov: Any = 1) -> Any:
     return np.exp(self.logpdf(x, mean, cov))
+
+
+@definition(stats.gaussian_kde.evaluate)
+def _kernel_density(self: Any, points: Any) -> Any:
+    points = np.atleast_2d(points)
+    points = points.T if points.shape == (1, self.d) else points
+    if len(points) != self.d:
+        raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
+    whiten = np.linalg.inv(self.cho_cov)
+    gaps = (whiten @ points)[:, :, None] - (whiten @ self.dataset)[:, None]
+    scale = np.prod(np.diag(whiten)) / (2 * np.pi) ** (self.d / 2)
+    return scale * (np.exp(-np.sum(gaps * gaps, 0) / 2) @ self.weights)

@@ -11,13 +11,26 @@ import importlib.util
 import inspect
 import math
 import operator
+import statistics
 import types
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy import fft, integrate, linalg, optimize, signal, special, stats
+from scipy import (
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    special,
+    stats,
+)
+from scipy.spatial import distance
 
 from ast_xform.core.records import lookup, registry
 
@@ -25,7 +38,8 @@ LEVELS = ("native", "python", "dispatched")
 MODULES = {
     **{"np": np, "math": math, "operator": operator, "fft": fft, "integrate": integrate},
     **{"linalg": linalg, "optimize": optimize, "signal": signal, "special": special},
-    "stats": stats,
+    **{"stats": stats, "interpolate": interpolate, "ndimage": ndimage, "sparse": sparse},
+    **{"distance": distance, "statistics": statistics},
 }
 
 
@@ -80,7 +94,11 @@ class Example:
         if not isinstance(self.call, ast.Call):
             return True
         hidden = [name for node in self.call.keywords for name in _samples_in(node)]
-        return "lambda" in self.text or bool(set(hidden) & set(self.varied))
+        builds_object = (
+            self.text.startswith(("interpolate", "np.random", "stats.gaussian"))
+            or "sparse" in self.text
+        )
+        return builds_object or "lambda" in self.text or bool(set(hidden) & set(self.varied))
 
     def arguments(self):
         return [copy.copy(SAMPLES[name]) for name in self.parameters]
@@ -140,7 +158,7 @@ def library_records():
     def module_of(fn):
         return str(getattr(getattr(fn, "__objclass__", fn), "__module__", "numpy"))
 
-    packages = ("builtins", "math", "_operator", "numpy", "scipy")
+    packages = ("builtins", "math", "_operator", "statistics", "numpy", "scipy")
     found = [r for r in registry.records.values() if module_of(r.fn).startswith(packages)]
     return [record for record in found if _is_built_in(record)]
 

@@ -3,11 +3,24 @@
 import builtins
 import math
 import operator
+import statistics
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from scipy import fft, integrate, linalg, optimize, signal, special, stats
+from scipy import (
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    special,
+    stats,
+)
+from scipy.spatial import distance
 
 from tests.library.catalogue import EXAMPLES, LEVELS, library_records
 
@@ -44,6 +57,11 @@ LIMITS = """
 - Roots, `quad` and `odeint` have derivatives for `args` and for all that their callbacks capture.
   Their reports, such as error estimates and residuals, are constants. An integrand must not jump at
   a place that moves, and `odeint`'s derivative takes explicit steps, which is slow if it is stiff.
+- Sparse matrices have products with dense arrays, `spsolve` and `splu(A).solve`. Their entries may
+  be active too, if they are assembled from triplets or scaled, except in `splu`.
+- SciPy's splines, `interp1d` and linear `RegularGridInterpolator` take active points. They can pass
+  through active values too, except those that FITPACK fits, such as `splrep`'s.
+- A random draw has the derivative of its location and scale, with the underlying draw held fixed.
 - Native sorting is a stable merge sort. It is slower than NumPy's on long arrays, and `argsort` can
   give tied elements in another order.
 """
@@ -52,6 +70,8 @@ OWNERS = {
     **{"array methods": np.ndarray, "ufunc methods": np.ufunc},
     **{"numpy.linalg": np.linalg, "numpy.fft": np.fft},
     **{module.__name__: module for module in (special, linalg, fft, signal, optimize, integrate)},
+    **{module.__name__: module for module in (interpolate, ndimage, sparse.linalg, distance)},
+    **{"statistics": statistics, "numpy.random": np.random.Generator},
     "scipy.stats, continuous": stats.rv_continuous,
     "scipy.stats, discrete": stats.rv_discrete,
     "scipy.stats.multivariate_normal": type(stats.multivariate_normal),
