@@ -152,6 +152,9 @@ class Budget:
             value = _call(fn, args, kwargs)
         if caught:
             raise NotStaticError("the call warns")
+        is_text = type(value) in (str, bytes)
+        if is_text and any(isinstance(part, np.ndarray | np.generic) for part in parts(operands)):
+            raise NotStaticError("the text depends on NumPy's print options")
         return self.checked(value)
 
 

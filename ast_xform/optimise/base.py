@@ -22,7 +22,7 @@ from ast_xform.frontend.trees import node_to_gast, rebuild, walk
 from ast_xform.optimise.chains import Chains
 from ast_xform.optimise.facts import Fact
 from ast_xform.optimise.hints import hinted
-from ast_xform.optimise.syntax import Node, placed
+from ast_xform.optimise.syntax import CATCHING, Node, placed
 from ast_xform.optimise.unit import Unit
 from ast_xform.optimise.values import Values, def_use
 from ast_xform.passes.base import Rewriter
@@ -45,6 +45,7 @@ class Pass(Rewriter):
         self.unit = unit
         self.count = 0
         self.stmt: Stmt = None  # the innermost one that is being visited
+        self.in_try = 0  # how many statements around it could catch an exception
         for analysis in self.needs:
             snake_case = re.sub(r"(?<!^)(?=[A-Z])", "_", analysis.__name__).lower()
             setattr(self, snake_case, unit.analysis(analysis))
@@ -87,7 +88,9 @@ class Pass(Rewriter):
 
     def statement(self, stmt: Stmt) -> Block:
         outer, self.stmt = self.stmt, stmt
+        self.in_try += isinstance(stmt, CATCHING)
         new = self.visit(stmt)
+        self.in_try -= isinstance(stmt, CATCHING)
         self.stmt = outer
         return placed([] if new is None else new if isinstance(new, list) else [new], stmt)
 

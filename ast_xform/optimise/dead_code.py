@@ -6,8 +6,8 @@ from typing import Any
 
 import gast
 
-from ast_xform.analysis.scopes import mentioned_names
 from ast_xform.core.form import Block, Stmt
+from ast_xform.frontend.trees import walk
 from ast_xform.optimise.base import Pass
 from ast_xform.optimise.chains import Version
 from ast_xform.optimise.facts import ANYTHING, Effect
@@ -31,9 +31,13 @@ class DropDeadStores(Pass):
 
     def prepare(self) -> None:
         flow = self.def_use
-        self.plain = dict.fromkeys(flow.scope.tracked, True)
+        # For each variable, the position from which it may hold an object whose release shows.
+        self.plain_until = dict.fromkeys(flow.scope.tracked, len(flow.statements))
         for version, fact in self.values.versions.items():
-            self.plain[version.name] &= fact.is_plain
+            if not fact.is_plain and version.merges is None:
+                stmt = version.stmt
+                since = flow.start[(flow.loops[stmt] or [stmt])[0]] if stmt else 0
+                self.plain_until[version.name] = min(self.plain_until[version.name], since)
         self.dead = {stmt for stmt in flow.statements if self._can_go(stmt)}
         if is_docstring(first := self.unit.tree.body[0]):
             self.dead.discard(first)
@@ -62,13 +66,17 @@ class DropDeadStores(Pass):
         names = flow.made[stmt].keys()
         if not (flow.scope.captured.isdisjoint(names) and flow.scope.quoted.isdisjoint(names)):
             return False
-        if all(self.plain[name] for name in names):
+        if all(flow.start[stmt] < self.plain_until[name] for name in names):
             return True
         # All that it holds must be held, for as long, by another variable.
         held = [] if isinstance(stmt, gast.FunctionDef) else flow.reads[stmt]
         lasts = all(self.values[node].is_plain or flow.is_assigned_once(node.id) for node in held)
         tracked = isinstance(stmt, gast.FunctionDef) or isinstance(stmt.value, gast.Lambda)
-        tracked = tracked or mentioned_names([stmt]) <= flow.scope.tracked
+        tracked = tracked or all(
+            node.id in flow.scope.tracked or self.values[node].path
+            for node in walk([stmt])
+            if isinstance(node, gast.Name)
+        )
         alone = all(len(flow.assignments[name]) == 1 for name in names)
         return lasts and tracked and alone and names.isdisjoint(flow.scope.parameters)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator as op
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -13,9 +13,10 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.evaluation import Budget, exact_key, is_pure_call
-from ast_xform.analysis.scopes import bound_names
+from ast_xform.analysis.scopes import bound_names, mentioned_names
 from ast_xform.core.records import lookup
 from ast_xform.core.types import NotStaticError
+from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.references import is_singleton
 from ast_xform.optimise.chains import Chains, Version
 from ast_xform.optimise.facts import (
@@ -35,7 +36,7 @@ from ast_xform.optimise.facts import (
     truth_effect,
 )
 from ast_xform.optimise.syntax import OPERATORS, Node, children, is_simply_defined
-from ast_xform.optimise.trials import run_if_pure
+from ast_xform.optimise.trials import run_if_pure, value_if_closed
 from ast_xform.optimise.unit import Unit
 
 _STEPS_FOR_ONE_CALL = 40_000
@@ -283,22 +284,36 @@ class Expressions:
         if fn is type and len(args) == 1 and not keywords and _has_one_class(args[0]):
             return Fact(value=next(iter(args[0].kinds or ()))).after(callee, *args)
         if is_pure_call(fn, len(args), list(keywords)):
+            if self._reduces_constants(node):
+                found = self._tried((node, to_source(node)), value_if_closed, node)
+                if found:
+                    return found
             return self.apply(fn, args, keywords).after(callee)
         operands = [*args, *keywords.values()]
         if callee.path and all(is_immutable(fact.value) for fact in operands):
-            found = self._tried(callee, args, keywords)
+            values, named = [a.value for a in args], {k: a.value for k, a in keywords.items()}
+            key = callee.path, exact_key(values), exact_key(list(named.items()))
+            found = self._tried(key, run_if_pure, callee, values, named)
             return found.after(callee, *operands) if found else UNKNOWN
         return UNKNOWN
 
-    def _tried(self, callee: Fact, args: list[Fact], keywords: dict[str, Fact]) -> Fact | None:
-        unit, values = self.unit, [fact.value for fact in args]
-        named = {key: fact.value for key, fact in keywords.items()}
-        key = callee.path, exact_key(values), exact_key(list(named.items()))
+    def _reduces_constants(self, call: Node) -> bool:
+        """Whether it is like `sum(k * k for k in range(4))`, with no variable from outside."""
+        if not (self._is_guarded and call.args):
+            return False
+        if not isinstance(source := call.args[0], gast.ListComp | gast.GeneratorExp):
+            return False
+        own = bound_names([clause.target for clause in source.generators])
+        return all(map(self.unit.outside.name, mentioned_names([call]) - own))
+
+    def _tried(self, key: object, run: Callable[..., Any], *args: Any) -> Fact | None:
+        """The immutable result of a trial run, if it has one."""
+        unit = self.unit
         if key not in unit.trials:
             allowed = min(_STEPS_FOR_ONE_CALL, unit.budget.steps)
             budget = Budget(allowed)
             try:
-                value, given = run_if_pure(unit.outside, callee, values, named, budget)
+                value, given = run(unit.outside, *args, budget)
                 found = known(budget.checked(value)).after(Fact(given=given))
                 unit.trials[key] = found if is_immutable(found.value) else None
             except NotStaticError:

@@ -31,6 +31,7 @@ NUMPY: Kinds = frozenset({np.ndarray, np.generic})  # numeric data, of a class t
 REALS: Kinds = frozenset({bool, int, float})
 NUMBERS: Kinds = REALS | {complex}
 SCALARS: Kinds = NUMBERS | {str, bytes, type(None)}
+_NUMERIC: Kinds = NUMBERS | NUMPY | {np.dtype(code).type for code in "?bhilqBHILQefdgFDG"}
 _SAMPLES = {bool: True, int: 2, float: 0.5, complex: 1j, str: "a", bytes: b"a", type(None): None}
 _TOTAL = (op.add, op.sub, op.mul, op.neg, op.pos, op.and_, op.or_, op.xor, op.not_, op.truth, bool)
 _COMPARISONS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
@@ -70,9 +71,7 @@ class Fact:
     @property
     def is_numeric(self) -> bool:
         """Whether it is a number or an array of numbers."""
-        return self.kinds is not None and all(
-            kind in NUMBERS or kind in NUMPY or issubclass(kind, np.generic) for kind in self.kinds
-        )
+        return self.within(_NUMERIC)
 
     @property
     def is_plain(self) -> bool:

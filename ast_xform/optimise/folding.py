@@ -7,18 +7,15 @@ from typing import Any
 import gast
 
 from ast_xform.analysis.evaluation import parts
-from ast_xform.analysis.scopes import FUNCTIONS
 from ast_xform.core.form import Block, Stmt
 from ast_xform.core.types import is_number
 from ast_xform.frontend.quoting import constant, quote
 from ast_xform.frontend.references import is_literal, is_singleton
-from ast_xform.frontend.trees import copy_tree
 from ast_xform.optimise.base import Pass
-from ast_xform.optimise.syntax import LOOPS, Node, blocks, holds, is_load, size
+from ast_xform.optimise.syntax import Node, holds, is_load
 from ast_xform.optimise.values import Values, def_use
 
 _MOST_PARTS, _LONGEST_TEXT = 33, 200
-_MOST_COPIES, _LARGEST_UNROLLED = 8, 160  # iterations, and nodes in all
 # These decide what kind of function it is, or what a name means, even if they never run.
 _DECLARATIONS = (gast.Yield, gast.YieldFrom, gast.Global, gast.Nonlocal)
 
@@ -144,50 +141,6 @@ class FoldConstants(Pass):
             return self.generic_visit(node)
         self.changed(fact, self.values[node])
         return quote("target = value", target=node.target, value=constant(fact.value))
-
-
-class UnrollLoops(Pass):
-    """Write out a short loop over constants.
-
-    >>> UnrollLoops.show('''
-    ... def f(x):
-    ...     for k in range(2):
-    ...         x = x * k
-    ... ''')
-    def f(x):
-        k = 0
-        x = x * k
-        k = 1
-        x = x * k
-    """
-
-    needs = def_use, Values
-    reports_changes = True
-
-    def visit_For(self, node: Stmt) -> Any:
-        source = self.values[node.iter]
-        self.generic_visit(node)
-        if not (source.is_constant and source.within({range, tuple, list, str})):
-            return node
-        items, limit = source.value, _LARGEST_UNROLLED
-        if not 0 < len(items) <= _MOST_COPIES or not all(map(is_printable, items)):
-            return node
-        if size(node.body, limit) * len(items) > limit or _jumps(node.body):
-            return node
-        if holds(node.body, (*FUNCTIONS, gast.Global, gast.Nonlocal)):
-            return node
-        self.changed(source)
-        steps = (quote("target = item", target=node.target, item=constant(item)) for item in items)
-        return [stmt for step in steps for stmt in (*step, *copy_tree(node.body))] + node.orelse
-
-
-def _jumps(block: Block) -> bool:
-    """Whether a loop's body breaks out of it, or continues it."""
-    return any(
-        isinstance(stmt, gast.Break | gast.Continue)
-        or any(map(_jumps, blocks(stmt)[isinstance(stmt, LOOPS) :]))
-        for stmt in block
-    )
 
 
 class PropagateCopies(Pass):

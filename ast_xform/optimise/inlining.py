@@ -7,16 +7,22 @@ from typing import Any
 import gast
 
 from ast_xform.analysis.evaluation import is_pure_call
-from ast_xform.analysis.scopes import COMPREHENSIONS, mentioned_names
-from ast_xform.frontend.trees import walk
+from ast_xform.analysis.scopes import COMPREHENSIONS, bound_names, mentioned_names
+from ast_xform.core.form import Block, Stmt
+from ast_xform.frontend.quoting import constant, name
+from ast_xform.frontend.trees import copy_tree, walk
 from ast_xform.optimise.base import Pass
-from ast_xform.optimise.facts import Effect, Fact
+from ast_xform.optimise.chains import Chains
+from ast_xform.optimise.facts import Effect, Fact, known
+from ast_xform.optimise.folding import is_printable
 from ast_xform.optimise.syntax import (
     SUSPENSIONS,
     Node,
+    body_of,
     holds,
     is_docstring,
     is_simply_defined,
+    placed,
     preceding,
     size,
     substituted,
@@ -24,8 +30,10 @@ from ast_xform.optimise.syntax import (
 from ast_xform.optimise.trials import users_function
 from ast_xform.optimise.values import Values, def_use
 
-_LARGEST_BODY = 40  # nodes
+_LARGEST_BODY = 60  # nodes
 _NEEDS_A_FRAME = (*COMPREHENSIONS, *SUSPENSIONS, gast.Lambda, gast.NamedExpr, gast.JoinedStr)
+_HOSTS = (gast.Assign, gast.AugAssign, gast.Expr, gast.Return)  # a body may go before these
+_MOVABLE = (*_HOSTS, gast.If, gast.For, gast.While, gast.Break, gast.Continue, gast.Pass)
 
 
 def returned_expression(function: Node) -> Node | None:
@@ -39,7 +47,10 @@ def returned_expression(function: Node) -> Node | None:
 
 
 class InlineCalls(Pass):
-    """Inline a function that is one expression, and calls nothing that could look at its frame.
+    """Inline a small function that calls nothing that could look at its frame.
+
+    A body of several statements goes before the statement of the call, if nothing else there runs
+    first. Its variables get new names, and are set to None where its frame would have ended.
 
     >>> InlineCalls.show("def f(x): square = lambda t: t * t; return square(x) + 1")
     def f(x):
@@ -50,24 +61,80 @@ class InlineCalls(Pass):
     needs = def_use, Values
     reports_changes = True
 
+    def prepare(self) -> None:
+        self.before: dict[Stmt, Block] = {}
+        self.after: dict[Stmt, Block] = {}
+
+    def statement(self, stmt: Stmt) -> Block:
+        new = super().statement(stmt)
+        return placed([*self.before.pop(stmt, []), *new, *self.after.pop(stmt, [])], stmt)
+
     def visit_Call(self, node: Node) -> Node:
         callee = self.values[node.func]
         function = users_function(callee.value) if callee.path else self._local(node.func)
         self.generic_visit(node)
-        body = function and returned_expression(function)
-        if not body or node not in self.values.facts or holds([body], _NEEDS_A_FRAME):
+        if not function or isinstance(function, gast.AsyncFunctionDef):
             return node
-        arguments = _bound(function, node)
-        if arguments is None or size([body], _LARGEST_BODY) > _LARGEST_BODY:
+        if callee.path and callee.effect:  # as in `(f if test() else f)(x)`
             return node
-        free = mentioned_names([body]) - arguments.keys()
-        if not all(self._means_the_same(name, callee) for name in free):
+        body = [part for part in body_of(function) if not is_docstring(part)]
+        if node not in self.values.facts or size(body, _LARGEST_BODY) > _LARGEST_BODY:
             return node
-        if not (self._calls_only_libraries(body, free) and self._keeps_order(body, arguments)):
+        defaults = callee.value.__defaults__ if callee.path else None
+        arguments = _bound(function, node, defaults or ())
+        if arguments is None or holds(body, _NEEDS_A_FRAME):
             return node
-        code = [self.unit.outside.part(callee, "__code__")] if callee.path else []
-        self.changed(callee, *code, *(self.values[part] for part in arguments.values()))
-        return substituted(body, arguments)
+        free = mentioned_names(body) - arguments.keys() - bound_names(body)
+        if not all(self._means_the_same(variable, callee) for variable in free):
+            return node
+        if not self._calls_only_libraries(body, free):
+            return node
+        expression = returned_expression(function)
+        if expression and self._keeps_order(expression, arguments):
+            new = substituted(expression, arguments)
+        elif self._runs_first(node) and _can_be_spliced(function, body):
+            new = self._spliced(function, body, arguments)
+        else:
+            return node
+        if callee.path:
+            uses_defaults = len(arguments) > len(node.args) + len(node.keywords)
+            for attribute in ["__code__", "__defaults__"][: 1 + uses_defaults]:
+                self.unit.assume([self.unit.outside.part(callee, attribute)])
+        self.changed(callee, *(self.values[part] for part in arguments.values()))
+        return new
+
+    def _runs_first(self, call: Node) -> bool:
+        """Whether the call can move out of its statement, with no handler here to outlive it."""
+        stmt = self.stmt
+        if self.in_try or stmt in self.before or not isinstance(stmt, _HOSTS):
+            return False
+        earlier, certain = preceding(stmt, call) or ([], False)
+        if self.def_use.scope.sees_frame or not certain:
+            return False
+        facts = [self.values[part] for part in earlier if not self._is_atom(part)]
+        if steady := all(fact.path and not fact.effect for fact in facts):
+            self.unit.assume(facts)
+        return steady
+
+    def _spliced(self, function: Node, body: Block, arguments: dict[str, Node]) -> Node:
+        """Put the body before the current statement, and return what stands for its result."""
+        assigned = bound_names(body)
+        kept = {k: v for k, v in arguments.items() if self._is_atom(v) and k not in assigned}
+        own = [k for k in (*arguments, *sorted(assigned - arguments.keys())) if k not in kept]
+        self.unit.names.taken.update(mentioned_names(body) - set(own))
+        renamed = {variable: self.unit.fresh(variable) for variable in own}
+        result = self.unit.fresh(f"{function.name}_result")
+        block = copy_tree(body)
+        for node in walk(block):
+            if isinstance(node, gast.Name) and node.id in renamed:
+                node.id = renamed[node.id]
+        block = _giving(result, [substituted(stmt, kept) for stmt in block])
+        passed = [_assign(renamed[k], part) for k, part in arguments.items() if k in renamed]
+        ended = [_assign(variable, constant(None)) for variable in renamed.values()]
+        self.before[self.stmt] = [*passed, *block, *ended]
+        if not isinstance(self.stmt, gast.Return):
+            self.after[self.stmt] = [_assign(result, constant(None))]
+        return name(result)
 
     def _local(self, func: Node) -> Node | None:
         function = func
@@ -87,8 +154,8 @@ class InlineCalls(Pass):
             return self.def_use.is_bound(name, self.stmt)
         return name not in scope.comprehended and name != "__class__"
 
-    def _calls_only_libraries(self, body: Node, free: set[str]) -> bool:
-        for call in (node for node in walk([body]) if isinstance(node, gast.Call)):
+    def _calls_only_libraries(self, body: Block, free: set[str]) -> bool:
+        for call in (node for node in walk(body) if isinstance(node, gast.Call)):
             fact = self.unit.outside.resolve(call.func)
             keywords = [keyword.arg for keyword in call.keywords]
             if not (fact and mentioned_names([call.func]) <= free):
@@ -118,8 +185,8 @@ class InlineCalls(Pass):
         return is_bound or isinstance(node, gast.Constant)
 
 
-def _bound(function: Node, call: Node) -> dict[str, Any] | None:
-    """The argument of each parameter, if the call gives them all."""
+def _bound(function: Node, call: Node, defaults: tuple[Any, ...]) -> dict[str, Any] | None:
+    """The argument of each parameter, in the order that they are computed."""
     args = function.args
     positional = [parameter.id for parameter in (*args.posonlyargs, *args.args)]
     if args.vararg or args.kwarg or args.kwonlyargs or len(call.args) > len(positional):
@@ -127,6 +194,48 @@ def _bound(function: Node, call: Node) -> dict[str, Any] | None:
     if any(isinstance(part, gast.Starred) for part in call.args):
         return None
     named = {keyword.arg: keyword.value for keyword in call.keywords}
-    if named.keys() != set(positional[len(call.args) :]) or len(call.args) < len(args.posonlyargs):
+    if not named.keys() <= set(positional[max(len(call.args), len(args.posonlyargs)) :]):
         return None
-    return dict(zip(positional, call.args)) | named
+    given = dict(zip(positional, call.args)) | named
+    for parameter, value in zip(reversed(positional), reversed(defaults)):
+        if parameter not in given and is_printable(value) and known(value).has_value:
+            given[parameter] = constant(value)
+    return given if len(given) == len(positional) else None
+
+
+def _can_be_spliced(function: Node, body: Block) -> bool:
+    """Whether it has only plain statements, reads nothing unbound, and returns only at its ends."""
+    statements = (node for node in walk(body) if isinstance(node, gast.stmt))
+    if isinstance(function, gast.Lambda) or not all(isinstance(s, _MOVABLE) for s in statements):
+        return False
+    flow = Chains(function)
+    may_be_unbound = (
+        read.id not in flow.scope.parameters and None in flow.definitions(read)
+        for read in flow.version
+    )
+    if flow.scope.tracked != flow.scope.locals or any(may_be_unbound):
+        return False
+    return not holds(_giving("result", copy_tree(body)), gast.Return)
+
+
+def _giving(result: str, block: Block) -> Block:
+    """The block with an assignment for each `return` that can be made to come last."""
+    for index, stmt in enumerate(block):
+        done, rest = block[:index], block[index + 1 :]
+        if isinstance(stmt, gast.Return):
+            return [*done, _assign(result, stmt.value or constant(None))]
+        if isinstance(stmt, gast.If) and holds([stmt], gast.Return):
+            if rest and not any(map(_always_returns, (stmt.body, stmt.orelse))):
+                return block
+            branches = (_giving(result, [*branch, *rest]) for branch in (stmt.body, stmt.orelse))
+            stmt.body, stmt.orelse = branches
+            return [*done, stmt]
+    return [*block, _assign(result, constant(None))]
+
+
+def _always_returns(block: Block) -> bool:
+    return any(isinstance(stmt, gast.Return) for stmt in block)
+
+
+def _assign(variable: str, value: Node) -> Stmt:
+    return gast.Assign([name(variable, store=True)], value, None)

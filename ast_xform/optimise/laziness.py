@@ -112,7 +112,8 @@ class MakeListsLazy(Pass):
     def _copies_immutable(self, node: Node) -> bool:
         match node:
             case gast.Call(args=[source], keywords=[]):
-                copies = any(self.values[node.func].value is cls for cls in (list, tuple))
+                callee = self.values[node.func]
+                copies = not callee.effect and any(callee.value is cls for cls in (list, tuple))
                 return copies and self.values[source].within({range, tuple, str})
         return False
 

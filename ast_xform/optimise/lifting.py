@@ -1,9 +1,12 @@
 """Turn lambdas and nested functions into functions of the generated module."""
 
 from __future__ import annotations
+import __future__
 
+import bisect
 import enum
 import functools
+import heapq
 import itertools
 from typing import Any
 
@@ -18,6 +21,7 @@ from ast_xform.frontend.trees import copy_tree, walk
 from ast_xform.optimise.base import Pass
 from ast_xform.optimise.facts import ANYTHING, Fact
 from ast_xform.optimise.inlining import returned_expression
+from ast_xform.optimise.scope import Scope
 from ast_xform.optimise.syntax import (
     DEFERRED,
     OPERATORS,
@@ -25,15 +29,19 @@ from ast_xform.optimise.syntax import (
     Node,
     body_of,
     holds,
-    is_simply_defined,
     operands,
     parameters,
     placed,
 )
+from ast_xform.optimise.trials import users_function
 from ast_xform.optimise.values import Values, def_use
 
 # Functions that only call their first argument, or their `key`, and by position.
-_CALL_AT_ONCE: dict[Any, int | str] = {functools.reduce: 0, sorted: "key", min: "key", max: "key"}
+_CALL_AT_ONCE: dict[Any, int | str] = {
+    functools.reduce: 0,
+    **dict.fromkeys((sorted, min, max, heapq.nsmallest, heapq.nlargest), "key"),
+    **dict.fromkeys((bisect.bisect_left, bisect.bisect_right, bisect.insort), "key"),
+}
 _CALL_LATER: dict[Any, int | str] = {
     **dict.fromkeys((map, filter, itertools.starmap, itertools.filterfalse), 0),
     **dict.fromkeys((itertools.takewhile, itertools.dropwhile), 0),
@@ -86,13 +94,25 @@ class LiftLambdas(Pass):
             if not isinstance(function, gast.Lambda | gast.FunctionDef) or version.is_merged:
                 continue
             uses = {read: flow.owner[read] for read in version.reads}
-            all_known = uses and version.name not in visible and uses.keys() <= owners.keys()
+            is_private = version.name not in visible or self._only_recurses(function, version.name)
+            all_known = uses and is_private and uses.keys() <= owners.keys()
             if all_known and self._lift(function, version.name, uses):
                 self.removed.add(version.stmt)
                 owners.pop(function, None)
         for node, stmt in owners.items():
             if isinstance(node, gast.Lambda):
-                self._lift(node, "lifted", {node: stmt})
+                self._lift(node, None, {node: stmt})
+
+    def _only_recurses(self, function: Node, variable: str) -> bool:
+        """Whether no inner function but this one mentions its name, and only to call it."""
+        flow, body = self.def_use, body_of(function)
+        if variable in flow.scope.quoted or not flow.is_assigned_once(variable):
+            return False
+        if flow.scope.captors[variable] != [function] or holds(body, (*DEFERRED, *SUSPENSIONS)):
+            return False
+        targets = [node.target for node in walk(body) if isinstance(node, gast.comprehension)]
+        hides = not mentioned_names(targets).isdisjoint(flow.scope.locals)
+        return not hides and variable not in _own_names(function) and _only_calls(body, variable)
 
     def _survey(self, stmt: Stmt, node: Node, owners: dict[Node, Stmt]) -> None:
         if isinstance(node, gast.Lambda | gast.Name):
@@ -113,19 +133,27 @@ class LiftLambdas(Pass):
             for fn, place in table.items():
                 if fn is callee.value and place in given:
                     self.uses[given[place]] = use, callee
+        functions = {place for place, part in given.items() if self._may_be_local_function(part)}
+        if functions and not any(isinstance(part, gast.Starred) for part in call.args):
+            for place in functions & _callbacks(callee):
+                code = self.unit.outside.part(callee, "__code__")
+                self.uses[given[place]] = _Use.PASSED, callee.after(code)
         match call.func:
             case gast.Attribute(attr="sort", value=owner) if self.values[owner].within({list}):
                 if "key" in given:
                     self.uses[given["key"]] = _Use.PASSED, self.values[owner]
 
-    def _lift(self, function: Node, hint: str, uses: dict[Node, Stmt]) -> bool:
+    def _may_be_local_function(self, node: Node) -> bool:
+        version = self.def_use.version.get(node)
+        source = (version.expression or version.stmt) if version else node
+        return isinstance(source, gast.Lambda | gast.FunctionDef)
+
+    def _lift(self, function: Node, variable: str | None, uses: dict[Node, Stmt]) -> bool:
         flow, body = self.def_use, body_of(function)
-        own = {parameter.id for parameter in parameters(function)}
-        if not isinstance(function, gast.Lambda):
-            own = local_names(function)
-        free = mentioned_names(body) - own
+        free = mentioned_names(body) - _own_names(function) - {variable}
         captured = sorted(free & (flow.scope.locals | flow.scope.comprehended))
-        if not _can_stand_alone(function, free):
+        annotations = self._annotations(function)
+        if annotations is None or not _can_stand_alone(function, free):
             return False
         outlives = holds(body, (*DEFERRED, *SUSPENSIONS))
         kinds = {node: self.uses.get(node, (_Use.ESCAPES, ANYTHING)) for node in uses}
@@ -133,7 +161,7 @@ class LiftLambdas(Pass):
             use = kinds[node][0]
             if use is _Use.ESCAPES and not self.lifts_escaping:
                 return False
-            if not all(flow.is_bound(variable, stmt) for variable in captured):
+            if not all(flow.is_bound(v, stmt) for v in captured):
                 return False
             runs_later = outlives or use in (_Use.KEPT, _Use.ESCAPES)
             since = flow.start[(flow.loops[stmt] or [stmt])[0]]
@@ -145,22 +173,41 @@ class LiftLambdas(Pass):
         spelling = (
             self.unit.spell(operator)
             if operator
-            else self._define(function, hint, captured, by_position)
+            else self._define(function, variable, captured, by_position)
         )
         self.lifted |= dict.fromkeys(uses, (spelling, captured))
-        self.changed(*(fact for _, fact in kinds.values()))
+        self.changed(*annotations, *(fact for _, fact in kinds.values()))
         return True
 
-    def _define(self, function: Node, hint: str, captured: list[str], by_position: bool) -> Node:
+    def _annotations(self, function: Node) -> list[Fact] | None:
+        """What the annotations assume, provided that computing them has no effect."""
+        written = [
+            getattr(function, "returns", None),
+            *(p.annotation for p in parameters(function)),
+        ]
+        is_postponed = self.unit.fn.__code__.co_flags & __future__.annotations.compiler_flag
+        computed = [part for part in written if part and not isinstance(part, gast.Constant)]
+        facts = [] if is_postponed else [self.unit.outside.resolve(part) for part in computed]
+        if facts and (self.unit.suspends or not all(facts)):
+            return None
+        return list(filter(None, facts))
+
+    def _define(
+        self, function: Node, own: str | None, captured: list[str], by_position: bool
+    ) -> Node:
         (helper,) = quote("def lifted(): pass")
         helper.args, helper.body = copy_tree(function.args), copy_tree(body_of(function))
         if isinstance(function, gast.Lambda):
             helper.body = [gast.Return(helper.body[0])]
         leading = helper.args.posonlyargs or helper.args.args
         leading[:0] = [gast.Name(variable, gast.Param(), None, None) for variable in captured]
-        key = _text(helper, by_position)
+        for parameter in parameters(helper):
+            parameter.annotation = None
+        key = f"{own if _calls(helper.body, own) else ''} {_text(helper, by_position)}"
         if key not in self.equal:
-            self.equal[key] = helper.name = self.unit.fresh(hint)
+            self.equal[key] = helper.name = self.unit.fresh(own or "lifted")
+            for call in _calls(helper.body, own) if own not in _own_names(function) else ():
+                call.func, call.args = name(helper.name), [*map(name, captured), *call.args]
             self.unit.helpers.append(placed(helper, function))
         return name(self.equal[key])
 
@@ -187,11 +234,41 @@ class LiftAllLambdas(LiftLambdas):
     lifts_escaping = True
 
 
+def _own_names(function: Node) -> set[str]:
+    if isinstance(function, gast.Lambda):
+        return {parameter.id for parameter in parameters(function)}
+    return local_names(function)
+
+
+def _calls(body: list[Node], variable: str | None) -> list[Node]:
+    calls = (node for node in walk(body) if isinstance(node, gast.Call))
+    return [call for call in calls if isinstance(call.func, gast.Name) and call.func.id == variable]
+
+
+def _only_calls(body: list[Node], variable: str) -> bool:
+    """Whether each mention of the variable calls it, with arguments given by position."""
+    mentions = [node for node in walk(body) if isinstance(node, gast.Name) and node.id == variable]
+    return len(mentions) == sum(not call.keywords for call in _calls(body, variable))
+
+
+def _callbacks(callee: Fact) -> set[int | str]:
+    """The positions and names of the parameters that a user's function only calls, and at once."""
+    function = users_function(callee.value) if callee.path else None
+    if not isinstance(function, gast.FunctionDef) or holds(function.body, SUSPENSIONS):
+        return set()
+    scope, args, places = Scope(function), function.args, set[int | str]()
+    for position, parameter in enumerate((*args.posonlyargs, *args.args)):
+        is_private = parameter.id in scope.tracked - scope.captured - scope.quoted
+        if is_private and _only_calls(function.body, parameter.id):
+            places |= {position} if parameter in args.posonlyargs else {position, parameter.id}
+    return places
+
+
 def _can_stand_alone(function: Node, free: set[str]) -> bool:
     args = function.args
-    if not is_simply_defined(function) or args.kwarg or args.kwonlyargs:
+    if getattr(function, "decorator_list", None) or args.kwarg or args.kwonlyargs:
         return False
-    if not all(is_literal(default.value) for default in args.defaults):
+    if not all(type(part) is gast.Constant and is_literal(part.value) for part in args.defaults):
         return False
     declares = holds(body_of(function), (gast.Nonlocal, gast.Global, gast.NamedExpr, gast.ClassDef))
     return not declares and free.isdisjoint({"super", "__class__"})

@@ -30,6 +30,7 @@ class Outside:
     def __init__(self, fn: types.FunctionType, tree: Node, bound: Set[str]) -> None:
         self.fn, self.bound = fn, bound
         self.objects: dict[str, Any] = {}
+        self.roots: set[str] = set()  # the names that paths start from, which must not be hidden
         self._touched = _touched_names(tree)
         self._declared: dict[int, set[str]] = {}
 
@@ -98,6 +99,7 @@ class Outside:
             return None
         if not _is_code(value) or self._may_change(name, fn.__globals__, fn):
             return None
+        self.roots.add(name)
         return self._fact(path, value)
 
     def _fact(self, path: str, value: Any) -> Fact:

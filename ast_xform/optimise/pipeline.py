@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gast
@@ -16,7 +18,7 @@ from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import caller_origin, copy_tree, parse_function
 from ast_xform.frontend.variants import variant
 from ast_xform.optimise.dead_code import DropDeadStores
-from ast_xform.optimise.folding import FoldConstants, PropagateCopies, UnrollLoops
+from ast_xform.optimise.folding import FoldConstants, PropagateCopies
 from ast_xform.optimise.hints import hinted
 from ast_xform.optimise.inlining import InlineCalls
 from ast_xform.optimise.laziness import MakeListsLazy
@@ -26,9 +28,11 @@ from ast_xform.optimise.redundancy import HoistInvariants, ShareSubexpressions
 from ast_xform.optimise.rules import EXACT, INEXACT
 from ast_xform.optimise.syntax import Node, is_docstring, placed
 from ast_xform.optimise.unit import Unit
+from ast_xform.optimise.unrolling import UnrollLoops
 from ast_xform.optimise.values import def_use
 
 _MOST_ROUNDS = 4
+_MOST_IN_A_LINE = 3  # tests of the guard
 
 
 class _Default:
@@ -105,9 +109,23 @@ def apply_passes(
 
 def optimised(fn: types.FunctionType, *options: Any) -> types.FunctionType:
     """`apply_passes`, compiled."""
-    unit = apply_passes(fn, *options)
-    with deep_recursion():
-        return variant(fn, unit.tree, unit.helpers, unit.pinned, "optimized")
+    code = fn.__code__
+    title = f"optimized {code.co_filename}:{code.co_firstlineno}"  # tracebacks show it
+    with deep_recursion(), _collector_paused():
+        unit = apply_passes(fn, *options)
+        return variant(fn, unit.tree, unit.helpers, unit.pinned, title)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Each full collection would walk the whole tree and its analyses, and free next to nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _run(unit: Unit, steps: list[Any]) -> None:
@@ -127,8 +145,9 @@ def _guard(unit: Unit, tests: list[Node], fallback: Callable[..., Any]) -> Block
         return []
     parts = [part for test in tests for part in getattr(test, "values", [test])]
     call = _same_call(unit, unit.pin(f"original_{unit.tree.name}", fallback))
-    if all(path in builtins_of(unit.fn) for path in unit.assumed):
-        guard = quote("if not test: return call", test=_all(parts), call=call)
+    cannot_raise = all(path in builtins_of(unit.fn) for path in unit.assumed)
+    if cannot_raise and len(parts) <= _MOST_IN_A_LINE:
+        guard = quote("if fails: return call", fails=_negated(parts), call=call)
     else:
         template = """
             try:
@@ -151,6 +170,13 @@ def _guard(unit: Unit, tests: list[Node], fallback: Callable[..., Any]) -> Block
 
 def _all(tests: list[Node]) -> Node:
     return tests[0] if len(tests) == 1 else gast.BoolOp(gast.And(), tests)
+
+
+def _negated(tests: list[Node]) -> Node:
+    match tests:
+        case [gast.Compare(left=left, ops=[gast.Is()], comparators=right)]:
+            return gast.Compare(left, [gast.IsNot()], right)
+    return gast.UnaryOp(gast.Not(), _all(tests))
 
 
 def _same_call(unit: Unit, function: str) -> Node:

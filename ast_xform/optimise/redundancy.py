@@ -200,13 +200,9 @@ class HoistInvariants(_Redundancy):
         super().prepare()
         self.moved: dict[Stmt, Block] = defaultdict(list)  # by loop
         self.names: dict[tuple[Stmt, int], str] = {}
-        self.in_try = 0
 
     def statement(self, stmt: Stmt) -> Block:
-        catches = isinstance(stmt, gast.Try | gast.TryStar | gast.With | gast.AsyncWith)
-        self.in_try += catches
         new = super().statement(stmt)
-        self.in_try -= catches
         return [*self.moved.pop(stmt, []), *new]
 
     def visit(self, node: Node) -> Any:

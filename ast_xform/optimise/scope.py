@@ -26,18 +26,20 @@ class Scope:
     def __init__(self, function: Node) -> None:
         self.parameters = [parameter.id for parameter in parameters(function)]
         self.locals = local_names(function)
-        self.captured: set[str] = set()  # by inner functions and generators
+        self.captors: dict[str, list[Node]] = {}  # the inner functions and generators that use it
         self.comprehended: set[str] = set()  # the variables of comprehensions
         self.quoted: set[str] = set()  # words in strings, by which a callee could find a variable
         self.sees_frame = False
         irregular: set[str] = set()
         for node in own_nodes(function.body):
             if isinstance(node, DEFERRED):
-                self.captured |= mentioned_names([node])
+                for variable in mentioned_names([node]):
+                    self.captors.setdefault(variable, []).append(node)
             if isinstance(node, gast.comprehension):
                 self.comprehended |= mentioned_names([node.target])
             if not isinstance(node, gast.expr) or isinstance(node, gast.Name):
                 irregular |= _bound_irregularly(node)
+        self.captured = set(self.captors)
         docstring = getattr(function.body[0], "value", None) if function.body else None
         for node in nodes_under(function.body):
             if isinstance(node, gast.Nonlocal):

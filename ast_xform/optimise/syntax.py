@@ -17,6 +17,7 @@ Node: TypeAlias = Any
 
 DEFERRED = (*FUNCTIONS, gast.GeneratorExp)  # their insides may run at any later time
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
+CATCHING = (gast.Try, gast.TryStar, gast.With, gast.AsyncWith)
 SUSPENSIONS = (gast.Yield, gast.YieldFrom, gast.Await)
 OPERATORS: dict[type, Callable[..., Any]] = {
     gast.Add: op.add,

@@ -55,6 +55,18 @@ def run_if_pure(
         raise NotStaticError("the call is not known to be pure") from error
 
 
+def value_if_closed(outside: Outside, node: Node, budget: Budget) -> tuple[Any, frozenset[str]]:
+    """As `run_if_pure`, for an expression of the function that reads none of its variables."""
+    (tree,) = quote("def closed(): return value", value=node)
+    if not all(map(_is_allowed, walk(tree.body))):
+        raise NotStaticError("the expression is not known to be pure")
+    trial = _Trial(outside, None, budget, set(), {})
+    try:
+        return _Instrumenter(tree).function()(trial), frozenset(trial.given)
+    except _FAILURES as error:
+        raise NotStaticError("the expression is not known to be pure") from error
+
+
 def users_function(value: Any) -> Node | None:
     """The tree of a plain function that has source, and no rule that a transform would miss."""
     if type(value) is not types.FunctionType or lookup(value):
@@ -73,7 +85,7 @@ class _Trial:
     def __init__(
         self,
         outside: Outside,
-        function: Fact,
+        function: Fact | None,  # None for the one that is being optimised
         budget: Budget,
         given: set[str],
         reached: dict[int, Fact],
@@ -91,7 +103,8 @@ class _Trial:
         return fact.value
 
     def name(self, name: str) -> Any:
-        return self._use(self.outside.name_in(self.function, name))
+        outside, function = self.outside, self.function
+        return self._use(outside.name_in(function, name) if function else outside.name(name))
 
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) is types.ModuleType:
@@ -251,9 +264,10 @@ class _Instrumenter(gast.NodeTransformer):
     def visit_ListComp(self, node: Node) -> Node:
         outer = self.locals
         targets = walk([clause.target for clause in node.generators])
+        first, node.generators[0].iter = self.visit(node.generators[0].iter), constant(None)
         self.locals = outer | {part.id for part in targets if isinstance(part, gast.Name)}
         self.generic_visit(node)
-        self.locals = outer
+        node.generators[0].iter, self.locals = self._hook("steps", first), outer
         return node
 
     visit_DictComp = visit_GeneratorExp = visit_ListComp

@@ -76,6 +76,7 @@ class Unit:
             self.assumed |= fact.given
 
     def fresh(self, hint: str) -> str:
+        self.names.taken |= self.outside.roots
         name = self.names.fresh(hint)
         self._bound.add(name)
         return name

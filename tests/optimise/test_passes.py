@@ -315,7 +315,7 @@ def test_bad_options(options):
 def test_lifting():
     def f(xs, k):
         def shifted(x):
-            y = x + k
+            y = noisy(x) + k
             return y * y
 
         first = shifted(1)
