@@ -73,7 +73,7 @@ Index: TypeAlias = tuple[Position, ...]
 class Node(Source):
     """An array whose elements are computed where they are read, unless it is `stored`."""
 
-    compute: Callable[[Any, Index], str] = field(kw_only=True)  # takes a `loops.Body`
+    compute: Callable[[Any, Index], str] = field(kw_only=True)  # takes a `body.Body`
     operands: Sequence[View | str] = field(kw_only=True, default=())  # read at the same index
     tables: Sequence[View] = field(kw_only=True, default=())  # read at computed indices
     cost: int = field(kw_only=True, default=1)

@@ -46,7 +46,7 @@ class Code:
         self.names = Names([*_RESERVED, "state", "work", "top", "clock"])
         self.parts: dict[str, str] = {}  # the source of each function that threads share
         self.loop_depth = 0
-        self.has_clock = False
+        self.has_clock = False  # whether a loop lets signals in
         self._depth = 1
         self._issued: dict[str, int] = {}  # each name, and how many came before it
         self._facts: ChainMap[Any, Any] = ChainMap()  # those that hold in the current block
@@ -102,10 +102,6 @@ class Code:
         if ("checked", condition) not in self._facts:
             self._facts["checked", condition] = True
             self.line(f"if {condition}: return None")
-
-    def allow_interruption(self) -> None:
-        self.has_clock = True
-        self.line("if is_interrupted(clock): return None")
 
     def spend(self, steps: Int) -> None:
         """Count heavy work as many steps of the loop that it is in."""

@@ -143,7 +143,11 @@ class Group:
 
     def needs_checks(self, earlier: Group) -> bool:
         """Whether it may rely on that group's checks, as a derivative's gathers and scatters do."""
-        return earlier.checks_indices and _has_computed_places(self.accesses)
+        return (
+            self.domain is not None
+            and earlier.checks_indices
+            and _has_computed_places(self.accesses)
+        )
 
 
 def _has_computed_places(accesses: Iterable[Access]) -> bool:
@@ -257,7 +261,9 @@ class Plan:
         """The buffers that these groups fill, and that no others read."""
         tasks = [task for group in groups for task in group.tasks]
         made = {task.defines.buffer for task in tasks if isinstance(task, Sweep) and task.defines}
-        made |= {task.c.source.buffer for task in tasks if isinstance(task, Product)}
+        made |= {
+            task.c.source.buffer for task in tasks if isinstance(task, Product) and not task.adds
+        }
         others = [a for group in self.groups if group not in groups for a in group.accesses]
         read = {access.buffer for access in (*others, *self._read_later().accesses)}
         return {buffer for buffer in made if not any(map(buffer.may_be, read))}

@@ -11,8 +11,9 @@ from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.indexing import advanced_position, indexed, items_of, parts_of
 from ast_xform.core.types import NotStaticError, Shape, Size, least
 from ast_xform.native.arrays import Axis, Index, Node, View
+from ast_xform.native.body import Body
 from ast_xform.native.code import Int
-from ast_xform.native.loops import Body
+from ast_xform.native.picks import as_comparison
 from ast_xform.native.stencils import widen_to_whole
 from ast_xform.native.tasks import SUM, Sweep
 from ast_xform.runtime.arithmetic import add_at
@@ -196,6 +197,8 @@ def store(low: Lowering, source: Op) -> None:
     )
     if commutes and locate is None and all(map(least, indexed(*typed(source.args[:2])).shape)):
         widen_to_whole(schedule, sweep)
+    elif commutes and locate:
+        sweep = as_comparison(low, source, sweep)
     schedule.write(sweep)
 
 

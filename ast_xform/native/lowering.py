@@ -27,11 +27,11 @@ from ast_xform.core.form import (
 from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
 from ast_xform.native import operations
 from ast_xform.native.arrays import Buffer, Index, Node, Source, View
+from ast_xform.native.body import Body
 from ast_xform.native.call_outs import call_out, is_call_out
 from ast_xform.native.code import Code, Int, dtype_name, literal
 from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
-from ast_xform.native.loops import Body
 from ast_xform.native.preparing import check_dtype
 from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
@@ -392,12 +392,14 @@ class Lowering:
         ]
         is_innermost = not any(map(is_loop, walk(stmt.body)))
         with code.block(header):
-            if isinstance(stmt, gast.While) or code.loop_depth == 1 or not is_innermost:
-                code.allow_interruption()
+            is_polled = isinstance(stmt, gast.While) or code.loop_depth == 1 or not is_innermost
+            code.has_clock |= is_polled
             mark = self.facts.owns_its_tape(stmt) and code.assign("mark(work)")
             self.block(stmt.body)
             if mark:
                 code.line(f"release(work, {mark})")
+            if is_polled:  # last, where it does not stop LLVM hoisting from the loop
+                code.line("if is_interrupted(clock): return None")
         allocator.carried = outer
 
 

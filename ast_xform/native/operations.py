@@ -14,9 +14,9 @@ from ast_xform.core.intrinsics import coincide, require
 from ast_xform.core.types import NotStaticError, as_axes, least
 from ast_xform.native import indexing
 from ast_xform.native.arrays import Axis, Buffer, Index, Source, View
+from ast_xform.native.body import Body
 from ast_xform.native.code import Int, literal
 from ast_xform.native.formulas import formula_of
-from ast_xform.native.loops import Body
 from ast_xform.native.tasks import COMBINERS, SUM, Combiner, Product, Sweep
 from ast_xform.runtime.arithmetic import add_at, extent, stop_gradient, unbroadcast
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Var
+from ast_xform.native.accumulating import accumulate_products
 from ast_xform.native.arrays import Buffer, Node, Source, View
 from ast_xform.native.bands import banded
 from ast_xform.native.code import Code, Int, dtype_name
@@ -122,7 +123,8 @@ class Schedule:
         if not self.tasks:
             return
         widen_overlapping(self)
-        plan = Plan(self.code, self.tasks, self.pending, [*self.later(), *needed])
+        accumulate_products(self, later := [*self.later(), *needed])
+        plan = Plan(self.code, self.tasks, self.pending, later)
         in_registers = plan.in_registers()
         tasks = [task for group in plan.groups for task in group.tasks]
         defined = [task.defines for task in tasks if isinstance(task, Sweep) and task.defines]

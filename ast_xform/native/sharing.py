@@ -147,6 +147,8 @@ class BandWriter:
         for member, product in self.products:
             if product.c.source.buffer not in self.band.private:
                 sizes.append(self.code.product(_other_extents(member)))
+            else:  # on its own, it would be divided without any copies
+                sizes.append(self.code.product([3, *_other_extents(member)]))
         return self._sum(sizes)
 
     def _private(self, access: Access, chunks: str) -> _Private:
@@ -192,7 +194,7 @@ class BandWriter:
             place = f"{private.copies}, {i}"
             if access.source:
                 place = f"{access.buffer.pointer}, {code.add(i, access.source.offset)}"
-                if isinstance(access.task, Sweep):  # a product overwrites its result
+                if not isinstance(access.task, Product) or access.task.adds:
                     total = private.combiner.text.format(f"load({place}, {mask})", total)
             code.line(f"store({place}, {total}, {mask})")
 
@@ -254,7 +256,7 @@ def _weight(code: Code, member: Member) -> int:
     """What one iteration of a member's loops costs."""
     group, task = member.group, member.group.tasks[0]
     if isinstance(task, Product):
-        return _LEAST_WEIGHT // 2 if task.has_vector else 4
+        return 8 if task.has_vector else 4
     assert isinstance(task, Sweep)
     loops = task.loop_axes(code)
     unrolled = int(code.product(n for k, n in enumerate(task.shape) if k not in loops))

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ast_xform.native.arrays import Axis, Index, Position, View
+from ast_xform.native.body import Body
 from ast_xform.native.code import Int, literal
-from ast_xform.native.loops import Body
 from ast_xform.native.tasks import Sweep
 
 if TYPE_CHECKING:

@@ -60,7 +60,8 @@ class Sweep:
 
     def loop_axes(self, code: Code) -> list[int]:
         """The axes that become loops. Short ones are unrolled."""
-        axes, unrolled = [], 1
+        axes: list[int] = []
+        unrolled = 1
         in_order = self.scatters and not self.combiner and len(self.shape) > 1
         for k in reversed(range(len(self.shape))):
             n = code.canonical(self.shape[k])
@@ -96,6 +97,7 @@ class Product:
     a: View
     b: View
     c: View
+    adds: bool = False  # it is `c += a @ b`
     combiner = SUM
 
     @property
@@ -139,8 +141,10 @@ class Product:
             for view, loops in self.operands():
                 corner = view.fixed(code, dict(enumerate(starts[loop] for loop in loops)))
                 words += [corner.pointer(code), *view.layout(code)[1][-2:]]
-            adds = bool(rows and rows.loop == len(sizes) - 1)  # to a private copy
-            arguments = ", ".join(map(str, [*words[:-2], self.c.shape[-1], adds]))
+            is_partial = bool(rows and rows.loop == len(sizes) - 1)  # then `c` is a private copy
+            arguments = ", ".join(
+                map(str, [*words[:-2], words[-2] or sizes[-2], self.adds or is_partial])
+            )
             if rows:
                 code.line(f"if not matmul_here({arguments}): return None")
             else:

@@ -48,6 +48,19 @@ def diffusion(u):
     return np.sum(u[::-1] * u)
 
 
+def recurrent(w, xs):
+    state = np.zeros(xs.shape[1:])
+    for x in xs:
+        state = np.tanh(state @ w / 9 + x @ w.T + (w[::-1] @ x.T).T)
+    return np.sum(state**2)
+
+
+def cross_entropy(w, x, labels):
+    scores = x @ w
+    picked = scores[np.arange(len(labels)), labels]
+    return np.sum(np.log(np.sum(np.exp(scores), axis=1))) - np.sum(picked**2)
+
+
 def stacked(a, b):
     return np.sum(np.sin(a @ b))
 
@@ -64,6 +77,10 @@ CASES = {
     "pairs": (pairs, normal(403, 3)),
     "springs": (springs, normal(50), ENDS),
     "diffusion": (diffusion, normal(301, 257)),
+    "recurrent": (recurrent, normal(70, 70) / 9, normal(3, 61, 70)),
+    "recurrent batch": (recurrent, normal(30, 30) / 9, normal(3, 4001, 30)),
+    "labels": (cross_entropy, normal(20, 11) / 4, normal(4001, 20), ENDS[0, :4001] // 5),
+    "few labels": (cross_entropy, normal(20, 11) / 4, normal(4001, 20), ENDS[0, :1] // 5),
     "stacked": (stacked, normal(203, 19, 23), normal(23, 17)),
 }
 

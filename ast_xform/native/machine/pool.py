@@ -188,8 +188,9 @@ def distribute(function: Value, context: Value, count: Value, team: Value) -> Op
         with loop(0, count) as chunk, when(call_address(function, context, chunk) == 0):
             give(0)
         give(1)
-    job = {_FINISHED: 0, _FAILED: 0, _FUNCTION: function, _CONTEXT: context, _CHUNKS: count}
-    for offset, word in job.items():
+    for offset in (_FINISHED, _FAILED):
+        _set(_word(offset), 0)
+    for offset, word in {_FUNCTION: function, _CONTEXT: context, _CHUNKS: count}.items():
         _set(_word(offset), word)
     with loop(0, count) as chunk:
         _set(_word(chunk * _LINE + _FLAGS), 1)

@@ -144,7 +144,8 @@ def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value
 
 def operands_of(words: Sequence[Value]) -> tuple[Matrix, Matrix, Matrix, Value]:
     """The factors, the result, and whether to add to it, from what follows a product's sizes."""
-    return Matrix(*words[:3]), Matrix(*words[3:6]), Matrix(*words[6:8], value(1)), words[8] != 0
+    result = Matrix(words[6], words[7], value(1))
+    return Matrix(*words[:3]), Matrix(*words[3:6]), result, words[8] != 0
 
 
 @subroutine
