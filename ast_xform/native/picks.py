@@ -38,6 +38,7 @@ def as_comparison(low: Lowering, source: Op, scatter: Sweep) -> Sweep:
     if scatter.indices[0].axes != (Axis(0),):  # the count is broadcast
         return scatter
     shape = (*scatter.shape, target.shape[1])
+    code.give_up_if(f"{shape[0]} > {target.shape[0]}")
     labels, values = (v.seen(code, shape, [Axis(0)]) for v in (scatter.indices[1], scatter.value))
     text = f"select({{0}} == {{1}}, {{2}}, {literal(0, target.dtype)})"
 
