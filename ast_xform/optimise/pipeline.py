@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import gast
@@ -32,18 +32,19 @@ from ast_xform.optimise.unrolling import UnrollLoops
 from ast_xform.optimise.values import def_use
 
 _MOST_ROUNDS = 4
+_STATEMENTS_PER_CHANGE = 100  # a round that finds less is the last
 _MOST_IN_A_LINE = 3  # tests of the guard
 
 
 class _Default:
-    """The passes that feed each other, until they find nothing more; then those that add names."""
+    """The passes that feed each other, until they find little more; then those that add names."""
 
     def run(self, unit: Unit) -> int:
         feeding = (FoldConstants, InlineCalls, UnrollLoops, EXACT, PropagateCopies, DropDeadStores)
         total = 0
         for _ in range(_MOST_ROUNDS):
             total += (count := sum(step.run(unit) for step in feeding))
-            if not count:
+            if count * _STATEMENTS_PER_CHANGE < len(unit.analysis(def_use).statements):
                 break
         last = (LiftLambdas, MakeListsLazy, HoistInvariants, ShareSubexpressions)
         return total + sum(step.run(unit) for step in last)
@@ -85,13 +86,11 @@ def apply_passes(
     passes: Any = None,
     arg_values: Mapping[str, Any] | None = None,
     arg_types: Mapping[str, Any] | None = None,
-    fallback: Callable[..., Any] | None = None,
 ) -> Unit:
     """The function's tree after the passes, with its `helpers` and its `pinned` objects.
 
     The three are what `frontend.variants.variant` takes. If anything was assumed, the tree starts
-    with a guard, which hands the call to `fallback` (by default `fn`) when that no longer holds.
-    The guard's statements have `is_guard` set.
+    with a guard, which hands the call to `fn` when that no longer holds.
     """
     steps = resolved(passes)
     with deep_recursion():
@@ -101,7 +100,7 @@ def apply_passes(
             hints = []
         unit.hints = {hint.name: hint.fact for hint in hints}
         _run(unit, steps)
-        guard = _guard(unit, [hint.test for hint in hints], fallback or fn)
+        guard = _guard(unit, [hint.test for hint in hints])
         at = is_docstring(unit.tree.body[0])
         unit.tree.body[at:at] = placed(guard, unit.tree)
     return unit
@@ -136,7 +135,7 @@ def _run(unit: Unit, steps: list[Any]) -> None:
         _run(unit.inner(function), steps)
 
 
-def _guard(unit: Unit, tests: list[Node], fallback: Callable[..., Any]) -> Block:
+def _guard(unit: Unit, tests: list[Node]) -> Block:
     objects = unit.outside.objects
     for path in sorted(unit.assumed):
         alias = unit.pin(f"known_{path.rpartition('.')[2].strip('_')}", objects[path])
@@ -144,28 +143,24 @@ def _guard(unit: Unit, tests: list[Node], fallback: Callable[..., Any]) -> Block
     if not tests:
         return []
     parts = [part for test in tests for part in getattr(test, "values", [test])]
-    call = _same_call(unit, unit.pin(f"original_{unit.tree.name}", fallback))
+    call = _same_call(unit, unit.pin(f"original_{unit.tree.name}", unit.fn))
     cannot_raise = all(path in builtins_of(unit.fn) for path in unit.assumed)
     if cannot_raise and len(parts) <= _MOST_IN_A_LINE:
-        guard = quote("if fails: return call", fails=_negated(parts), call=call)
-    else:
-        template = """
-            try:
-                checks
-            except gone:
-                holds = False
-            if not holds:
-                return call
-        """
-        holds = unit.fresh("as_assumed")
-        checks = [
-            gast.Assign([name(holds, True)], _all([name(holds)] * (k > 0) + parts[k : k + 2]), None)
-            for k in range(0, len(parts), 2)
-        ]
-        guard = quote(template, holds=holds, checks=checks, gone=constant(Exception), call=call)
-    for stmt in guard:
-        stmt.is_guard = True
-    return guard
+        return quote("if fails: return call", fails=_negated(parts), call=call)
+    template = """
+        try:
+            checks
+        except gone:
+            holds = False
+        if not holds:
+            return call
+    """
+    holds = unit.fresh("as_assumed")
+    checks = [
+        gast.Assign([name(holds, True)], _all([name(holds)] * (k > 0) + parts[k : k + 2]), None)
+        for k in range(0, len(parts), 2)
+    ]
+    return quote(template, holds=holds, checks=checks, gone=constant(Exception), call=call)
 
 
 def _all(tests: list[Node]) -> Node:
