@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,18 @@ import numpy as np
 from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.applying import Backward, Call
+from ast_xform.autodiff.directions import Directions, OneAtATimeError
 from ast_xform.autodiff.structures import derivative_like, numbers
-from ast_xform.core.form import Program, make_with, ops, typed
+from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import FaultyCallError, NotStaticError, numeric
+from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback, Derived
 
 _TAPE = ("new_tape", "push", "pop")
+_MOST_DIRECTIONS, _MOST_ELEMENTS = 256, 1 << 15  # in one sweep, and in one of its arrays
 
 
 class Differentiator(Specialiser):
@@ -67,7 +70,7 @@ class Differentiator(Specialiser):
         return value
 
     def _jacobian(self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A loop of forward or reverse sweeps, for a function that can be run again unseen."""
+        """Forward or reverse sweeps, for a function that can be run again unseen."""
         request, probe = derived.request, Call(self, derived, args, kwargs)
         start = len(self.block)
         y = probe.plain()
@@ -98,10 +101,35 @@ class Differentiator(Specialiser):
 
             if not numeric(typed(y)).shape and request.mode != "forward":
                 return self.call(np.asarray, row(1.0))
-            return self.call(_matrix, Callback(column), Callback(row), x, y, request.mode)
+            by_columns = Callback(lambda: self._sweeps(column, x, y))
+            by_rows = Callback(lambda: self._sweeps(row, y, x))
+            return self.call(_matrix, by_columns, by_rows, x, y, request.mode)
 
         blocks = derivative_like(primals, [block(k, x) for k, x in enumerate(numbers(primals))])
         return blocks if isinstance(request.wrt, tuple) else blocks[0]
+
+    def _sweeps(self, sweep: Callable[[Any], Any], start: Any, end: Any) -> Any:
+        """What a sweep gives for each unit seed like `start`, in the rows of a matrix."""
+        zero = self.call(_zeros_like, start)
+        seed = Var(numeric(typed(zero)))
+        self.block.append(make_copy(seed, zero, self.origin))
+        with self.nested() as body:
+            found = sweep(seed)
+        try:
+            with self.nested() as together:
+                directions = Directions(self, simplified(self, Program(body, (found,))), seed)
+
+                def swept(seeds: Var) -> Any:
+                    program = directions.over(seeds)
+                    self.block += program.body
+                    return program.outputs[0]
+
+                longest = self.call(max, 1, 1, *self.shape(start), *self.shape(end))
+                rows = self.call(_together, Callback(swept), zero, end, directions.largest(longest))
+        except OneAtATimeError:
+            return self.call(_in_turn, Callback(sweep), zero, end)
+        self.block += together
+        return rows
 
 
 def _split_off(args: Sequence[Any], count: int) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -111,24 +139,37 @@ def _split_off(args: Sequence[Any], count: int) -> tuple[Sequence[Any], Sequence
 
 
 def _zeros_like(x: Any) -> Any:
-    return np.zeros_like(x) if isinstance(x, np.ndarray) else 0.0
+    return np.zeros(x.shape, np.result_type(x, 1.0)) if isinstance(x, np.ndarray) else 0.0
 
 
-def _unit(like: Any, k: int) -> Any:
-    if np.ndim(like) == 0:
-        return np.ones_like(like) if isinstance(like, np.ndarray) else 1.0
-    unit = np.zeros(np.size(like), np.result_type(like, 1.0))
-    unit[k] = 1
-    return np.reshape(unit, np.shape(like))
+def _units(zero: Any, first: int, count: int) -> Any:
+    units = np.zeros((count, np.size(zero)), np.result_type(zero))
+    positions = np.arange(count)
+    units[positions, first + positions] = 1
+    return np.reshape(units, (count, *np.shape(zero)))
 
 
-def _matrix(column: Any, row: Any, x: Any, y: Any, mode: str) -> Any:
-    rows, columns = np.size(y), np.size(x)
-    out = np.empty((rows, columns), np.result_type(x))
-    if mode == "forward" or (mode == "auto" and columns < rows):
-        for k in range(columns):
-            out[:, k] = np.ravel(column(_unit(x, k)))
+def _together(sweep: Any, zero: Any, end: Any, largest: int) -> Any:
+    total, width = np.size(zero), max(1, min(_MOST_DIRECTIONS, _MOST_ELEMENTS // largest))
+    rows = np.empty((total, np.size(end)), np.result_type(zero, end))
+    for k in range((total + width - 1) // width):
+        first = k * width
+        count = min(width, total - first)
+        rows[first : first + count] = np.reshape(sweep(_units(zero, first, count)), (count, -1))
+    return rows
+
+
+def _in_turn(sweep: Any, zero: Any, end: Any) -> Any:
+    rows = np.empty((np.size(zero), np.size(end)), np.result_type(zero, end))
+    for k in range(np.size(zero)):
+        rows[k] = np.ravel(sweep(_units(zero, k, 1)[0]))
+    return rows
+
+
+def _matrix(by_columns: Any, by_rows: Any, x: Any, y: Any, mode: str) -> Any:
+    out = np.empty((np.size(y), np.size(x)), np.result_type(x))
+    if mode == "forward" or (mode == "auto" and np.size(x) < np.size(y)):
+        out[...] = by_columns().T
     else:
-        for k in range(rows):
-            out[k] = np.ravel(row(_unit(y, k)))
+        out[...] = by_rows()
     return np.reshape(out, np.shape(y) + np.shape(x))

@@ -150,6 +150,8 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         return s.emit(op.getitem, array, array_index(s, index))
     if is_instance(holder):
         return s.call(special_method(s, holder, "__getitem__"), index)
+    if lookup(method := getattr(kind(holder) or type(holder), "__getitem__", None)):
+        return s.call(method, holder, index)  # as for `np.r_`
     if rows := rows_of(s, holder):
         found = lists.item(s, rows, index)
         return s.new(list, found) if isinstance(found, Rows) else found
