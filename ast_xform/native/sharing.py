@@ -235,7 +235,8 @@ class BandWriter:
                     others = [n for k, n in enumerate(source.shape) if k != axis[0]]
                     widths[access.buffer] = code.product(others)
         fitting = code.let(f"{_TILE} // max({self._sum([*widths.values()])}, 1)")
-        least = 2 * _TILE_STEP if self.products else 1
+        has_product = any(isinstance(m.group.tasks[0], Product) for m in self.band.members)
+        least = 2 * _TILE_STEP if self.products else LANES if has_product else 1
         rounded = f"{fitting} - {fitting} % select({fitting} < {_TILE_STEP}, 1, {_TILE_STEP})"
         return code.assign(f"max({rounded}, {least})", "rows")
 

@@ -74,6 +74,7 @@ CASES = {
     "regression": (regression, normal(101), normal(5003, 101)),
     "by columns": (regression, normal(101), normal(101, 5003).T),
     "strided": (regression, normal(101), normal(5003, 202)[:, ::2]),
+    "strided vector": (regression, normal(202)[::-2], normal(5003, 101)),
     "pairs": (pairs, normal(403, 3)),
     "springs": (springs, normal(50), ENDS),
     "diffusion": (diffusion, normal(301, 257)),

@@ -11,10 +11,10 @@ from .arithmetic import fma, minimum
 from .blas import Matrix
 from .control import Variable, give, loop, require_memory, subroutine, when
 from .datatypes import Vector, is_float
-from .host import LANES
+from .host import HAS_AVX512, LANES
 from .tiles import multiply_here, multiply_shared, operands_of
 from .values import Operand, Value, cast, constant, select, shuffle
-from .vectors import lanes, load, prefetch, store
+from .vectors import lanes, load, load_strided, prefetch, store
 
 _LARGEST_OWN_MATRIX = 2**17  # elements; beyond this, memory sets the pace and BLAS has threads
 _LEAST_SHARED_PRODUCT = 2**18  # multiplications
@@ -37,15 +37,15 @@ def _lane_sums(vectors: list[Value]) -> Value:
 
 
 def _dot_rows(
-    size: Value, k: Value, a: Matrix, x: Value, y: Value, accumulate: Value, streams: bool
+    size: Value, k: Value, a: Matrix, x: Matrix, y: Value, accumulate: Value, streams: bool
 ) -> None:
     """`y = a @ x` for contiguous rows, `LANES` of them at a time."""
     with loop(0, size, LANES) as i:
         rows = [a.at(minimum(i + lane, size - 1), 0).start for lane in range(LANES)]
-        sums = [Variable(constant(0, Vector(x.dtype))) for _ in rows]
+        sums = [Variable(constant(0, Vector(y.dtype))) for _ in rows]
         with loop(0, k, LANES) as p:
             mask = lanes(k - p)
-            factors = load(x, p, mask)
+            factors = load_strided(x.start, p * x.row_stride, x.row_stride, mask)
             for row, total in zip(rows, sums):
                 if streams:
                     prefetch(row, p + a.row_stride * LANES)
@@ -84,8 +84,8 @@ def _with_vector(m: Value, n: Value, k: Value, *rest: Value, streams: bool = Fal
     tall = n == 1  # otherwise, transpose the whole product
     matrix, size = blas.choose(tall, a, b.transposed()), select(tall, m, n)
     vector, step = blas.choose(tall, b, a.transposed()), select(tall, c.row_stride, 1)
-    with when((step == 1) & (matrix.column_stride == 1) & (vector.row_stride == 1)):
-        _dot_rows(size, k, matrix, vector.start, c.start, accumulate, streams)
+    with when((step == 1) & (matrix.column_stride == 1)):
+        _dot_rows(size, k, matrix, vector, c.start, accumulate, streams)
         give(1)
     with when((step == 1) & (matrix.row_stride == 1)):
         _add_columns(size, k, matrix, vector, c.start, accumulate, streams)
@@ -116,8 +116,9 @@ def _matmul(work: Value, *operands: Value) -> Operand:
     m, n, k, *rest = operands
     _finish_if_empty(*operands)
     count, has_vector = cast(m, types.float64) * n * k, (m == 1) | (n == 1)
-    with when(has_vector & (count <= _LARGEST_OWN_MATRIX) & (m * n >= LANES // 2)):
-        give(_with_vector(*operands))
+    if HAS_AVX512:  # otherwise masks cost more than calling BLAS does
+        with when(has_vector & (count <= _LARGEST_OWN_MATRIX) & (m * n >= LANES // 2)):
+            give(_with_vector(*operands))
     with when(~has_vector & (count >= _LEAST_SHARED_PRODUCT)):
         give(multiply_shared(*operands))
     blas.multiply(work, m, n, k, *operands_of(rest))
