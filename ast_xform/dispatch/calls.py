@@ -6,6 +6,7 @@ import collections
 import functools
 import itertools
 import operator as op
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,7 @@ from ast_xform.dispatch.methods import CONTAINERS
 from ast_xform.dispatch.opaque import call_opaque, opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
-from ast_xform.dispatch.owners import is_engine, is_library, is_library_module
+from ast_xform.dispatch.owners import is_engine, is_followed_module, is_library, is_library_module
 from ast_xform.dispatch.primitives import apply
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Hook
@@ -34,8 +35,10 @@ partial = functools.partial
 _MEMOISED = type(functools.cache(len))
 _ARRAY_FUNCTION = type(np.sum)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_USUAL_HOLDERS = (list, dict, set, np.ndarray)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
-_ARRANGES_ARRAYS = "pandas._libs.internals"  # compiled, and only holds arrays and takes views
+# Compiled modules that only hold arrays and take views of them.
+_ARRANGE_ARRAYS = ("pandas._libs.internals", "pandas._libs.indexing")
 _WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
 
 
@@ -48,13 +51,27 @@ def callee(fn: Any) -> Any:
     record = registry.records.get(id(fn))
     if record is None:
         kind = type(fn)
-        if kind is types.FunctionType and not is_library(fn.__globals__):
-            return fn if is_engine(fn.__globals__) else enter(fn)
-        if kind is types.MethodType or _is_bound(fn) or (record := lookup(fn)) is None:
+        if kind is types.FunctionType and is_followed_module(fn.__globals__.get("__name__")):
+            return enter(fn)
+        if kind is types.MethodType:
+            return types.MethodType(callee(fn.__func__), fn.__self__)
+        if kind is types.BuiltinMethodType and type(fn.__self__) in _USUAL_HOLDERS:
+            owner: Any = type(fn.__self__)
+            return partial(_usual_method(owner, fn.__name__, registry.version), fn.__self__)
+        if _is_bound(fn) or (record := lookup(fn)) is None:
             return _without_record(fn)
     # A record keeps its function alive, so the identity stays valid.
     handler = HANDLERS[id(fn)] = partial(apply, record, partial(_call_without_record, fn))
     return handler
+
+
+@functools.lru_cache(maxsize=256)
+def _usual_method(kind: type, name: str, version: int) -> Any:
+    """`callee` of a method of a class that cannot change, at that version of the registry."""
+    method = getattr(kind, name)
+    if kind is not np.ndarray and name in ("items", "keys", "values", "copy"):
+        return method
+    return callee(method)
 
 
 def _call_without_record(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -99,8 +116,18 @@ def _without_record(fn: Any) -> Any:
         return partial(_call_memoised, fn)
     if kind in (op.itemgetter, op.attrgetter, op.methodcaller, staticmethod):
         return _accessor(fn)
-    is_harmless = not callable(fn) or getattr(fn, "__module__", None) == _ARRANGES_ARRAYS
+    if (twin := _portable_twin(fn)) is not None:
+        return partial(_call_compiled, fn, twin)
+    is_harmless = not callable(fn) or getattr(fn, "__module__", None) in _ARRANGE_ARRAYS
     return fn if is_harmless else partial(opaque, fn)
+
+
+def _portable_twin(fn: Any) -> Any:
+    """SciPy has each compiled routine of its rotations in Python too, for other array libraries."""
+    home = str(getattr(fn, "__module__", None))
+    if not (home.startswith("scipy.spatial.transform.") and home.endswith("_cy")):
+        return None
+    return getattr(sys.modules.get(home.removesuffix("_cy") + "_xp"), fn.__name__, None)
 
 
 # Python functions
@@ -147,7 +174,7 @@ def _call_without_source(fn: Any, reason: Error, /, *args: Any, **kwargs: Any) -
 
 
 def _call_compiled(fn: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function that Numba has compiled is differentiated from its source."""
+    """A compiled function is differentiated from its equivalent in Python."""
     level = state.level
     assert level is not None
     found = Survey(level, [*args, *kwargs.values()])
@@ -190,7 +217,7 @@ def _class(cls: Any) -> Any:
     if issubclass(cls, (list, tuple, dict, set, frozenset, collections.deque)):
         return partial(objects.construct, cls)
     is_plain = cls.__new__ is object.__new__ and cls.__init__ is object.__init__
-    is_plain |= any(base.__module__ == _ARRANGES_ARRAYS for base in cls.__mro__)
+    is_plain |= any(base.__module__ in _ARRANGE_ARRAYS for base in cls.__mro__)
     return cls if is_plain or issubclass(cls, (*CONTAINERS, type)) else partial(opaque, cls)
 
 
@@ -200,7 +227,7 @@ def _bound(fn: Any) -> Any:
         if name == "from_iterable":
             return lambda sources: fn(map(objects.iterable, objects.iterable(sources)))
         moves = holder in (object, type) or issubclass(holder, CONTAINERS)
-        moves |= holder.__module__ == _ARRANGES_ARRAYS
+        moves |= holder.__module__ in _ARRANGE_ARRAYS
         if name == "fromkeys":
             return builtins.moving(fn, slice(1))
         return fn if moves else partial(opaque, fn)
@@ -223,7 +250,7 @@ def _method(method: Any) -> Any:
         "itertools",
     ):
         return HANDLERS[id(iter if method.__name__ == "__iter__" else next)]
-    if owner.__module__ == _ARRANGES_ARRAYS:
+    if owner.__module__ in _ARRANGE_ARRAYS:
         return method
     if owner is object and method.__name__ not in ("__format__", "__str__"):
         return method

@@ -15,6 +15,7 @@ from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import Operands, python_method
 from ast_xform.dispatch.steps import Load, Store
+from ast_xform.dispatch.subclasses import is_simple_subclass, subscript
 from ast_xform.runtime.arithmetic import add_at as plain_add_at
 
 _SEQUENCES: Any = (list, tuple, collections.deque, str, range, type)
@@ -23,6 +24,8 @@ _SEQUENCES: Any = (list, tuple, collections.deque, str, range, type)
 def getitem(holder: Any, index: Any) -> Any:
     kind = type(holder)
     if (kind is list or kind is tuple) and type(index) is not Box:
+        return holder[index]
+    if kind is dict and (type(index) is str or type(index) is int):
         return holder[index]
     level = state.level
     if level is None:
@@ -41,6 +44,8 @@ def getitem(holder: Any, index: Any) -> Any:
         return call(method, holder, index)
     if isinstance(holder, dict):
         return dict_item(holder, index)
+    if is_simple_subclass(holder):
+        return subscript(holder, index)
     if kind is np.nditer:
         return holder[index]
     if kind is np.flatiter:
@@ -127,6 +132,8 @@ def setitem(holder: Any, index: Any, value: Any) -> None:
         if type(value) not in ATOMS or type(index) not in ATOMS:
             level.hold(holder)
         holder[index] = call(list, value) if type(index) is slice else value
+    elif is_simple_subclass(holder):
+        setitem(np.ndarray.view(holder, np.ndarray), index, value)
     elif kind is np.nditer:
         setitem(holder[index], ..., value)
     elif kind is np.flatiter:
@@ -153,6 +160,8 @@ def _store(level: Level, write: Any, array: Any, index: Any, value: Any) -> None
         return
     if type(value) not in ATOMS and array.dtype.kind == "f" and python_method(value, "__float__"):
         value = value if hasattr(value, "__array__") else call(float, value)
+    if is_simple_subclass(value):
+        value = np.ndarray.view(value, np.ndarray)
     operands = Operands(level, (value,))
     if type(operands.places[0]) is list or (operands.others and python_method(value, "__array__")):
         operands = Operands(level, (value := call(np.array, value),))

@@ -18,8 +18,10 @@ from ast_xform.dispatch.builtins import dispatching, entries
 from ast_xform.dispatch.loading import is_rewritten
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import opaque
-from ast_xform.dispatch.operators import OPERATORS
+from ast_xform.dispatch.operands import python_method
+from ast_xform.dispatch.operators import OPERATORS, UFUNCS
 from ast_xform.dispatch.steps import Elementwise
+from ast_xform.dispatch.subclasses import is_simple_subclass, subscript
 
 CONTAINERS: tuple[type, ...] = (
     *(list, tuple, dict, set, frozenset, collections.deque, types.GeneratorType, BaseException),
@@ -116,6 +118,16 @@ def number_method(method: Any, number: Any, /, *args: Any, **kwargs: Any) -> Any
                 return call(definitions.scalar_method, name, number, args, kwargs)
             if name == "conjugate":
                 return call(definitions.scalar_conjugate, number)
+    if name == "__array_ufunc__" and not any(python_method(arg, name) for arg in args[2:]):
+        ufunc, how, *inputs = args
+        return call(ufunc if how == "__call__" else getattr(ufunc, how), *inputs, **kwargs)
+    if python_method(number, "__array_ufunc__") and len(args) == 1 and _is_number(args[0]):
+        if (core := name.strip("_")) in UFUNCS:
+            return call(UFUNCS[core], number, *args)
+        if core[0] == "r" and core[1:] in UFUNCS:
+            return call(UFUNCS[core[1:]], *args, number)
+    if name == "__getitem__" and is_simple_subclass(number):
+        return subscript(number, *args)
     return opaque(method, number, *args, **kwargs)
 
 

@@ -22,6 +22,7 @@ from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
 from ast_xform.dispatch.reach import Survey
+from ast_xform.dispatch.subclasses import is_simple_subclass
 
 _MISSING: Any = object()
 _PLAIN = ATOMS | {list, dict, tuple, set, types.FunctionType}
@@ -42,7 +43,7 @@ def _class_entry(classes: Any, name: str) -> Any:
 
 
 def attribute(holder: Any, name: str) -> Any:
-    kind = type(holder)
+    kind: Any = type(holder)
     if kind in _PLAIN or (kind is np.ndarray and name != "ctypes"):
         return getattr(holder, name)
     if kind is Box:
@@ -53,6 +54,11 @@ def attribute(holder: Any, name: str) -> Any:
         order = holder.__self_class__.__mro__
         entry = _class_entry(order[order.index(holder.__thisclass__) + 1 :], name)
         return _described(entry, holder.__self__) if _runs_code(entry) else getattr(holder, name)
+    if kind.__getattribute__ is object.__getattribute__:  # the usual field or method
+        entry = _class_entry(kind.__mro__, name)
+        is_plain = entry is _MISSING or type(entry) is types.FunctionType
+        if is_plain and not hasattr(kind, "__getattr__"):
+            return getattr(holder, name)
     method = _class_entry(kind.__mro__, "__getattr__")
     try:
         if type(reader := _class_entry(kind.__mro__, "__getattribute__")) is types.FunctionType:
@@ -125,7 +131,7 @@ def set_own_attribute(holder: Any, name: str, value: Any, write: Any = object.__
     level = state.level
     if isinstance(entry, property) and entry.fset:
         call(entry.fset, holder, value)
-    elif method := python_method(entry, "__set__"):
+    elif entry is not _MISSING and (method := python_method(entry, "__set__")):
         call(method, entry, holder, value)
     elif level is None or type(holder) is not np.ndarray:
         write(holder, bare(name), value)
@@ -296,6 +302,8 @@ def iterable(source: Any) -> Any:
         return _until_index_error(source)
     if kind is Box and type(bare(source)) in NUMBERS:
         return bare(source)
+    if is_simple_subclass(source):
+        return _by_index(source, len(source))
     is_buffer = isinstance(source, (np.ndarray, np.broadcast, memoryview))
     if kind is Box or is_buffer or id(source) in level.tainted:
         return opaque(list, source)

@@ -26,10 +26,11 @@ from ast_xform.dispatch.memory import store_in
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.primitives import apply, store_result
+from ast_xform.dispatch.subclasses import is_simple_subclass
 
 _NUMERIC = NUMBERS | {Box, np.ndarray}
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-_UFUNCS: dict[str, Any] = {
+UFUNCS: dict[str, Any] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -79,8 +80,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         )
         if not arithmetic and (isinstance(a, _CONTAINERS) or isinstance(b, _CONTAINERS)):
             return fn(bare(a), bare(b))
-        if left is np.ndarray and name in _UFUNCS and python_method(b, "__array_ufunc__"):
-            return call(_UFUNCS[name], a, b)
+        if left is np.ndarray and name in UFUNCS and python_method(b, "__array_ufunc__"):
+            return call(UFUNCS[name], a, b)
         return by_record(fn)(a, b)
 
     return operate
@@ -126,7 +127,7 @@ def _in_place(name: str, operate: Callable[[Any, Any], Any]) -> Callable[[Any, A
         if kind is np.ndarray:
             if type(b) in _NUMERIC and not (level.follows(a) or level.follows(b)):
                 return opaque(fn, a, b) if level.readers or level.outer else fn(a, b)
-            store_result(a, operate(a, b), _UFUNCS.get(name, np.floor_divide))
+            store_result(a, operate(a, b), UFUNCS.get(name, np.floor_divide))
             return a
         if method := python_method(a, own):
             result = call(method, a, b)
@@ -136,6 +137,9 @@ def _in_place(name: str, operate: Callable[[Any, Any], Any]) -> Callable[[Any, A
         if isinstance(a, _CONTAINERS):
             extends = name == "add" and isinstance(a, list)
             return store_in(fn, a, call(list, b) if extends else bare(b))
+        if is_simple_subclass(a):
+            update(np.ndarray.view(a, np.ndarray), b)
+            return a
         return opaque(getattr(kind, own), a, b)
 
     return update

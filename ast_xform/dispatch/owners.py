@@ -27,6 +27,12 @@ def _is_engine_module(name: str | None) -> bool:
     return str(name).startswith("ast_xform.") and not str(name).startswith(rules)
 
 
+@functools.cache
+def is_followed_module(name: str | None) -> bool:
+    """Whether that module's functions are always rewritten."""
+    return not (is_library_module(name) or _is_engine_module(name))
+
+
 def is_library(namespace: Mapping[str, Any]) -> bool:
     """Whether that module's functions can reach active values only through their arguments."""
     return is_library_module(namespace.get("__name__"))

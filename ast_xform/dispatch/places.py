@@ -39,8 +39,11 @@ def fit(run: Run, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> A
     seen = bare(value)
     if not isinstance(seen, (np.ndarray, np.generic)):
         value = seen = run(np.array, value)
-    if seen.shape != shape:
-        joint = np.broadcast_shapes(seen.shape, shape) if shape else seen.shape
+    if not shape and seen.shape and run is op.call:
+        value = np.add.reduce(seen, None)
+    elif seen.shape != shape:
+        is_within = not shape or seen.shape[-len(shape) :] == shape
+        joint = seen.shape if is_within else np.broadcast_shapes(seen.shape, shape)
         if joint != seen.shape:
             value = run(np.broadcast_to, value, joint)
         if joint != shape:
@@ -145,13 +148,15 @@ class Buffer(_Memory):
 class View(_Memory):
     """The part of a shadow that matches a view of its buffer."""
 
-    __slots__ = ("buffer", "offset")
+    __slots__ = ("buffer", "is_contiguous", "offset")
     buffer: Buffer
     offset: int
 
     def attach(self, buffer: Buffer) -> View:
-        array = self()
-        start = _address(array) - _address(buffer()) + buffer.offset
+        array: Any = self()
+        self.is_contiguous = array.flags.forc
+        is_whole = self.is_contiguous and array.nbytes == buffer.size * buffer.dtype.itemsize
+        start = 0 if is_whole else _address(array) - _address(buffer()) + buffer.offset
         self.buffer, self.offset = buffer, start if 0 not in self.shape else 0
         return self
 
@@ -172,8 +177,9 @@ class View(_Memory):
 
     def add(self, run: Run, value: Any) -> None:
         shadow = self.dense(run)
-        value = fit(run, value, self.shape, self.dtype)
-        if not self._overlaps():
+        if type(value) is not np.ndarray or value.shape != self.shape or value.dtype != self.dtype:
+            value = fit(run, value, self.shape, self.dtype)
+        if self.is_contiguous or not self._overlaps():
             run(add_at, shadow, ..., value)
         elif 0 in self.strides and not self._overlaps(skip_broadcast=True):
             once = shadow[tuple(slice(None if stride else 1) for stride in self.strides)]

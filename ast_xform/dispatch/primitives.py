@@ -19,7 +19,14 @@ from ast_xform.dispatch.opaque import is_lazy, opaque
 from ast_xform.dispatch.operands import Operands, python_method
 from ast_xform.dispatch.reach import Survey
 from ast_xform.dispatch.recording import DECLINED, apply_briefly, apply_rule
+from ast_xform.dispatch.shortcuts import SHORTCUTS, has_own_rules
+from ast_xform.dispatch.subclasses import is_simple_subclass, on_plain_views
 from ast_xform.runtime.arithmetic import cast
+
+_PROCEDURES = (
+    *("at", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place", "put"),
+    *("put_along_axis", "putmask", "sort"),
+)
 
 
 def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -27,11 +34,18 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
     fn, level = record.fn, state.level
     if level is None:
         return fn(*args, **kwargs)
+    if level.outer is None and args and type(args[0]) is np.ndarray and id(fn) in SHORTCUTS:  # noqa: SIM102
+        if not args[0].dtype.hasobject and has_own_rules(record, registry.version):
+            result = SHORTCUTS[id(fn)](level, fn, *args, **kwargs)
+            if result is not DECLINED:
+                return result
     is_brief = not kwargs and len(args) == record._arity and not record.constant
     if is_brief and (record.partials or record.has_rule) and not record.writes:
         result = apply_briefly(level, record, args)
         if result is not DECLINED:
             return result
+    if not kwargs and type(fn) is not types.FunctionType and ATOMS.issuperset(map(type, args)):
+        return level.below(fn, *args)
     if type(fn) is np.ufunc and len(args) > fn.nin:
         args, kwargs = args[: fn.nin], {"out": args[fn.nin :], **kwargs}
     operands = Operands(level, [*args, *kwargs.values()] if kwargs else args)
@@ -44,6 +58,10 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
                 return result
             if not (hidden or operands.active):
                 return fallback(*args, **kwargs)
+        is_simple = all(map(is_simple_subclass, operands.others)) and _only_reads(record)
+        is_simple &= hidden or operands.active
+        if is_simple and (result := on_plain_views(fn, args, kwargs)) is not DECLINED:
+            return result
         if (hidden or operands.active) and _has_own_meaning(fn, operands.others, hidden):
             return fallback(*args, **kwargs)
     if not (operands.active or hidden or _may_write_saved(level, record, args, kwargs)):
@@ -77,10 +95,15 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
 
 def _has_own_meaning(fn: Any, objects: list[Any], hidden: bool) -> bool:
     """Whether the call may mean something else than for plain arrays, as a masked mean does."""
-    if getattr(fn, "__module__", None) in ("builtins", "math"):
+    module = str(getattr(fn, "__module__", None))
+    if module in ("builtins", "math") or module.startswith("scipy.sparse"):
         return False
     arrays = [v for v in objects if _is_array_like(v)]
     return any(hidden or (isinstance(v, np.ndarray) and type(v) is not np.memmap) for v in arrays)
+
+
+def _only_reads(record: Record) -> bool:
+    return not record.writes and record.name not in _PROCEDURES
 
 
 def _is_array_like(value: Any) -> bool:

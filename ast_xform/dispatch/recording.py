@@ -28,6 +28,7 @@ from ast_xform.runtime.arithmetic import cast, chain
 
 DECLINED: Any = object()
 _REALS = frozenset({float, np.float64, int})
+_MAKE_ARRAYS = frozenset({op.add, op.sub, op.mul, op.truediv, op.pow, op.neg})
 _NUMPY_SCALAR = {float: np.float64, complex: np.complex128}
 
 
@@ -63,6 +64,12 @@ def apply_briefly(level: Level, record: Record, args: tuple[Any, ...]) -> Any:
         step = Scalar(record.partials, places, y, values)
         level.record(step)
         return Box(y, level, step)
+    if record.fn in _MAKE_ARRAYS:
+        y = level.below(record.fn, *values)
+        if type(y) is not np.ndarray or y.dtype.kind != "f":
+            return _record(level, record, y, values, places, {})
+        _record_partials(level, record, level.activate(y)[1], places, [y, *values], {})
+        return y
     return _run(level, record, values, places, record._defaults)
 
 
@@ -191,6 +198,8 @@ def _record_partials(
             continue
         if kind is int:
             values[position] = numpy_integer(value)
+        elif kind is float and output.dtype.kind == "f":
+            values[position] = output.dtype.type(value)
         elif kind is float or kind is Box or kind is complex:
             real = output.dtype if output.dtype.kind == "f" else None
             values[position] = _as_numpy(level, value, real)

@@ -30,7 +30,7 @@ class Location(NamedTuple):
         found = inspect.getattr_static(self.holder, self.name, None)
         if type(found) in (types.MemberDescriptorType, types.GetSetDescriptorType):
             try:
-                return found.__get__(self.holder)  # type: ignore[union-attr]
+                return found.__get__(self.holder)
             except (AttributeError, ValueError):
                 return None
         return found
@@ -50,7 +50,7 @@ def locations(level: Level, frame: types.FrameType) -> list[Location]:
     if not paths:
         return []
     local, found = dict(frame.f_locals), []
-    cells = {}
+    cells: dict[str, Any] = {}
     for fn in (*level.variables.values(), *local.values()):
         if type(fn) is types.FunctionType and fn.__code__.co_filename == code.co_filename:
             cells.update(zip(fn.__code__.co_freevars, fn.__closure__ or ()))
@@ -71,7 +71,7 @@ class _Function:
     def __init__(self, node: ast.FunctionDef, scope: ast.AST) -> None:
         self.name, self.scope = node.name, scope
         self.lines = range(
-            min(n.lineno for n in (node, *node.decorator_list)), node.end_lineno or 0
+            min([node.lineno, *[n.lineno for n in node.decorator_list]]), node.end_lineno or 0
         )
         nodes = list(_own_nodes(node))
         calls = [n for n in nodes if isinstance(n, ast.Call)]

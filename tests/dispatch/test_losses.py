@@ -40,6 +40,11 @@ SQUARER = squares()
 next(SQUARER)
 
 
+class Wrapping(np.ndarray):
+    def __array_wrap__(self, array, context=None, return_scalar=False):
+        return array + 1
+
+
 def loses(fn):
     LOSERS.append(fn)
     return fn
@@ -220,7 +225,7 @@ def evaluated(x):
 
 @loses
 def subclass(x):
-    return np.asarray(x.view(np.recarray) * 2)[0]  # lost
+    return np.asarray(x.view(Wrapping) * 2)[0]  # lost
 
 
 @loses
