@@ -16,12 +16,14 @@ _TOPICS = {
     "numpy.fft": "fourier",
     "numpy.random": "sampling",
     "statistics": "averages",
+    "cmath": "complex_scalars",
+    "scipy.linalg": "scipy_linalg scipy_structured",
     "scipy.sparse": "scipy_sparse",
     "scipy.spatial": "scipy_spatial",
     "scipy.special": "scipy_special scipy_physics",
     **{
         f"scipy.{name}": f"scipy_{name}"
-        for name in ("linalg", "fft", "signal", "stats", "optimize", "integrate")
+        for name in ("fft", "signal", "stats", "optimize", "integrate")
     },
     "scipy.interpolate": "scipy_interpolate",
     "scipy.ndimage": "scipy_ndimage",

@@ -17,9 +17,11 @@ from .support import (
     listed,
     of_dtype,
     on_axis,
+    operand,
     own_source,
     part,
     position,
+    spread,
     unflattened,
     with_extent,
 )
@@ -315,3 +317,33 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> A
         out[along(k, slice(None, before))] = first
         out[along(k, slice(before + n, None))] = last
     return out
+
+
+def _with_rank(item: Any, rank: int) -> Any:
+    """An item of `np.r_`, or of `np.c_`, which makes a vector a column."""
+    array = np.asarray(item)
+    return array if array.ndim >= rank else np.reshape(array, (-1, 1)[:rank])
+
+
+_PLAIN_ITEMS = (int, float, complex, np.number, list, np.ndarray)
+_INDEXED = own_source(type(np.r_).__getitem__)
+
+
+@definition(type(np.r_).__getitem__)
+def _joined_by_index(self: Any, key: Any) -> Any:
+    items = key if isinstance(key, tuple) else (key,)
+    others = [item for item in items if not isinstance(item, _PLAIN_ITEMS)]
+    if others or not (self is np.r_ or self is np.c_):
+        return _INDEXED(self, key)
+    rank = 1 if self is np.r_ else 2
+    dtype = np.result_type(*[operand(item) for item in items])
+    return np.concatenate([of_dtype(_with_rank(item, rank), dtype) for item in items], 1 - rank)
+
+
+@definition(np.ix_)
+def _open_mesh(*args: Any) -> Any:
+    axes = [np.asarray(arg) if len(arg) else np.zeros(0, np.intp) for arg in args]
+    if [axis for axis in axes if axis.ndim != 1]:
+        raise ValueError("Cross index must be 1 dimensional")
+    axes = [np.nonzero(axis)[0] if axis.dtype == bool else axis for axis in axes]
+    return tuple([spread(axis, k, len(axes))[(None,) * k] for k, axis in enumerate(axes)])

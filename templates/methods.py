@@ -122,6 +122,8 @@ def _partition(a: Any, kth: Any, axis: int = -1) -> None:
 
 @definition(np.ndarray.tolist)
 def _tolist(a: Any) -> Any:
+    if a.ndim == 1 and a.dtype.kind not in "biufc":
+        return [a.item(k) for k in range(len(a))]
     return [_tolist(row) for row in a] if a.ndim else a.item()
 
 

@@ -30,7 +30,8 @@ def _filtered(image: Any, weights: Any, output: Any, mode: str, cval: Any, origi
         padded = np.pad(image, widths, constant_values=cval)
     else:
         padded = np.pad(image, widths, _PADDING[mode])
-    total, weights = 0, conj(weights)
+    total: Any = 0
+    weights = conj(weights)
     for at in np.ndindex(weights.shape):
         total = total + weights[at] * padded[tuple(map(slice, at, np.add(at, image.shape)))]
     if isinstance(output, np.ndarray):

@@ -87,3 +87,33 @@ def _lfilter(dy: Any, y: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
 
     dx = np.flip(signal.lfilter(b, a, backward, at), at)
     return against(np.asarray(x), b), -against(y, a), dx
+
+
+@definition(signal.lfilter)
+def _with_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    """The state is what earlier samples still add to `b * x - a * y`, once `a[0]` is one."""
+    if zi is None:
+        return signal.lfilter(b, a, x, axis)
+    b, a = np.atleast_1d(b), np.atleast_1d(a)
+    b, a, x = b / a[0], a / a[0], np.moveaxis(np.asarray(x), axis, -1)
+    count, order = x.shape[-1], max(len(a), len(b)) - 1
+    state = np.broadcast_to(np.moveaxis(np.asarray(zi), axis, -1), (*x.shape[:-1], order))
+
+    def extended(values: Any) -> Any:
+        return np.pad(values, [(0, 0)] * (x.ndim - 1) + [(0, count + order - values.shape[-1])])
+
+    driven = signal.lfilter(b, [1.0], extended(x)) + extended(state)
+    y = signal.lfilter([1.0], a, driven[..., :count])
+    final = (driven - signal.lfilter(a, [1.0], extended(y)))[..., count:]
+    return np.moveaxis(y, -1, axis), np.moveaxis(final, -1, axis)
+
+
+@definition(signal.sosfilt)
+def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    states = []
+    for k, section in enumerate(np.atleast_2d(sos)):
+        x = signal.lfilter(section[:3], section[3:], x, axis, None if zi is None else zi[k])
+        if zi is not None:
+            x, state = x
+            states.append(state)
+    return x if zi is None else (x, np.stack(states))

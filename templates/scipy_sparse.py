@@ -36,15 +36,33 @@ def _product(matrix: Any, dense: Any) -> Any:
     return total
 
 
+def _sparse_product(left: Any, right: Any) -> Any:
+    """Each entry on the left meets the entries of one row on the right."""
+    if left.shape[1] != right.shape[0]:
+        raise ValueError("matmul: dimension mismatch")
+    entries, rows = left.tocoo(), right.tocsr()
+    counts = np.diff(rows.indptr)[entries.col]
+    first = np.repeat(np.arange(len(counts)), counts)
+    second = np.arange(len(first)) + (rows.indptr[entries.col] + counts - np.cumsum(counts))[first]
+    triplets = entries.data[first] * rows.data[second], (entries.row[first], rows.indices[second])
+    made = type(entries)(triplets, (left.shape[0], right.shape[1]))
+    return made.tocsc() if left.format == "csc" else made.tocsr()
+
+
 def _multiplying(method: Any, is_reflected: bool) -> None:
     general = own_source(method)
 
     @definition(method)
     def multiply(self: Any, other: Any) -> Any:
-        dense = np.asarray(other) if type(other) in (list, tuple) else other
+        is_dense = isinstance(other, (list, tuple, np.matrix))
+        dense = np.asarray(other) if is_dense else other
+        if sparse.issparse(other) and holds_variation([self, other]):
+            return _sparse_product(other, self) if is_reflected else _sparse_product(self, other)
         if type(dense) is not np.ndarray or dense.ndim not in (1, 2) or self.ndim != 2:
             return general(self, other)
-        return _product(self.T, dense.T).T if is_reflected else _product(self, dense)
+        found = _product(self.T, dense.T).T if is_reflected else _product(self, dense)
+        stays_matrix = isinstance(other, np.matrix) and isinstance(self, sparse.spmatrix)
+        return np.asmatrix(found) if stays_matrix else found
 
 
 _multiplying(sparse.csr_array.__matmul__, is_reflected=False)

@@ -326,6 +326,22 @@ _distribution(log_chi2_density, special.chdtr, special.chdtrc, None, special.chd
 _distribution(log_t_density, special.stdtr, None, special.stdtrit)
 
 
+@definition(special.fdtr)
+def _fdtr(dfn: Any, dfd: Any, x: Any, /) -> Any:
+    return special.betainc(dfn / 2, dfd / 2, dfn * x / (dfd + dfn * x))
+
+
+@definition(special.fdtrc)
+def _fdtrc(dfn: Any, dfd: Any, x: Any, /) -> Any:
+    return special.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x))
+
+
+@elementwise(special.owens_t)
+def _owens_t(y: Any, h: Any, a: Any) -> Any:
+    by_h = -np.exp(-h * h / 2) * special.erf(a * h / math.sqrt(2)) / math.sqrt(8 * math.pi)
+    return by_h, np.exp(-h * h * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a))
+
+
 @definition(special.pdtr)
 def _pdtr(k: Any, m: Any, /) -> Any:
     return special.gammaincc(np.floor(k) + 1, m)

@@ -297,3 +297,17 @@ def _either_cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 
 declare(np.linalg.matrix_rank, constant=True)
+
+
+# The array-API layer that SciPy and scikit-learn bundle calls these directly.
+_KERNELS: Any = np.linalg._umath_linalg
+
+
+@definition(_KERNELS.solve)
+def _solve_matrices(a: Any, b: Any, /, *, signature: Any = None) -> Any:
+    return np.linalg.solve(a, b)
+
+
+@definition(_KERNELS.solve1)
+def _solve_vectors(a: Any, b: Any, /, *, signature: Any = None) -> Any:
+    return np.linalg.solve(a, b[..., None])[..., 0]

@@ -6,6 +6,7 @@ vary, if not all floating ones may be.
 """
 
 import ast
+import cmath
 import copy
 import importlib.util
 import inspect
@@ -39,7 +40,7 @@ MODULES = {
     **{"np": np, "math": math, "operator": operator, "fft": fft, "integrate": integrate},
     **{"linalg": linalg, "optimize": optimize, "signal": signal, "special": special},
     **{"stats": stats, "interpolate": interpolate, "ndimage": ndimage, "sparse": sparse},
-    **{"distance": distance, "statistics": statistics},
+    **{"distance": distance, "statistics": statistics, "cmath": cmath},
 }
 
 
@@ -158,7 +159,7 @@ def library_records():
     def module_of(fn):
         return str(getattr(getattr(fn, "__objclass__", fn), "__module__", "numpy"))
 
-    packages = ("builtins", "math", "_operator", "statistics", "numpy", "scipy")
+    packages = ("builtins", "math", "_operator", "cmath", "statistics", "numpy", "scipy")
     found = [r for r in registry.records.values() if module_of(r.fn).startswith(packages)]
     return [record for record in found if _is_built_in(record)]
 

@@ -1,6 +1,7 @@
 """Writes docs/functions.md from the registry: `python -m tests.library.listing`."""
 
 import builtins
+import cmath
 import math
 import operator
 import statistics
@@ -71,7 +72,7 @@ OWNERS = {
     **{"numpy.linalg": np.linalg, "numpy.fft": np.fft},
     **{module.__name__: module for module in (special, linalg, fft, signal, optimize, integrate)},
     **{module.__name__: module for module in (interpolate, ndimage, sparse.linalg, distance)},
-    **{"statistics": statistics, "numpy.random": np.random.Generator},
+    **{"cmath": cmath, "statistics": statistics, "numpy.random": np.random.Generator},
     "scipy.stats, continuous": stats.rv_continuous,
     "scipy.stats, discrete": stats.rv_discrete,
     "scipy.stats.multivariate_normal": type(stats.multivariate_normal),
