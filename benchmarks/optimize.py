@@ -1,6 +1,7 @@
 """Time `optimize` on ever longer functions, and each workload with and without it."""
 
 import functools
+import gc
 import random
 import re
 import time
@@ -49,6 +50,7 @@ def crowded(length: int) -> Program:
 
 def seconds_to_optimize(make: Callable[[int], Program], length: int) -> float:
     fn = make(length).fn
+    gc.collect()  # what earlier runs left is not this one's cost
     start = time.process_time()
     ax.optimize(fn, arg_types={"x": float, "y": float, "n": int})
     return time.process_time() - start
