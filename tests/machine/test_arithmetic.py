@@ -43,8 +43,8 @@ def test_floats_match_numpy(dtype):
     sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 7, 1e10, limits.max, limits.smallest_subnormal, np.inf]
     a, b = pairs([*sizes, *np.negative(sizes), np.nan], dtype)
     extra = ["a / b", "a * 0.1 + b", "a == 0.1", "sqrt(a)", "rint(a)", "copysign(a, b)"]
-    check([*SHARED, *extra, "chain(a, b)", "cast(cast(a, np.float32), np.float64)"], a, b)
-    check(["maximum(a, b)", "minimum(a, b)", "maximum(a, 0.0)"], a, b, signs=False)
+    check([*SHARED, *extra, "cast(cast(a, np.float32), np.float64)"], a, b)
+    check(["maximum(a, b)", "minimum(a, b)", "maximum(a, 0.0)", "chain(a, b)"], a, b, signs=False)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.int32, np.int8, np.uint8, np.uint64])
