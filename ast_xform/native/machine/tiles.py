@@ -6,6 +6,7 @@ with ours. Each element is summed in an order that does not depend on how the wo
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -22,11 +23,12 @@ from .library import address_of
 from .memory import as_pointer, as_word, stack_buffer
 from .pool import MOST_CHUNKS, distribute, packed, threads, unpacked
 from .values import Operand, Value, advance, builder, constant_vector, select, shuffle, value
-from .vectors import read_masked, write_masked
+from .vectors import prefetch, read_masked, write_masked
 
 _ROWS, _REGISTERS = 6, (4 if HAS_AVX512 else 2)  # of a tile
 _DEPTH = 256  # the most terms that are summed before a tile is stored
 _BLOCK_BYTES = 2**19 if HAS_AVX512 else 2**17  # of the right factor, which stay in the L2 cache
+_ROWS_AHEAD = 4  # that are prefetched while packing
 _STACK_BYTES = 2**15
 _LEAST_CHUNK = 2**17  # multiplications
 
@@ -87,6 +89,7 @@ def _pack(unit: _Registers, panels: Value, spacing: Value, b: Matrix, k: Value, 
     def by_rows() -> None:
         with loop(0, k) as p, loop(0, n, width) as j:
             for part in range(0, width, lanes):
+                prefetch(b.start, b.row_stride * (p + _ROWS_AHEAD) + j + part)
                 items = unit.load(b.start, b.row_stride * p + j + part, unit.mask(n - j - part))
                 unit.store(panels, j * spacing + p * width + part, items)
 
@@ -94,6 +97,8 @@ def _pack(unit: _Registers, panels: Value, spacing: Value, b: Matrix, k: Value, 
         with loop(0, n, lanes) as j, loop(0, k, lanes) as p:
             mask, starts = unit.mask(k - p), [minimum(j + lane, n - 1) for lane in range(lanes)]
             columns = [unit.load(b.start, b.column_stride * start + p, mask) for start in starts]
+            for start in starts:
+                prefetch(b.start, b.column_stride * (start + lanes) + p)
             for lane, items in enumerate(unit.transposed(columns)):
                 unit.store(panels, place(p, j) + lane * width, items)
 
@@ -115,6 +120,8 @@ def _tile(
     parts = range(0, registers * unit.lanes, unit.lanes)
     rows = [a.at(minimum(row, m - 1), 0).start for row in range(_ROWS)]
     sums = [[Variable(unit.zero) for _ in parts] for _ in rows]
+    for number, part in itertools.product(range(_ROWS), parts):
+        prefetch(c.at(number, 0).start, part)
     with loop(0, k) as p:
         factors = [unit.load(panel, p * unit.tile_width + part) for part in parts]
         for row, totals in zip(rows, sums, strict=True):
@@ -137,6 +144,7 @@ def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value
     with when(is_copied):
         mask = unit.mask(m)
         with loop(0, k) as p:
+            prefetch(a.start, p * a.column_stride + 2 * _ROWS)
             unit.store(copy, p * unit.lanes, unit.load(a.start, p * a.column_stride, mask))
     step = select(is_copied, unit.lanes, a.column_stride)
     return Matrix(select(is_copied, copy, a.start), a.row_stride, step)
