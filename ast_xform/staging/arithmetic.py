@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.staging.objects import special
 from ast_xform.staging.session import refuse, running
 from ast_xform.staging.values import (
     NUMBERS,
@@ -84,7 +85,10 @@ def _check_exponent(exponent: Any, lifted: Any, dtype: np.dtype[Any]) -> None:
 def apply_operator(ufunc: Any, *operands: Any) -> Any:
     """An operator, which on Python's numbers differs from its ufunc."""
     if not all(kind_of(operand) == "number" for operand in operands):
-        return apply_ufunc(ufunc, *operands)
+        result = apply_ufunc(ufunc, *operands)
+        if ufunc in _MONOTONIC and result.kind == "scalar" and result.dtype.kind == "i":
+            result.line = _line(ufunc, *operands)
+        return result
     session = running.session
     if ufunc not in _BITWISE:
         operands = tuple(to_int(x) if dtype_of(x).kind == "b" else x for x in operands)
@@ -124,10 +128,11 @@ def counter(value: Any, low: int, high: int) -> Staged:
 def _track_integer(ufunc: Any, operands: tuple[Any, ...], result: Staged) -> None:
     """Python's integers never wrap, so prove that this one fits, or else check it."""
     ranges: list[Any] = [_bounds(operand) for operand in operands]
+    if ufunc in _MONOTONIC:
+        result.line = _line(ufunc, *operands)
     if ufunc in _MONOTONIC and all(ranges):
         corners = [_MONOTONIC[ufunc](*corner) for corner in itertools.product(*ranges)]
         result.bounds = min(corners), max(corners)
-        result.line = _line(ufunc, *operands)
     elif ufunc is np.remainder and ranges[1] and ranges[1][0] > 0:
         result.bounds = 0, ranges[1][1] - 1
     elif ufunc is np.floor_divide and ranges[0] and type(by := operands[1]) is int and by > 0:
@@ -148,8 +153,17 @@ def _track_integer(ufunc: Any, operands: tuple[Any, ...], result: Staged) -> Non
     session.check(read(abs(estimate) >= float(limit)), OverflowError, message)
 
 
+def line_of(value: Any) -> Any:
+    """An integer as `(root, slope, offset)`, where the root is a traced integer or None."""
+    if type(value) is int:
+        return None, 0, value
+    if type(value) is not Staged or value.kind == "array" or value.dtype.kind != "i":
+        return None
+    return value.line or (value, 1, 0)
+
+
 def _line(ufunc: Any, left: Any, right: Any) -> tuple[Staged, int, int] | None:
-    first, second = ((None, 0, x) if type(x) is int else x.line for x in (left, right))
+    first, second = line_of(left), line_of(right)
     if not (first and second) or _apart(first, second):
         return None
     root: Any = second[0] if first[0] is None else first[0]
@@ -194,14 +208,25 @@ def to_int(value: Any) -> Any:
 
 def truth(value: Any) -> Any:
     """`bool(value)`, which stays traced unless it is known."""
-    if type(value) in NUMBERS or not is_traced(value):
+    if type(value) in NUMBERS:
         return bool(value)
+    if not is_traced(value):
+        method = special(value, "__bool__")
+        if method is None and not hasattr(type(value), "__bool__"):
+            method = special(value, "__len__")
+        return bool(value) if method is None else truth(method())
     if math.prod(value.shape) != 1:
         raise ValueError("The truth value of an array with more than one element is ambiguous")
     session, value = running.session, lift(value, bool)
     if (known := session.backend.known(value)) is not None:
         return bool(known)
     return staged(session.call(np.reshape, value, ()), "number")
+
+
+def not_(value: Any) -> Any:
+    if type(value := truth(value)) is Staged:
+        return apply_ufunc(np.logical_not, value, as_number=True)
+    return not value
 
 
 def _check_finite(result: Any, operands: Any, message: str) -> None:

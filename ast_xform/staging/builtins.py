@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ast_xform.staging import library, stores
+from ast_xform.staging import library, masks, protocols, stores
 from ast_xform.staging.arithmetic import apply_ufunc, to_float, to_int, truth
 from ast_xform.staging.extremes import extreme
+from ast_xform.staging.objects import bound, special
 from ast_xform.staging.printing import print_
+from ast_xform.staging.purity import vouched
 from ast_xform.staging.regions import Scope, branch
 from ast_xform.staging.sequences import TracedRange, enumerate_, reversed_, zip_
-from ast_xform.staging.session import refuse, running
+from ast_xform.staging.session import MISSING, refuse, running
 from ast_xform.staging.values import (
+    NUMBERS,
     Staged,
     adopted,
     concrete,
     is_traced,
+    kind_of,
     lift,
     read,
     staged,
@@ -29,6 +33,8 @@ from ast_xform.staging.values import (
 
 def _converter(plain: Callable[..., Any], traced: Callable[[Any], Any]) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and (method := special(args[0], f"__{plain.__name__}__")):
+            return method()
         return traced(args[0]) if len(args) == 1 and is_traced(args[0]) else plain(*args, **kwargs)
 
     return convert
@@ -66,7 +72,42 @@ def _range(*bounds: Any) -> Any:
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if is_traced(items) and len(items) and items.dtype.kind in "fc":
         return start + library.call(np.sum, items, axis=0)
-    return sum(items, start)
+    if type(items) is masks.Selection:
+        return start + masks.call(np.sum, items, 0)
+    items = protocols.iterable(items)
+    if running.session.region is not None and isinstance(items, Iterator):
+        running.session.changing(items, "advancing the iterator {}")
+    terms = [start, *items]
+    if all(type(term) in NUMBERS for term in terms) or isinstance(start, str | bytes):
+        return sum(terms[1:], start)  # which compensates for rounding
+    return functools.reduce(lambda total, term: protocols.binary(total, "add", term), terms)
+
+
+def _extreme(plain: Any, /, *args: Any, **options: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is masks.Selection and args[0].ndim == 1 and not options:
+        return masks.call(getattr(np, plain.__name__), *args)
+    if options.get("key") is not None:
+        options["key"] = functools.partial(_called, options["key"])
+    return extreme(plain, *args, **options)
+
+
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    session, items = running.session, list(protocols.iterable(items))
+    ranks = vouched(items if key is None else [_called(key, item) for item in items])
+    kinds = {rank.__class__ for rank in ranks}
+    are_scalars = len(kinds) == 1 and issubclass(kinds.pop(), (int, float, np.integer, np.floating))
+    if key is None and are_scalars and any(map(masks.is_unknown, items)):
+        ordered = library.call(np.sort, items)
+        bad = read(library.call(np.isnan, ordered[-1]))
+        session.check(bad, ValueError, "sorted() is given a NaN, which has no place in the order")
+        items = ordered.tolist() if kind_of(items[0]) == "number" else list(ordered)
+        return session.own(items[::-1] if reverse else items)
+    order = sorted(range(len(items)), key=ranks.__getitem__, reverse=reverse)
+    return session.own([items[k] for k in order])
+
+
+def _called(fn: Any, item: Any) -> Any:
+    return bound(fn, item)()
 
 
 def _quantifier(decisive: bool, items: Any) -> Any:
@@ -107,23 +148,34 @@ def _changing_first(fn: Callable[..., Any]) -> Callable[..., Any]:
     return change
 
 
+# These call no special method of the user's unconverted.
+DISPATCHERS: dict[Any, Callable[..., Any]] = {
+    type: _type,
+    isinstance: _isinstance,
+    len: protocols.length,
+    abs: functools.partial(protocols.unary, "abs"),
+    getattr: protocols.attribute,
+    hasattr: lambda holder, name: protocols.attribute(holder, name, MISSING) is not MISSING,
+    setattr: lambda holder, name, value: setattr(stores.attributes(holder, "object"), name, value),
+    sum: _sum,
+    super: super,
+    id: id,
+}
 OVERLOADS: dict[Any, Callable[..., Any]] = {
     float: _converter(float, to_float),
     int: _converter(int, to_int),
     bool: _converter(bool, truth),
     complex: _complex,
-    type: _type,
-    isinstance: _isinstance,
     range: _range,
     enumerate: enumerate_,
+    sorted: _sorted,
     zip: zip_,
     reversed: reversed_,
-    min: functools.partial(extreme, min),
-    max: functools.partial(extreme, max),
-    sum: _sum,
+    min: functools.partial(_extreme, min),
+    max: functools.partial(_extreme, max),
     any: functools.partial(_quantifier, True),
     all: functools.partial(_quantifier, False),
     print: print_,
     operator.getitem: lambda holder, index: stores.items(holder)[index],
-    **{fn: _changing_first(fn) for fn in (setattr, delattr, operator.setitem, operator.delitem)},
+    **{fn: _changing_first(fn) for fn in (delattr, operator.setitem, operator.delitem)},
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import inspect
 import sys
 import types
@@ -16,10 +17,11 @@ from ast_xform.core.transforms import Transform
 from ast_xform.errors import SourceNotFoundError
 from ast_xform.runtime.arithmetic import stop_gradient
 from ast_xform.staging import entry, library, unconverted
-from ast_xform.staging.builtins import OVERLOADS
+from ast_xform.staging.builtins import DISPATCHERS, OVERLOADS
 from ast_xform.staging.conversion import converted, is_converted
 from ast_xform.staging.looping import Collector
 from ast_xform.staging.methods import call_method
+from ast_xform.staging.purity import require_pure
 from ast_xform.staging.session import running
 from ast_xform.staging.stores import own
 from ast_xform.staging.unconverted import module_of, package_of
@@ -36,6 +38,7 @@ _PURE_MODULES = frozenset(
 _STATEFUL_BUILTINS = ("open", "input", "exec", "eval", "breakpoint")
 _CONTAINERS = (list, dict, set, collections.deque, bytearray)
 _SLOT_METHODS = (types.MethodWrapperType, types.WrapperDescriptorType, types.MethodDescriptorType)
+_CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
 
 allowed_modules: set[str] = set()  # their functions are called as they are
 opted_out: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -45,11 +48,13 @@ _without_source: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
 def callee(fn: Any) -> Any:
     """What to call in place of `fn`."""
     session, kind = running.session, type(fn)
-    if session is None or fn is len or fn is abs:
+    if session is None:
         return fn
     if kind is types.FunctionType:
         return _function(fn)
     if kind is types.BuiltinFunctionType or kind is type:
+        if (overload := DISPATCHERS.get(fn)) is not None:
+            return overload
         if (overload := OVERLOADS.get(fn)) is not None:
             return partial(unconverted.consuming, overload) if session.region else overload
         if kind is not type and not isinstance(fn.__self__, types.ModuleType | None):
@@ -66,6 +71,13 @@ def callee(fn: Any) -> Any:
 
 def is_left_alone(module: str) -> bool:
     return package_of(module) in _LIBRARIES or _is_standard(module) or _is_allowed(module)
+
+
+def is_library(module: str) -> bool:
+    """Whether staging knows what the module's code does, without converting it."""
+    return package_of(module) in (*_LIBRARIES, *running.session.backend.modules) or _is_standard(
+        module
+    )
 
 
 def _is_allowed(module: str) -> bool:
@@ -85,6 +97,8 @@ def _function(fn: types.FunctionType) -> Any:
         return partial(_creating, fn) if fn.__code__.co_flags & inspect.CO_GENERATOR else fn
     if (known := entry.entry_of(fn)) is not None:
         return known
+    if fn.__code__ is _CONTEXT_MANAGER:
+        return partial(_creating, contextlib.contextmanager(callee(vars(fn)["__wrapped__"])))
     if fn is stop_gradient:
         return library.stopped_gradient
     session, module = running.session, module_of(fn)
@@ -96,7 +110,7 @@ def _function(fn: types.FunctionType) -> Any:
                 return _function(new)
         except SourceNotFoundError:
             _without_source.add(fn.__code__)
-    return partial(unconverted.trusted, fn)
+    return partial(unconverted.as_written, fn)
 
 
 def _creating(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,7 +161,7 @@ def _by_module(fn: Any, module: str) -> Any:
     if package in _PURE_MODULES and getattr(fn, "__name__", "") not in _STATEFUL_BUILTINS:
         return partial(unconverted.pure, fn, callee)
     if _is_allowed(module):
-        return partial(unconverted.trusted, fn)
+        return partial(unconverted.as_written, fn)
     return partial(unconverted.stateful, fn, None)
 
 
@@ -155,9 +169,24 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Create an instance as `type.__call__` does, with a converted `__init__`."""
     session, initialise = running.session, cls.__init__
     if type(cls).__call__ is not type.__call__ or cls.__new__ is not object.__new__:
+        require_pure(cls, *args, *kwargs.values())
         return cls(*args, **kwargs)  # which may give an instance that exists already
-    if type(initialise) is not types.FunctionType or initialise.__code__.co_filename == "<string>":
+    is_generated = getattr(getattr(initialise, "__code__", None), "co_filename", "") == "<string>"
+    for field in getattr(cls, "__dataclass_fields__", {}).values() if is_generated else ():
+        if callable(field.default_factory):
+            require_pure(field.default_factory)
+    finish = getattr(cls, "__post_init__", None) if is_generated else None
+    if type(initialise) is not types.FunctionType or (is_generated and finish is None):
         return session.own(cls(*args, **kwargs))
     instance = session.own(object.__new__(cls))
-    callee(initialise)(instance, *args, **kwargs)
+    if finish is None:
+        callee(initialise)(instance, *args, **kwargs)
+        return instance
+    given: list[Any] = []  # a dataclass's `__init__` runs on a stand-in, to convert its last step
+    fields = types.SimpleNamespace(__post_init__=lambda *values: given.extend(values))
+    initialise(fields, *args, **kwargs)
+    del fields.__post_init__
+    for name, value in vars(fields).items():
+        (object.__setattr__ if cls.__dataclass_params__.frozen else setattr)(instance, name, value)
+    callee(finish)(instance, *given)
     return instance

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from ast_xform.staging import looping
-from ast_xform.staging.arithmetic import apply_ufunc, truth
+from ast_xform.staging import looping, protocols
+from ast_xform.staging.arithmetic import not_, truth
+from ast_xform.staging.calls import callee
 from ast_xform.staging.regions import Scope, branch
 from ast_xform.staging.sequences import Indexed, indexed
 from ast_xform.staging.session import Place, Refusal, refuse, refuse_error, running, variables
@@ -76,10 +75,23 @@ def either(left: Any, right: Block) -> Any:
     return left or right()
 
 
-def not_(value: Any) -> Any:
-    if type(value := truth(value)) is Staged:
-        return apply_ufunc(np.logical_not, value, as_number=True)
-    return not value
+def sum_if(fn: Any, terms: Any, is_list: bool = False) -> Any:
+    """`fn(term() for test, term in terms if test)`, where `fn` is probably `sum`."""
+    if fn is not sum or running.session is None:
+        kept = (term() for test, term in terms if test)
+        return callee(fn)(list(kept) if is_list else kept)
+    known: list[Any] = []
+    for test, term in terms:
+        if type(test := truth(test)) is Staged:
+            total = callee(sum)(known)
+            known = [_plus_if(test, total, term)]
+        elif test:
+            known.append(term())
+    return callee(sum)(known)
+
+
+def _plus_if(test: Staged, total: Any, term: Block) -> Any:
+    return choose(test, lambda: protocols.binary(total, "add", term()), lambda: total)
 
 
 def is_(left: Any, right: Any) -> Any:
@@ -165,6 +177,7 @@ def for_(
     appends: Sequence[str] = (),
 ) -> None:
     session = running.session
+    iterable = protocols.iterable(iterable)
     loop = _For(body, state, stop, unbound, appends)
     if session is not None and isinstance(iterable, Iterator):
         session.changing(iterable, "advancing the iterator {}")
@@ -222,10 +235,11 @@ class _For:
         is_due = source.length > 1 and self.starts_traced()
         while source.position < source.length:
             if is_due and len(failures) < _ATTEMPTS and source.length - source.position > 1:
+                merged = dict(session.merged)
                 try:
                     return self.stage(source)
                 except Refusal as refusal:
-                    session.refusal = None
+                    session.refusal, session.merged = None, merged
                     failures.append(refusal)
             if failures:
                 self.count_unrolled(failures, source.length - source.position)

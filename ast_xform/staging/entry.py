@@ -28,6 +28,7 @@ from ast_xform.staging.printing import Text
 from ast_xform.staging.session import (
     Place,
     Refusal,
+    Region,
     Session,
     entered,
     refuse,
@@ -37,6 +38,7 @@ from ast_xform.staging.session import (
 from ast_xform.staging.stores import own
 from ast_xform.staging.values import (
     Staged,
+    Unsized,
     adopted,
     arrays_in,
     is_traced,
@@ -198,6 +200,8 @@ class _Exits:
     def _plain(self, value: Any) -> Any:
         if type(value) is Staged:
             return value.read()
+        if isinstance(value, Unsized):
+            value.refuse()
         if type(value) is Text:
             return str(value)
         if isinstance(value, tuple):
@@ -220,7 +224,7 @@ class _Exits:
         """Whether it may hold staged values. Foreign objects that do are known as `escaped`."""
         session = running.session
         is_new = session.birth(item) > session.start or id(item) in session.merged
-        kinds = (tuple, list, dict, types.FunctionType)
+        kinds = (tuple, list, dict, types.FunctionType, Unsized)
         return is_new or type(item) is Staged or isinstance(item, kinds)
 
 
@@ -264,6 +268,8 @@ def call_framework(fn: Function, callee: Function, /, *args: Any, **kwargs: Any)
 
 def _call_back(outer: Session, callee: Function, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
     def body(*args: Any, **kwargs: Any) -> Any:
+        if outer.region is not None:  # side effects are as unsafe here as in the caller
+            running.session.region = Region(None, None, False, running.session.start)
         return callee(fn)(*args, **kwargs)
 
     return run_staged(outer.backend, outer.recursive, body, args, kwargs)

@@ -9,13 +9,14 @@ import numpy as np
 
 from ast_xform.staging.arithmetic import truth
 from ast_xform.staging.joining import Join, filled
+from ast_xform.staging.purity import vouched
 from ast_xform.staging.session import now, running
 from ast_xform.staging.values import holds_traced, lift, read
 
 
 def extreme(plain: Any, /, *args: Any, key: Any = None, **default: Any) -> Any:
     """`min` or `max`: the first of the best items, so NaNs and ties go as they do in Python."""
-    items = list(args[0]) if len(args) == 1 else args
+    items = vouched(list(args[0]) if len(args) == 1 else args)
     if not holds_traced(items) and key is None:
         return plain(items, **default)
     ranks = items if key is None else list(map(key, items))

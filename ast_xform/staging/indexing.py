@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.staging.arithmetic import line_of
 from ast_xform.staging.assembling import as_array
 from ast_xform.staging.backend import Spec
 from ast_xform.staging.session import refuse, running
@@ -21,7 +22,7 @@ from ast_xform.staging.values import (
     staged,
 )
 
-_SHAPE_ADVICE = "A graph needs fixed shapes. Work on the whole array, and select with np.where."
+SHAPE_ADVICE = "A graph needs fixed shapes. Work on the whole array, and select with np.where."
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ def _part(part: Any) -> Any:
         return np.array(part, None if len(part) else int)
     part = _known(part)
     if is_traced(part) and part.dtype == bool:
-        refuse("a traced mask selects a number of elements that is not fixed", _SHAPE_ADVICE)
+        refuse("a traced mask selects a number of elements that is not fixed", SHAPE_ADVICE)
     return part.copy() if type(part) is np.ndarray else part
 
 
@@ -115,12 +116,12 @@ def _is_window(part: slice) -> bool:
 
 
 def _refuse_slice() -> Any:
-    refuse("the length of this slice depends on a traced value", _SHAPE_ADVICE)
+    refuse("the length of this slice depends on a traced value", SHAPE_ADVICE)
 
 
 def _window_length(part: slice) -> int:
     """The length of a slice such as `x[i : i + 3]`, whose bounds move together."""
-    first, last = (getattr(bound, "line", None) for bound in (part.start, part.stop))
+    first, last = line_of(part.start), line_of(part.stop)
     if part.step is not None or not (first and last):
         return int(_refuse_slice())
     if first[0] is not last[0] or first[1] != last[1] or last[2] <= first[2]:
@@ -129,12 +130,18 @@ def _window_length(part: slice) -> int:
 
 
 def _window(shape: tuple[int, ...], written: Any, parts: list[Any], at: int, axis: int) -> Any:
-    """A moving slice that is proved never to be clipped, as two subscripts in a row."""
+    """A moving slice that is never clipped, as two subscripts in a row."""
     part, session = parts[at], running.session
     length = _window_length(part)
-    if not part.start.bounds or part.start.bounds[0] < 0 or part.stop.bounds[1] > shape[axis]:
+    start, bounds, last = lift(part.start, int), part.start.bounds, shape[axis] - length
+    if bounds is None and last >= 0 and not (session.region and session.region.can_unroll):
+        inside = session.call(np.clip, start, session.constant(0), session.constant(last))
+        message = "a slice at a traced position must lie inside its axis, counted from the start"
+        session.check(session.call(np.not_equal, inside, start), IndexError, message)
+        start = inside
+    elif bounds is None or bounds[0] < 0 or bounds[1] > last:
         _refuse_slice()
-    positions = session.call(np.add, read(part.start), session.constant(np.arange(length)))
+    positions = session.call(np.add, start, session.constant(np.arange(length)))
     narrowed = (*shape[:axis], length, *shape[axis + 1 :])
     first = Subscript(None, (*[slice(None)] * axis, positions), True, narrowed, np.ndarray)
     second = subscript(narrowed, (*parts[:at], slice(None), *parts[at + 1 :]))
@@ -186,9 +193,6 @@ def setitem(array: Staged, index: Any, value: Any, add: bool = False) -> None:
     if _is_view_at(value, array, index) and not add:
         return  # the second half of `array[index] += ...`
     value = as_array(value) if isinstance(value, (list, tuple, range)) else value
-    if is_traced(index) and index.dtype == bool and not np.ndim(value) and not add:
-        _fill_masked(array, index, value)
-        return
     step = subscript(array.shape, index)
     if not (array.is_traced or step.is_traced or is_traced(value)):
         value, target = read(value), array.writable()
@@ -219,14 +223,6 @@ def _fitted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         raise ValueError(f"could not broadcast input array from shape {own} into shape {shape}")
     part = session.call(np.reshape, lift(value, dtype), own)
     return session.call(np.broadcast_to, part, shape)
-
-
-def _fill_masked(array: Staged, mask: Any, value: Any) -> None:
-    session = running.session
-    if mask.shape != array.shape[: mask.ndim]:
-        raise IndexError(f"a mask of shape {mask.shape} does not match an array of {array.shape}")
-    padded = session.call(np.reshape, read(mask), mask.shape + (1,) * (array.ndim - mask.ndim))
-    array.write(lambda whole: session.call(np.where, padded, lift(value, array.dtype), whole))
 
 
 def _require_distinct(shape: tuple[int, ...], step: Subscript) -> None:

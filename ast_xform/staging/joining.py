@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ast_xform.dispatch.trees import children, remake_tuple
 from ast_xform.staging.backend import Spec
+from ast_xform.staging.objects import is_users_object
 from ast_xform.staging.session import MISSING, Place, Session, refuse, running
 from ast_xform.staging.values import (
     NUMBERS,
@@ -18,6 +21,7 @@ from ast_xform.staging.values import (
     Kind,
     Staged,
     Stale,
+    Unsized,
     dtype_of,
     is_plain_array,
     is_traced,
@@ -42,10 +46,24 @@ class _Structure:
     parts: dict[Any, Any]
     name: str
     originals: Sequence[Any]
+    join: Join
 
 
 def parts_of(value: Any) -> dict[Any, Any] | None:
-    return None if type(value) is Staged else children(value)
+    if type(value) is Staged:
+        return None
+    parts = children(value)
+    return vars(value) if parts is None and _is_record(value) else parts
+
+
+def _is_record(value: Any) -> bool:
+    """An object that this call has made, and that holds nothing but numbers and arrays."""
+    session = running.session
+    if session.birth(value) < session.start and id(value) not in session.merged:
+        return False
+    if not is_users_object(value) or any("__slots__" in vars(c) for c in type(value).__mro__):
+        return False
+    return all(_is_numeric(part) or type(part) in (str, NoneType) for part in vars(value).values())
 
 
 def _is_numeric(value: Any) -> bool:
@@ -76,6 +94,13 @@ class Join:
         self.since, self.paths = since, paths
         self.slots: list[Slot] = []
         self.templates: dict[Place, Any] = {}
+        self.uses: Counter[int] = Counter()  # how often each container is among the values
+        self.taken = slice(None)  # the paths that the values may have come by
+
+    def is_private(self, containers: Sequence[Any]) -> bool:
+        """Whether each was made inside the statement, and is held in one place only."""
+        birth = running.session.birth
+        return all(birth(c) > self.since and self.uses[id(c)] == 1 for c in containers[self.taken])
 
     def add(self, place: Place, values: Sequence[Any]) -> None:
         bare = isinstance(place.holder, (Buffer, Session))
@@ -91,6 +116,9 @@ class Join:
         same = all(value is first or _are_equal(value, first) for value in present)
         if same and (len(present) > 1 or not self._may_be_inner(first)):
             return first
+        for value in present:
+            if isinstance(value, Unsized):
+                value.refuse()
         if all(map(_is_numeric, present)):
             spec, kind = self._common_type(name, present)
             self.slots.append(Slot(values, spec, kind, bare))
@@ -99,16 +127,17 @@ class Join:
         for value, own in zip(present, parts):
             if own is None or type(value) is not type(first) or list(own) != list(parts[0]):
                 self._mismatch(name, present)
+        self.uses.update(map(id, present))
         found = iter(parts)
         sides = [None if value is MISSING else next(found) for value in values]
         joined = {
             key: self.template(name, [MISSING if side is None else side[key] for side in sides])
             for key in parts[0]
         }
-        return _Structure(first, joined, name, present)
+        return _Structure(first, joined, name, present, self)
 
     def _may_be_inner(self, value: Any) -> bool:
-        if type(value) is Staged:
+        if type(value) is Staged or isinstance(value, Unsized):
             return value.birth > self.since
         return is_traced(value) or any(map(self._may_be_inner, (parts_of(value) or {}).values()))
 
@@ -214,6 +243,8 @@ def filled(template: Any, made: dict[Slot, Any]) -> Any:
         (type(new).__setitem__ if isinstance(new, (list, dict)) else object.__setattr__)(
             new, key, part
         )
+    if template.join.is_private(template.originals):
+        return running.session.own(new)
     for container in (new, *template.originals):
         running.session.merged[id(container)] = container, template.name
     return new

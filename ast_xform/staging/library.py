@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from ast_xform.staging.arithmetic import MATH, apply_ufunc
 from ast_xform.staging.assembling import as_array
 from ast_xform.staging.conversion import converted
 from ast_xform.staging.indexing import checked, setitem, write_outside
+from ast_xform.staging.matrices import check_matrix
 from ast_xform.staging.session import refuse, refuse_error, running
 from ast_xform.staging.values import (
     NUMBERS,
@@ -37,25 +38,25 @@ from ast_xform.staging.values import (
 )
 
 
-def _functions(names: str) -> frozenset[Any]:
+def functions(names: str) -> frozenset[Any]:
     return frozenset(getattr(np, name) for name in names.split())
 
 
-_QUERIES = _functions("shape ndim size result_type isscalar iscomplexobj isrealobj can_cast")
-_VIEWS = _functions("""
+_QUERIES = functions("shape ndim size result_type isscalar iscomplexobj isrealobj can_cast")
+_VIEWS = functions("""
     transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr flipud
     rot90 diagonal broadcast_to atleast_1d atleast_2d atleast_3d
 """)
-_RESHAPES = _functions("reshape ravel")
-_MAYBE_VIEWS = _functions("""
+_RESHAPES = functions("reshape ravel")
+_MAYBE_VIEWS = functions("""
     split array_split hsplit vsplit dsplit einsum diag real imag broadcast_arrays
     ascontiguousarray asfortranarray real_if_close meshgrid
 """).union(_VIEWS, _RESHAPES)
-_TAKE_SEQUENCES = _functions("""
+_TAKE_SEQUENCES = functions("""
     concatenate stack hstack vstack dstack column_stack block select choose lexsort
 """) | {np.linalg.multi_dot}
-_KEEP_ARRAYS = _functions("copy zeros_like ones_like full_like empty_like full where")
-_STATEFUL = _functions("save savez savetxt load loadtxt genfromtxt fromfile seterr")
+_KEEP_ARRAYS = functions("copy zeros_like ones_like full_like empty_like full where")
+_STATEFUL = functions("save savez savetxt load loadtxt genfromtxt fromfile seterr")
 
 
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -126,6 +127,10 @@ def run_concretely(fn: Any, args: Any, kwargs: Any, arrays: list[Any], allocates
     return mapped(owned, result) if allocates or type(result) is np.ndarray else result
 
 
+def has_effect(fn: Any) -> bool:
+    return isinstance(fn, Hashable) and (fn in _STATEFUL or fn in _WRITERS)
+
+
 def name_of_function(fn: Any) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
@@ -161,9 +166,10 @@ def _call_definition(fn: Any, args: Any, kwargs: Any) -> Any:
 
 def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
     session = running.session
-    args = [
+    factors = [mapped(_known, args[0])] if args and name_of_function(fn) == "cho_solve" else []
+    args = factors + [
         _as_sequence(arg, fn) if fn in _TAKE_SEQUENCES and position < 2 else as_operand(arg, True)
-        for position, arg in enumerate(args)
+        for position, arg in enumerate(args[len(factors) :])
     ]
     operands = [value for value in arrays_in((args, kwargs)) if is_traced(value)]
     expected = None
@@ -186,6 +192,7 @@ def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
             refuse_error(error, f"{name_of_function(fn)} cannot be staged with these arguments")
 
     result = attempt(None)
+    check_matrix(fn, args, kwargs, result)
     if expected is not None and is_traced(result) and result.dtype != expected:
         if expected.kind in "fc" and not np.can_cast(expected, result.dtype):
             result = attempt(expected)
@@ -199,6 +206,8 @@ def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
             for operand in operands:
                 if kind_of(operand) == "array":
                     new.buffer.shadow(adopted(operand).buffer)
+        elif fn is np.outer:
+            new.is_packed = True
         elif fn in _KEEP_ARRAYS:
             new.is_packed |= all(adopted(operand).is_packed for operand in operands)
         return new
@@ -335,6 +344,16 @@ def _array(
 def _stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
     stacked = as_array(arrays, **options)
     return call(np.moveaxis, stacked, 0, axis) if axis else stacked
+
+
+def joined(builder: Any, index: Any) -> Any:
+    """`np.r_[...]` or `np.c_[...]`."""
+    parts = list(map(as_operand, index if type(index) is tuple else (index,)))
+    if any(type(part) in (str, slice) for part in parts):
+        refuse("np.r_ and np.c_ cannot be staged with slices or options", "Use np.concatenate.")
+    dtype = builder[_dummies(tuple(parts))].dtype
+    arrays = [_array(part, dtype, ndmin=1) for part in parts]
+    return call(np.concatenate if builder is np.r_ else np.column_stack, arrays)
 
 
 def _take(fn: Any, a: Any, indices: Any, axis: Any = None, **options: Any) -> Any:

@@ -99,6 +99,7 @@ def _settle(
         refuse("the types of the variables of this loop keep changing from pass to pass")
 
     done = _Pass(outcome, join, Join(since, join.paths))
+    done.appended.uses = join.uses
     for name, items in outcome.result.items():
         done.rows[name] = [done.appended.template(name, [MISSING, MISSING, i]) for i in items]
     written = {place.holder for place in outcome.after if type(place.holder) is Buffer}
@@ -147,6 +148,7 @@ def scan(body: Callable[[Any], None], length: int, scope: Scope, lists: Sequence
 
     state, stacks = session.backend.scan(step, done.start(), length)
     done.join.slots = carried + appended  # so that the last rows are linked to the state
+    done.join.taken = slice(-1, None)
     made = done.join.wrap([*state, *stacks])
     scope.assign(done.join.values(made))
     for name, templates in done.rows.items():

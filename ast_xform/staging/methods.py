@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.staging import library
+from ast_xform.staging import library, masks
 from ast_xform.staging.arithmetic import apply_operator, rounded, to_float, to_int, truth
 from ast_xform.staging.indexing import getitem, setitem, write_outside
 from ast_xform.staging.session import refuse, running
@@ -75,6 +75,8 @@ def _operate(name: str, ufunc: Any, *operands: Any) -> Any:
         return plain(*map(read, operands))
     if not all(map(_is_operand, operands)):
         return NotImplemented
+    if masks.holds_selection(operands):
+        return masks.call(ufunc, *operands)
     if not holds_traced(operands):
         return library.run_concretely(plain, operands, {}, arrays_in(operands), allocates=True)
     if name == "mul" and any(isinstance(operand, (list, tuple)) for operand in operands):
@@ -96,6 +98,14 @@ def _in_place(name: str, ufunc: Any) -> Callable[..., Any]:
         if self.kind != "array":
             return _operate(name, ufunc, self, other)
         return library.call(ufunc, self, other, out=self)
+
+    return method
+
+
+def _selection_in_place(ufunc: Any) -> Callable[..., Any]:
+    def method(self: masks.Selection, other: Any) -> Any:
+        library.call(np.copyto, self.rows, masks.call(ufunc, self, other).rows)
+        return self
 
     return method
 
@@ -183,7 +193,16 @@ def _iter(self: Staged) -> Iterator[Any]:
 
 
 def _getitem(self: Staged, index: Any) -> Any:
-    return self.read()[index] if running.session is None else getitem(self, index)
+    if running.session is None:
+        return self.read()[index]
+    self, index = masks.mask_first(self, index)
+    return masks.selected(self, index) if masks.is_masked(index) else getitem(self, index)
+
+
+def _setitem(self: Staged, index: Any, value: Any) -> None:
+    is_filling = type(value) in NUMBERS or getattr(value, "ndim", None) == 0
+    self, index = masks.mask_first(self, index, is_filling)
+    (masks.assign if masks.is_masked(index) else setitem)(self, index, value)
 
 
 def _round(self: Staged, ndigits: Any = None) -> Any:
@@ -245,9 +264,12 @@ def _unhashable(self: Staged) -> int:
     refuse("a traced value is used as a key of a dict or a set")
 
 
-_SPECIAL_METHODS: dict[str, Any] = {
+_OPERATORS = {
     **{name: _operator(name, ufunc) for name, ufunc in (_ARITHMETIC | _OTHERS).items()},
     **{f"r{name}": _operator(name, ufunc, True) for name, ufunc in _ARITHMETIC.items()},
+}
+_SPECIAL_METHODS: dict[str, Any] = {
+    **_OPERATORS,
     **{f"i{name}": _in_place(name, ufunc) for name, ufunc in _ARITHMETIC.items()},
     "divmod": lambda self, other: (self // other, self % other),
     "rdivmod": lambda self, other: (other // self, other % self),
@@ -256,7 +278,7 @@ _SPECIAL_METHODS: dict[str, Any] = {
     "deepcopy": lambda self, memo: _copy(self, "K"),
     "getattr": _getattr,
     "getitem": _getitem,
-    "setitem": setitem,
+    "setitem": _setitem,
     "len": _len,
     "iter": _iter,
     "round": _round,
@@ -276,3 +298,7 @@ _SPECIAL_METHODS: dict[str, Any] = {
 }
 for _name, _method in _SPECIAL_METHODS.items():
     setattr(Staged, f"__{_name}__", _method)
+for _name, _method in _OPERATORS.items():
+    setattr(masks.Selection, f"__{_name}__", _method)
+for _name, _ufunc in _ARITHMETIC.items():
+    setattr(masks.Selection, f"__i{_name}__", _selection_in_place(_ufunc))

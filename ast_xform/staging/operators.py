@@ -1,5 +1,6 @@
 """All that converted code calls. It knows this module as `stage`."""
 
+from ast_xform.staging.arithmetic import not_
 from ast_xform.staging.calls import callee
 from ast_xform.staging.control import (
     and_,
@@ -12,12 +13,22 @@ from ast_xform.staging.control import (
     holds,
     if_,
     is_,
-    not_,
     or_,
     subject,
+    sum_if,
     while_,
 )
 from ast_xform.staging.printing import text
+from ast_xform.staging.protocols import (
+    binary,
+    contains,
+    fields,
+    in_place,
+    iterable,
+    managing,
+    unary,
+)
+from ast_xform.staging.purity import vouched
 from ast_xform.staging.stores import (
     attributes,
     items,
@@ -26,23 +37,28 @@ from ast_xform.staging.stores import (
     rebinding_global,
     sharing,
     store,
-    updating,
 )
 
 __all__ = [
     "and_",
     "attributes",
+    "binary",
     "both",
     "callee",
     "choose",
+    "contains",
     "either",
+    "fields",
     "for_",
     "handled",
     "handling",
     "holds",
     "if_",
+    "in_place",
     "is_",
     "items",
+    "iterable",
+    "managing",
     "not_",
     "or_",
     "own",
@@ -51,7 +67,9 @@ __all__ = [
     "sharing",
     "store",
     "subject",
+    "sum_if",
     "text",
-    "updating",
+    "unary",
+    "vouched",
     "while_",
 ]

@@ -10,7 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.staging import library, protocols
 from ast_xform.staging.indexing import select, write_outside
+from ast_xform.staging.masks import Selection
+from ast_xform.staging.objects import bound, class_member, is_users, special
+from ast_xform.staging.protocols import Updated
+from ast_xform.staging.purity import vouched
 from ast_xform.staging.session import Place, running, variables
 from ast_xform.staging.values import (
     NUMBERS,
@@ -50,26 +55,12 @@ def store(holder: Any, name: str) -> Any:
     if (session := running.session) is None:
         return holder
     session.subject = f"`{name}`"
-    return holder if type(holder) is Staged else _Items(holder, name)
+    return _Items(holder, name)
 
 
 def attributes(holder: Any, name: str) -> Any:
     """What an attribute is assigned to, or deleted from."""
     return holder if running.session is None else _Attributes(holder, name)
-
-
-def updating(target: Any, name: str) -> Any:
-    """Precede an augmented assignment, which changes a mutable target in place."""
-    if type(target) in _IMMUTABLE or (session := running.session) is None:
-        return target
-    session.subject = f"`{name}`"
-    if type(target) is Staged or isinstance(target, np.generic):
-        return target
-    if is_traced(target):
-        return refuse_write() if target.shape else target
-    if any(hasattr(target, f"__i{name}__") for name in ("add", "mul", "or")):
-        session.changing(target, f"updating `{name}` in place")
-    return target
 
 
 def rebinding_global(name: str, namespace: Callable[[], None]) -> None:
@@ -103,21 +94,32 @@ class _Items:
         if kind is list or kind is tuple or kind is range:
             item = select(holder, index) if is_traced(index) else holder[index]
         elif kind is dict:
+            item = holder[vouched(index)]
+        elif kind is Staged or kind is Selection:
             item = holder[index]
+        elif method := special(holder, "__getitem__"):
+            item = method(index)
         elif is_traced(holder) or (kind is np.ndarray and _is_traced_index(index)):
             item = adopted(holder)[index]
+        elif (holder is np.r_ or holder is np.c_) and holds_traced(index):
+            item = library.joined(holder, index)
         elif kind.__module__.partition(".")[0] in ("numpy", *running.session.backend.modules):
             item = holder[mapped(read, index)]
         else:
             if isinstance(holder, dict) and hasattr(kind, "__missing__") and index not in holder:
                 running.session.changing(holder, "adding a key to a dict")
             item = holder[index]
-        return updating(item, f"{self.name}[...]") if self.name else item
+        return Updated(item, f"{self.name}[...]") if self.name else item
 
     def __setitem__(self, index: Any, value: Any) -> None:
         holder, session = self.holder, running.session
         what = f"assigning to an item of `{self.name}`"
-        if isinstance(holder, np.ndarray) or is_traced(holder):
+        if method := special(holder, "__setitem__"):
+            method(index, value)
+            return
+        if type(holder) in (Staged, Selection):
+            session.subject = f"`{self.name}`"
+        elif isinstance(holder, np.ndarray) or is_traced(holder):
             if _is_traced_index(index):
                 refuse_write()
             write_outside(holder, what, value)
@@ -132,6 +134,9 @@ class _Items:
         holder[index] = value
 
     def __delitem__(self, index: Any) -> None:
+        if method := special(self.holder, "__delitem__"):
+            method(index)
+            return
         running.session.changing(self.holder, f"deleting from `{self.name}`")
         del self.holder[index]
 
@@ -141,7 +146,7 @@ def _is_traced_index(index: Any) -> bool:
         return any(map(_is_traced_index, index))
     if type(index) is slice:
         return any(map(is_traced, (index.start, index.stop, index.step)))
-    return type(index) is not int and holds_traced(index)
+    return type(index) is Selection or (type(index) is not int and holds_traced(index))
 
 
 class _Attributes:
@@ -152,12 +157,20 @@ class _Attributes:
 
     def __getattribute__(self, attribute: str) -> Any:
         holder, name = object.__getattribute__(self, "target")
-        return updating(getattr(holder, attribute), f"{name}.{attribute}")
+        return Updated(protocols.attribute(holder, attribute), f"{name}.{attribute}")
 
     def __setattr__(self, attribute: str, value: Any) -> None:
         holder, name = object.__getattribute__(self, "target")
-        _prepare(holder, attribute, f"{name}.{attribute}")
-        setattr(holder, attribute, value)
+        member = class_member(type(holder), attribute)
+        if method := special(holder, "__setattr__"):
+            method(attribute, value)
+        elif type(member) is property and is_users(member.fset):
+            bound(member.fset, holder)(value)
+        elif method := special(member, "__set__"):
+            method(holder, value)
+        else:
+            _prepare(holder, attribute, f"{name}.{attribute}")
+            setattr(holder, attribute, value)
 
     def __delattr__(self, attribute: str) -> None:
         holder, name = object.__getattribute__(self, "target")

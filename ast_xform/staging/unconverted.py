@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.staging import entry, library
+from ast_xform.staging import entry, library, masks, protocols
 from ast_xform.staging.library import name_of_function
+from ast_xform.staging.purity import require_pure, vouched
 from ast_xform.staging.session import entered, refuse, running
-from ast_xform.staging.stores import own, updating
+from ast_xform.staging.stores import own
 from ast_xform.staging.values import NUMBERS, Staged, arrays_in, holds_traced, mapped, read
 
 Callee = Callable[[Any], Any]  # gives what converted code would call in place of a function
@@ -23,8 +24,8 @@ _READING_METHODS = frozenset(
     issubset issuperset isdisjoint __getitem__ __len__ __contains__
     """.split()  # noqa: SIM905
 )
-_GIVE_NEW_OBJECTS = ("copy", "deepcopy", "sorted", "replace", "split")
-_IN_PLACE = ("iadd", "isub", "imul", "itruediv", "ior", "iand", "iconcat")
+_FIND = (np.where, np.nonzero, np.flatnonzero)
+_GIVE_NEW_OBJECTS = ("copy", "deepcopy", "replace", "split")
 
 
 def module_of(fn: Any) -> str:
@@ -55,7 +56,7 @@ def consuming(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function whose only effect is to advance the iterators and generators that it is given."""
     if running.session.region is not None:
         for arg in (*args, *kwargs.values()):
-            if isinstance(arg, Iterator):
+            if isinstance(vouched(arg), Iterator):
                 running.session.changing(arg, "advancing the iterator {}")
             elif isinstance(arg, np.random.Generator | np.random.RandomState):
                 running.session.changing(arg, "drawing from {}")
@@ -71,10 +72,13 @@ def pure(fn: Any, callee: Callee, /, *args: Any, **kwargs: Any) -> Any:
     name = name_of_function(fn)
     if args and (fn is map or fn is filter or fn is functools.reduce):
         args = (converting(args[0]), *args[1:])
-    elif "key" in kwargs and name in ("sorted", "sort"):
+    elif "key" in kwargs and name == "sort":
         kwargs["key"] = converting(kwargs["key"])
-    elif name in _IN_PLACE:
-        updating(args[0], name)
+    elif module_of(fn) == "_operator" and len(args) == 2:
+        if (which := name.rstrip("_")) in protocols.ARITHMETIC:
+            return protocols.binary(args[0], which, args[1])
+        if name[0] == "i" and (which := name[1:].replace("concat", "add")) in protocols.ARITHMETIC:
+            return protocols.in_place(args[0], which, args[1], name)
     result = consuming(fn, *args, **kwargs)
     is_new = isinstance(fn, type) or name in _GIVE_NEW_OBJECTS
     return own(result) if is_new or (fn is iter and result is not args[0]) else result
@@ -92,6 +96,7 @@ def slot_method(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 def cached(fn: Any, callee: Callee, /, *args: Any, **kwargs: Any) -> Any:
     if holds_traced((args, kwargs)):
         return callee(fn.__wrapped__)(*args, **kwargs)
+    require_pure(fn, *args, *kwargs.values())
     return _outside(fn, args, kwargs)
 
 
@@ -101,6 +106,7 @@ def transform(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             f"ast_xform's {fn.request.kind} is called on traced values",
             "Use the framework's own transform here.",
         )
+    require_pure(fn.fn, *args, *kwargs.values())
     return _outside(fn, args, kwargs)
 
 
@@ -114,6 +120,11 @@ def numerical(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy, SciPy or `math`."""
     if type(fn) is types.BuiltinFunctionType and not kwargs and NUMBERS.issuperset(map(type, args)):
         return own(fn(*args))
+    if fn in _FIND and len(args) == 1 and masks.is_unknown(args[0]):
+        found = masks.positions(args[0])
+        return found[0] if fn is np.flatnonzero else found
+    if masks.holds_selection(args):
+        return masks.call(fn, *args, **kwargs)
     return consuming(library.call, fn, *args, **kwargs)
 
 
@@ -134,13 +145,11 @@ def stateful(fn: Any, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
     return library.run_concretely(fn, args, kwargs, arrays, allocates=False)
 
 
-def trusted(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The user answers for its effects under a traced condition. A loop around it is unrolled."""
-    region = running.session.region
+def as_written(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Code that the user keeps from conversion, or that has no source."""
     if holds_traced((args, kwargs)) and (definition := library.definition_of(fn)):
         return definition(*args, **kwargs)
-    if region is not None and region.can_unroll:
-        refuse(f"{name_of_function(fn)} is not converted, so each pass of this loop must call it")
+    require_pure(fn, *args, *kwargs.values())
     names = fn.__code__.co_names if type(fn) is types.FunctionType else ()
     if any(_belongs_to_framework(fn.__globals__.get(name)) for name in names):
         return entry.call_framework(fn, lambda called: called, *args, **kwargs)

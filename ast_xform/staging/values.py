@@ -86,6 +86,15 @@ def refuse_write() -> NoReturn:
     )
 
 
+class Unsized:
+    """An array whose length only the graph knows, so that it cannot be passed on as one."""
+
+    birth: int
+
+    def refuse(self) -> NoReturn:
+        raise NotImplementedError
+
+
 class Step(Protocol):
     """How a view is taken from an array."""
 

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 PROGRAMS = {}
@@ -404,3 +405,13 @@ class Damped(Spring):
 @tried_on(SIGNS)
 def objects(x):
     return Damped(2 * x)(x)
+
+
+@tried_on(VECTORS)
+def rows_and_columns_joined(x):
+    return np.r_[0.0, x.astype(np.float32)], np.r_[x[0], [1, 2], x], np.c_[x, TABLE]
+
+
+@tried_on(VECTORS)
+def solved_by_a_factor(x):
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(np.outer(x, x) + np.eye(6)), x)

@@ -81,7 +81,7 @@ def test_metadata_and_every_kind_of_parameter(mode):
 
 def test_source_is_the_converted_code(capsys):
     text = ax.source(ax.to_graph(clipped, verbose=True))
-    assert "stage.if_(x > limit, if_true" in text
+    assert 'stage.if_(stage.binary(x, "gt", limit), if_true' in text
     assert text == ax.to_code(clipped) and text.strip() == capsys.readouterr().err.strip()
     assert inspect.getsource(ax.to_graph(clipped)) in text
     assert "def force(self, x):" in ax.to_code(programs.Spring)

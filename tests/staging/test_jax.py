@@ -10,7 +10,7 @@ import scipy.special
 import ast_xform as ax
 from ast_xform.staging import register_backend, unregister_backend
 from benchmarks import workloads
-from tests.staging import programs
+from tests.staging import masked, programs
 from tests.staging.programs import V
 
 ROOT = Path(__file__).parents[2]
@@ -104,6 +104,33 @@ def test_traced_values_from_closures_and_containers(jax):
     np.testing.assert_allclose(jax.jit(outer)(params, V), outer(params, V))
 
 
+def test_arrays_from_closures_promote_as_numpy_does(jax):
+    def outer(counts, weights):
+        held = {"counts": counts}
+
+        def model():
+            total = np.int64(3)
+            total += weights[0]
+            return counts * weights, held["counts"][1:] / 3, np.arange(3) - weights, total
+
+        return ax.to_graph(model)()
+
+    args = np.array([1, 2**24 + 1, 3], np.int32), np.array([0.1, 1.0, 0.3], np.float32)
+    for got, want in zip(jax.jit(outer)(*args), outer(*args)):
+        assert got.dtype == want.dtype
+        np.testing.assert_allclose(got, want, rtol=1e-15)
+
+
+@pytest.mark.parametrize("fn", [masked.assigned_under_masks, masked.reduced_under_masks])
+def test_what_a_mask_leaves_out_does_not_spoil_a_gradient(fn, jax):
+    def total(x, fn=fn):
+        return fn(x).sum()
+
+    gradient = jax.jit(jax.vmap(jax.grad(ax.to_graph(total))))(np.stack([V + 0.01]))[0]
+    want = [slope(total, [V + 0.01], [0], [direction]) for direction in np.eye(len(V))]
+    np.testing.assert_allclose(gradient, want, rtol=1e-6, atol=1e-8)
+
+
 def test_jax_inside_converted_code(jax):
     def magnitude(v):
         return v if v > 0 else -v
@@ -114,6 +141,17 @@ def test_jax_inside_converted_code(jax):
 
     want = np.r_[V[1], np.sin(V[1:])] + np.abs(V) - 1
     np.testing.assert_allclose(jax.jit(ax.to_graph(fn))(V), want)
+
+
+def test_a_function_that_jax_calls_under_a_condition_has_no_side_effects(jax):
+    log = []
+
+    def fn(x):
+        return jax.vmap(lambda v: log.append(1) or v)(x) if x[0] > 0 else x
+
+    with pytest.raises(ax.UnsupportedError, match="side effect"):
+        jax.jit(ax.to_graph(fn))(V)
+    assert not log
 
 
 def test_stop_gradient_and_checkpoint(jax):

@@ -1,10 +1,14 @@
 """What cannot be staged is refused while tracing; what depends on the data fails when it runs."""
 
+import contextlib
+import dataclasses
+import functools
 import math
 import random
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import ast_xform as ax
@@ -226,7 +230,7 @@ def makes_a_string(x):
 @refused("mask")
 def tries_to_swallow_the_refusal(x):
     try:
-        return x[x > 0]  # here
+        return x[x > 0][0]  # here
     except BaseException:
         return x
 
@@ -234,9 +238,122 @@ def tries_to_swallow_the_refusal(x):
 @refused("mask")
 def returns_from_finally(x):
     try:
-        return x[x > 0]  # here
+        return x[x > 0][0]  # here
     finally:
         return x
+
+
+@ax.do_not_convert
+def _logs(v):
+    LOG.append(v)
+    return v
+
+
+@ax.do_not_convert
+def _calls_a_counter(v):
+    return v + _counts()
+
+
+def _counts():
+    global calls
+    calls += 1
+    return calls
+
+
+@ax.do_not_convert
+def _draws(v):
+    return v + np.random.rand()
+
+
+@ax.do_not_convert
+def _stores(holder):
+    holder["n"] += 1
+
+
+@refused("_logs", "side effect")
+def unconverted_code_appends(x):
+    return _logs(x) if x[0] > 0 else x  # here
+
+
+@refused("_calls_a_counter", "side effect")
+def unconverted_code_counts(x):
+    while x.sum() < 10:
+        x = _calls_a_counter(x)  # here
+
+
+@refused("_draws", "side effect")
+def unconverted_code_draws(x):
+    return _draws(x) if x[0] > 0 else x  # here
+
+
+@refused("_stores", "side effect")
+def unconverted_code_writes_to_its_argument(x):
+    counts = {"n": 0}
+    if x[0] > 0:
+        _stores(counts)  # here
+
+
+_cached_log = functools.cache(lambda: LOG.append(1))
+_sourceless = eval("lambda: LOG.append(1)")
+
+
+@dataclasses.dataclass
+class Numbered:
+    number: int = dataclasses.field(default_factory=_counts)
+
+
+@refused("side effect")
+def a_cached_function_appends(x):
+    return _cached_log() if x[0] > 0 else None  # here
+
+
+@refused("side effect")
+def code_without_source_appends(x):
+    return _sourceless() if x[0] > 0 else None  # here
+
+
+@refused("_counts", "side effect")
+def a_default_factory_counts(x):
+    return Numbered().number if x[0] > 0 else 0  # here
+
+
+class Noisy:
+    def __lt__(self, other):
+        LOG.append(1)
+        return True
+
+    @property
+    def level(self):
+        LOG.append(1)  # here
+
+
+@refused("`LOG`", "side effect")
+def a_property_appends(x):
+    return Noisy().level if x[0] > 0 else None
+
+
+@refused("__lt__", "side effect")
+def a_library_calls_a_special_method(x):
+    if x[0] > 0:
+        sorted([Noisy(), Noisy()])  # here
+
+
+@refused("mask")
+def carries_a_selection(x):
+    part = x[x > 0]
+    if x[0] > 0:
+        part = part * 2  # here
+    return part.sum()
+
+
+@refused("mask")
+def joins_selections(x):
+    return np.concatenate([x[x > 0], x]).sum()  # here
+
+
+@refused("mask")
+def adds_a_whole_array_to_a_selection(x):
+    return (x[x > 0] + x).sum()  # here
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -291,6 +408,32 @@ def overflows(x, i):
     return int(i) ** 41
 
 
+def solves(x, i):
+    return np.linalg.solve(np.array([[1.0, 2.0], [1.5, i]]), x[:2])
+
+
+def inverts(x, i):
+    return np.linalg.inv(np.array([[1.0, 2.0], [1.5, i]]))
+
+
+def factors(x, i):
+    return np.linalg.cholesky(np.array([[2.0, i], [i, 2.0]]))
+
+
+def substitutes(x, i):
+    return scipy.linalg.solve_triangular(np.array([[1.0, 2.0], [0.0, 3 - i]]), x[:2])
+
+
+def takes_the_largest_of_none(x, i):
+    return x[x > i].max()
+
+
+def pairs_unequal_masks(x, i):
+    y = x.copy()
+    y[x > 1] = x[x > 2 - i]
+    return y
+
+
 def searches_past_the_end(x, i):
     while x[i] != 2.0:
         i += 1
@@ -300,7 +443,8 @@ def searches_past_the_end(x, i):
 @pytest.mark.parametrize(
     "fn",
     [indexes, writes, takes, asserts, raises, leaves_the_domain, divides, overflows]
-    + [searches_past_the_end, takes_the_sine_of_infinity],
+    + [searches_past_the_end, takes_the_sine_of_infinity]
+    + [takes_the_largest_of_none, pairs_unequal_masks],
 )
 def test_failures_that_depend_on_the_data(fn):
     graph = RecordingBackend().record(ax.to_graph(fn), V, 1)
@@ -313,6 +457,30 @@ def test_failures_that_depend_on_the_data(fn):
         with pytest.raises(caught.type):
             fn(V, 3)
     assert __file__ in "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
+
+
+@pytest.mark.parametrize("fn", [solves, inverts, factors, substitutes])
+def test_a_singular_matrix_fails(fn, jax):
+    from jax.errors import JaxRuntimeError
+
+    converted = ax.to_graph(fn)
+    np.testing.assert_allclose(jax.jit(converted)(V, 1.0), fn(V, 1.0))
+    with pytest.raises(np.linalg.LinAlgError):
+        fn(V, 3.0)
+    with pytest.raises(np.linalg.LinAlgError):
+        converted(jax.numpy.asarray(V), jax.numpy.asarray(3.0))
+    with pytest.raises(JaxRuntimeError, match="LinAlgError"):
+        jax.jit(converted)(V, 3.0).block_until_ready()
+    with contextlib.suppress(JaxRuntimeError):
+        jax.effects_barrier()
+
+
+def test_a_slice_that_would_be_clipped_fails():
+    graph = RecordingBackend().record(ax.to_graph(lambda x, i: x[i : i + 2]), V, 1)
+    np.testing.assert_equal(graph(V, 1), V[1:])
+    for i in (2, -1):
+        with pytest.raises(IndexError, match="slice"):
+            graph(V, i)
 
 
 def test_a_constant_index_out_of_range_raises_while_tracing(compiled):

@@ -7,7 +7,7 @@ from typing import Any
 import gast
 
 from ast_xform.frontend.quoting import name
-from ast_xform.staging.converters.base import Converter, thunk
+from ast_xform.staging.converters.base import Converter, can_defer, thunk
 
 
 class Calls(Converter):
@@ -22,6 +22,26 @@ class Calls(Converter):
     def visit_FunctionDef(self, node: Any) -> Any:
         self.generic_visit(node)
         node.decorator_list = [self.operator("callee", item) for item in node.decorator_list]
+        return node
+
+
+class Sums(Converter):
+    """`sum(v for v in x if c)` becomes `stage.sum_if(sum, ((c, lambda: v) for v in x))`."""
+
+    def visit_Call(self, node: Any) -> Any:
+        self.generic_visit(node)
+        match node:
+            case gast.Call(
+                func=gast.Name(id="sum"),
+                args=[gast.GeneratorExp() | gast.ListComp() as items],
+                keywords=[],
+            ):
+                last = items.generators[-1]
+                if len(last.ifs) == 1 and can_defer(items.elt, *items.generators):
+                    term = gast.Tuple([last.ifs.pop(), thunk(items.elt)], gast.Load())
+                    terms = gast.GeneratorExp(term, items.generators)
+                    is_list = type(items) is gast.ListComp
+                    return self.operator("sum_if", node.func, terms, is_list=is_list)
         return node
 
 

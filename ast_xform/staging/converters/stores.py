@@ -22,7 +22,7 @@ class Subscripts(Converter):
         self.generic_visit(node)
         if not is_read:
             node.value = self.operator("store", node.value, written)
-        elif getattr(node.value, "attr", None) != "shape" and not _is_fixed_slice(node.slice):
+        elif getattr(node.value, "attr", None) != "shape":
             node.value = self.operator("items", node.value)
         return node
 
@@ -32,21 +32,6 @@ class Subscripts(Converter):
         written = label(node.value)
         node.value = self.operator("attributes", self.visit(node.value), written)
         return node
-
-    def visit_AugAssign(self, node: Any) -> Any:
-        self.generic_visit(node)
-        if type(node.target) is not gast.Name:
-            return node
-        return [
-            gast.Expr(self.operator("updating", name(id := node.target.id), constant(id))),
-            node,
-        ]
-
-
-def _is_fixed_slice(index: Any) -> bool:
-    parts = index.elts if isinstance(index, gast.Tuple) else [index]
-    names = (node for node in gast.walk(index) if isinstance(node, gast.Name))
-    return all(isinstance(part, gast.Slice) for part in parts) and not any(names)
 
 
 class Creations(Converter):
