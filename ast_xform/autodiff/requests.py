@@ -32,6 +32,8 @@ class Differentiator(Specialiser):
         self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         request = derived.request
+        if request.kind not in ("call", "checkpoint"):
+            self.differentiates = True
         match request.kind:
             case "call":
                 return self.call(derived.fn, *args, **kwargs)

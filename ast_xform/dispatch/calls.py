@@ -231,6 +231,8 @@ def _bound(fn: Any) -> Any:
         if name == "fromkeys":
             return builtins.moving(fn, slice(1))
         return fn if moves else partial(opaque, fn)
+    if name == "__call__" and type(holder) in (np.ufunc, types.BuiltinFunctionType):
+        return callee(holder)
     for base in type(holder).__mro__:
         # Through `super()`, a method can be bound to an object whose class overrides it.
         method = base.__dict__.get(name)
@@ -306,6 +308,7 @@ def _frozen(level: Level, fn: Any) -> Any:
 vars(hooks).update(
     OPERATORS,
     callee=callee,
+    bisected=edges.bisected,
     compared_difference=caches.compared_difference,
     slice=slice,
     is_=HANDLERS[id(op.is_)],

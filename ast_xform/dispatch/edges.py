@@ -1,4 +1,4 @@
-"""Calls at the edge of what is followed: output, `eval`, threads and `stop_gradient`."""
+"""Calls at the edge of what is followed: output, `eval`, threads, bisection and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -75,6 +75,19 @@ def _evaluating(fn: Any) -> Handler:
 
 handles(eval)(_evaluating(eval))
 handles(exec)(_evaluating(exec))
+
+
+def bisected(value: Any, names: tuple[str, ...]) -> Any:
+    """The next point or step of a bisection, in a loop that reads those variables."""
+    frame, level = sys._getframe(1), state.level
+    read = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
+    while level is not None and not Survey(level, read.copy()).active:
+        level = level.outer
+    if level is None:
+        return value
+    cause = "a search by bisection follows its inputs only through comparisons"
+    advice = "Find the root with scipy.optimize.brentq or bisect, which have a rule."
+    return level.poison(value, Loss(cause, advice))
 
 
 def elsewhere(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -23,6 +23,7 @@ from ast_xform.dispatch.shortcuts import SHORTCUTS, has_own_rules
 from ast_xform.dispatch.subclasses import is_simple_subclass, on_plain_views
 from ast_xform.runtime.arithmetic import cast
 
+_CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate)
 _PROCEDURES = (
     *("at", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place", "put"),
     *("put_along_axis", "putmask", "sort"),
@@ -214,7 +215,7 @@ def _convert_objects(record: Record, args: Any, kwargs: dict[str, Any]) -> Any:
             return DECLINED if result is NotImplemented else result
         name = "__float__" if module == "math" or fn in (float, np.float64) else "__array__"
         # NumPy's other functions may hand the call to a method of the object, or wrap the result.
-        converts = fn in (np.array, np.asarray, np.asanyarray) or type(fn) is np.ufunc
+        converts = fn in _CONVERT_FIRST or type(fn) is np.ufunc
         wraps = type(fn) is np.ufunc and hasattr(value, "__array_wrap__")
         if (method := python_method(value, name)) and (name == "__float__" or converts > wraps):
             plain = call(method, value)

@@ -7,6 +7,7 @@ from typing import Any
 
 import gast
 
+from ast_xform.analysis.bisection import halvings
 from ast_xform.frontend.trees import walk
 
 HOOKS = "<ast_xform hooks>"  # a constant that loading replaces with the dispatcher's functions
@@ -74,6 +75,10 @@ class Rewriter(gast.NodeTransformer):
         self.is_comparing = False
 
     def visit(self, node: Any) -> Any:
+        if isinstance(node, (gast.While, gast.For)):
+            for store, names in list(halvings(node)):
+                marked = _hook("bisected", store.value, _constant(names))
+                store.value = gast.copy_location(marked, store.value)
         new = super().visit(node)
         for made in new if isinstance(new, list) else [new]:
             if made is not node and not hasattr(made, "lineno"):

@@ -55,6 +55,10 @@ def vectorized_over_objects(x):
     return np.vectorize(lambda table, v: table["scale"] * v * v)({"scale": 2.0}, x)
 
 
+def polynomial_objects(x):
+    return np.polymul(np.poly1d(x), np.poly1d(x[:2])).coeffs, np.sin.__call__(x)
+
+
 def generated_wrapper(x):
     return FORWARDS(x, scale=x[0])
 
@@ -99,7 +103,13 @@ def sums_and_views(x):
     "fn",
     [
         *(generated_wrapper, numba_ufunc, attribute_of_a_fortran_routine, rotations, matrices),
-        *(array_with_attributes, array_with_units, vectorized_over_objects, sums_and_views),
+        *(
+            array_with_attributes,
+            polynomial_objects,
+            array_with_units,
+            vectorized_over_objects,
+            sums_and_views,
+        ),
     ],
 )
 def test_derivatives(fn):

@@ -229,6 +229,36 @@ def subclass(x):
 
 
 @loses
+def bisection(x):
+    low, high = 0.0, 2.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2  # lost
+        if middle * middle < x[0]:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@loses
+def bisection_of_arrays(x):
+    low, high = np.zeros(2), x + 1
+    for _ in range(30):
+        middle = low + 0.5 * (high - low)  # lost
+        low, high = np.where(middle**2 < x, middle, low), np.where(middle**2 < x, high, middle)
+    return high[0]
+
+
+@loses
+def halved_steps(x):
+    root, step = 1.0, 0.5
+    for _ in range(30):
+        root += step * math.copysign(1.0, x[0] - root * root)
+        step /= 2  # lost
+    return root
+
+
+@loses
 def under_a_handler(x):
     try:
         return float(repr(float(x[0])))  # lost
@@ -303,3 +333,16 @@ def test_each_thread_has_its_own_derivatives():
         got = list(pool.map(ax.grad(fn).dispatched, [0.1, 0.2, 0.3, 0.4]))
     k = np.arange(2000)
     np.testing.assert_allclose(got, [np.sum(k * np.cos(v * k)) for v in (0.1, 0.2, 0.3, 0.4)])
+
+
+def test_a_bisection_of_constants_and_a_line_search_are_not_refused():
+    def fn(v):
+        low, high, step = 0.0, 2.0, 1.0
+        for _ in range(50):
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle * middle < 2 else (low, middle)
+        while (v - step * v) ** 2 < 0.5 * v * v:
+            step /= 2
+        return low * step * v
+
+    assert ax.grad(fn)(1.0) == pytest.approx(math.sqrt(2) / 4)
