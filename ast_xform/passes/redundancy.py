@@ -8,7 +8,7 @@ from typing import Any
 
 from ast_xform.analysis.effects import is_alias, is_pure, may_raise, reads_shape_only
 from ast_xform.analysis.memory import Memory
-from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, is_loop, rebuilt
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, is_loop, ops, rebuilt
 from ast_xform.passes.base import Pass
 
 
@@ -51,6 +51,10 @@ class ShareResults(Pass):
         super().__init__(program)
         self.memory = Memory(program)
         self.known: ChainMap[Hashable, Stmt] = ChainMap()
+        # The types of arrays name their sizes after these, so later stages may read them.
+        arrays = [var for op in ops(program.body) for var in op.targets if var.is_array]
+        sizes = [size for var in arrays for size in var.type.shape if not isinstance(size, int)]
+        self.owners = {size.symbol[0] for size in sizes if size.symbol}
 
     def block(self, stmts: Block) -> Block:
         self.known = self.known.new_child()
@@ -70,6 +74,7 @@ class ShareResults(Pass):
         key = (op.record, _key(op.args), _key(tuple(op.keywords.values())))
         first = self.known.get(key)
         usable = first and first.op.derived <= op.derived and first.op.repeated <= op.is_unchecked
+        usable = usable and self.owners.isdisjoint(op.targets)
         if usable and not any(self._changes(var, first, stmt) for var in _loads(stmt.op)):
             for own, shared in zip(op.targets, first.op.targets, strict=True):  # type: ignore[union-attr]
                 self.renamed[own], shared.label = shared, shared.label or own.label

@@ -59,6 +59,13 @@ def polynomial_objects(x):
     return np.polymul(np.poly1d(x), np.poly1d(x[:2])).coeffs, np.sin.__call__(x)
 
 
+def present_values(x):
+    def discounted(rate, flows):
+        return np.sum(flows / (1 + rate) ** np.arange(0, len(flows)))
+
+    return discounted(0.1, x * 2) / discounted(x[0], x * 3)
+
+
 def generated_wrapper(x):
     return FORWARDS(x, scale=x[0])
 
@@ -168,3 +175,8 @@ def test_pandas():
         return frame.mean().sum() + frame.c.pct_change().dropna().std() + Fit(x).squares
 
     check_grads(fn, [X])
+
+
+def test_two_ranges_of_one_length():
+    x = np.linspace(0.2, 1, 6)
+    np.testing.assert_allclose(ax.grad(present_values)(x), ax.grad(present_values).dispatched(x))
