@@ -45,6 +45,8 @@ class CFG:
                 return [self._link(stmt.orelse, after, loop), self._link(stmt.body, stmt, stmt)]
             case gast.With():
                 return [self._link(stmt.body, after, loop)]
+            case gast.Try():  # the path on which nothing is raised
+                return [self._link([*stmt.body, *stmt.orelse, *stmt.finalbody], after, loop)]
             case gast.Break():
                 return [self.following[loop]]
             case gast.Continue():

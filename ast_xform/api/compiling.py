@@ -12,7 +12,8 @@ from typing import Any
 import gast
 import numpy as np
 
-import ast_xform.api.handlers  # noqa: F401 (it registers them)
+import ast_xform.api.handlers
+import ast_xform.specialise.generators  # noqa: F401 (both register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.applying import Backward

@@ -85,7 +85,8 @@ class Transformed(Transform):
         while isinstance(fn, Transform):
             requests.append((fn.request, getattr(fn, "strict", None)))
             fn = fn.fn
-        family = _family(tuple(requests), getattr(fn, "__code__", type(fn)))
+        code: Any = getattr(fn, "__code__", type(fn))
+        family = _family(tuple(requests), code)
         family.relay = family.relay or self._new_relay()
         return family
 

@@ -16,10 +16,10 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError
-from ast_xform.passes.jumps import RESULT
 from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
+from ast_xform.specialise.iteration import Suspended
 from ast_xform.specialise.outside import is_library
 from ast_xform.specialise.values import (
     Callback,
@@ -113,28 +113,19 @@ def _inline(
     code: Code = frame.code  # type: ignore[assignment]
     if s.active_code.count(code) >= _DEEPEST_RECURSION or len(s.active_code) >= _DEEPEST_CALL:
         raise NotStaticError(f"the recursion of {code.tree.name} has no fixed depth")
+    if s.differentiates and not frame.hidden and code.bisects:
+        raise NotStaticError(f"{code.tree.name} searches by bisection")
     given = _bound(code.signature, code.tree.name, args, kwargs)
-    outer, s.frame = s.frame, frame
-    s.active_code.append(code)
-    try:
-        for name, parameter in code.signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                s.store(name, s.new(dict, given.get(name, {})))
-            elif parameter.kind is parameter.VAR_POSITIONAL:
-                s.store(name, given.get(name, ()))
-            else:
-                s.state[frame, name] = value = given[name] if name in given else default(name)
-                if isinstance(value, Var) and not frame.hidden:
-                    value.hint = value.hint or name
-        s.run(code.tree.body)
-        value = s.load(RESULT)
-    finally:
-        s.frame = outer
-        s.active_code.pop()
-    if not frame.captured:
-        for name in code.locals:
-            s.state.pop((frame, name), None)
-    return value
+    for name, parameter in code.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            s.state[frame, name] = s.new(dict, given.get(name, {}))
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            s.state[frame, name] = given.get(name, ())
+        else:
+            s.state[frame, name] = value = given[name] if name in given else default(name)
+            if isinstance(value, Var) and not frame.hidden:
+                value.hint = value.hint or name
+    return s.new(types.GeneratorType, Suspended(frame)) if code.is_generator else s.activate(frame)
 
 
 def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import types
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gast
 
+from ast_xform.analysis.bisection import halvings
 from ast_xform.analysis.cfg import CFG
 from ast_xform.analysis.liveness import LiveNames
 from ast_xform.analysis.scopes import local_names, own_nodes, shared_names
@@ -17,7 +19,7 @@ from ast_xform.core.form import next_serial
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import Origin, SourceNotFoundError
 from ast_xform.frontend.source import parse_function
-from ast_xform.passes.jumps import RESULT, without_jumps
+from ast_xform.passes.jumps import RESULT, LowerAllJumps, without_jumps
 from ast_xform.specialise.values import Outside
 
 _Parameter = inspect.Parameter
@@ -27,10 +29,11 @@ class Code:
     """A function's tree with its jumps lowered, and the facts about its names."""
 
     def __init__(self, function: Any) -> None:
-        for node in own_nodes(function.body):
-            if isinstance(node, (gast.Yield, gast.YieldFrom, gast.Await)):
-                raise NotStaticError("generators cannot be specialised", node.origin)
-        self.tree = without_jumps(function)
+        if isinstance(function, gast.AsyncFunctionDef):
+            raise NotStaticError("a coroutine cannot be specialised", function.origin)
+        yields = (gast.Yield, gast.YieldFrom)
+        self.is_generator = any(isinstance(node, yields) for node in own_nodes(function.body))
+        self.tree = without_jumps(function, LowerAllJumps)
         self.locals = local_names(self.tree)
         self.shared = shared_names(self.tree)
         self.globals = {
@@ -45,6 +48,7 @@ class Code:
             or (isinstance(node, gast.Subscript) and isinstance(node.ctx, gast.Store))
             for node in own_nodes(self.tree.body)
         )
+        self.bisects = any(halvings(function))
         self.signature = _signature(function.args)
 
 
@@ -97,6 +101,13 @@ def code_of(fn: types.FunctionType) -> Code:
         raise FaultyCallError(error.cause) from error
 
 
+class Consumer(NamedTuple):
+    """The loop over a generator."""
+
+    take: Callable[[Any], None]
+    keep: Callable[[Any], bool]  # whether a key of the state matters when the loop goes round
+
+
 @dataclass(eq=False)
 class Frame:
     """One activation. Its variables are in the state, keyed by `(frame, name)`."""
@@ -109,6 +120,7 @@ class Frame:
     hidden: bool = False  # library code, whose statements belong to the user's calling line
     captured: bool = False
     serial: int = field(default_factory=next_serial)
+    consumer: Consumer | None = None  # of a generator that is running
 
     def owner(self, identifier: str) -> Frame | None:
         frame: Frame | None = self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator as op
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.specialise import lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
+from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
 
 if TYPE_CHECKING:
@@ -39,12 +40,23 @@ class Generator(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Suspended(Compound):
+    """A call of a generator function that has not run yet."""
+
+    frame: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Adapter(Compound):
     """What `zip`, `enumerate`, `reversed` or `map` returned."""
 
     kind: type
     sources: tuple[Any, ...]
     extra: Any = None  # whether it is strict, where it starts, or what it applies
+
+
+_LAZY = (Generator, Suspended)
+_ITERATORS = (*_LAZY, Adapter)
 
 
 class Series(NamedTuple):
@@ -56,7 +68,7 @@ class Series(NamedTuple):
 
 def _opened(s: Specialiser, value: Any) -> Any:
     """Use up an iterator, and return what it iterates over."""
-    if isinstance(value, Ref) and isinstance(s.state[value], (Generator, Adapter)):
+    if isinstance(value, Ref) and isinstance(s.state[value], _ITERATORS):
         source = s.state[value]
         s.state[value] = Conflict("is an iterator that has been used")
         return source
@@ -118,8 +130,8 @@ def series(s: Specialiser, value: Any) -> Series:
         return _adapted(s, value)
     if isinstance(value, Var) and value.is_array and value.type.shape:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
-    if isinstance(value, Generator):
-        return _fixed(items(s, value))
+    if isinstance(value, _LAZY):
+        raise NotStaticError("a generator is run in step with something else")
     if isinstance(value, (tuple, str, frozenset)) or objects.kind(value) is dict:
         return _fixed(list(value if objects.kind(value) is None else objects.contents(s, value)))
     if objects.kind(value) is not list:
@@ -159,7 +171,7 @@ def collected(s: Specialiser, iterable: Any) -> Ref:
 def items(s: Specialiser, iterable: Any) -> list[Any]:
     """The items of an iterable whose length is known now."""
     iterable = _opened(s, iterable)
-    if isinstance(iterable, Generator):
+    if _is_lazy(s, iterable):
         return items(s, collected(s, iterable))
     found = series(s, iterable)
     if isinstance(found.length, Var) or found.length > _MOST_UNROLLED:
@@ -217,6 +229,40 @@ def _generate(s: Specialiser, source: Generator, body: Body, keep: Keep, clause:
     for_each(s, iterable, step, needed)
 
 
+def _resume(s: Specialiser, frame: Frame, body: Body, keep: Keep) -> None:
+    outer = s.frame
+
+    def take(item: Any) -> None:
+        inner, s.frame = s.frame, outer
+        try:
+            if body(item) is not False:
+                raise NotStaticError("a loop over a generator is left early")
+        finally:
+            s.frame = inner
+
+    frame.consumer = Consumer(take, keep)
+    s.activate(frame)
+
+
+def _is_lazy(s: Specialiser, value: Any) -> bool:
+    """Whether the user's code runs to make each item."""
+    value = s.state[value] if isinstance(value, Ref) else value
+    if isinstance(value, Adapter):
+        return any(_is_lazy(s, source) for source in value.sources)
+    return isinstance(value, _LAZY)
+
+
+def _enumerated(iterable: Any, position: int) -> Iterator[Any]:
+    for item in iterable:
+        yield position, item
+        position += 1  # noqa: SIM113
+
+
+def _mapped(iterable: Any, fn: Any) -> Iterator[Any]:
+    for item in iterable:
+        yield fn(item)
+
+
 def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
     """Keep what `emit` does if it can be typed and loses no variable; otherwise say why not."""
     before = s.state
@@ -225,7 +271,7 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
         with s.nested() as block:
             emit()
         for key, value in s.state.items():
-            is_iterator = isinstance(before.get(key), (Generator, Adapter))
+            is_iterator = isinstance(before.get(key), _ITERATORS)
             if isinstance(value, Conflict) and value is not before.get(key) and not is_iterator:
                 raise NotStaticError(f"a variable of this loop {value.reason}", s.origin)
     except NotStaticError as error:
@@ -303,6 +349,11 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
     iterable = _opened(s, iterable)
     if isinstance(iterable, Generator):
         return _generate(s, iterable, body, keep)
+    if isinstance(iterable, Suspended):
+        return _resume(s, iterable.frame, body, keep)
+    if _is_lazy(s, iterable) and iterable.kind in (enumerate, map) and len(iterable.sources) == 1:
+        adapted = _enumerated if iterable.kind is enumerate else _mapped
+        return for_each(s, s.call(adapted, *iterable.sources, iterable.extra), body, keep)
     source = series(s, iterable)
     is_short = type(source.length) is int and source.length <= _MOST_UNROLLED
     if is_short and (source.length < 2 or not source.uniform or _pays_to_unroll(s, source, body)):

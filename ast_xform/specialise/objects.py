@@ -228,6 +228,8 @@ def special_method(s: Specialiser, value: Any, hook: str) -> Any:
 def _stored(instance: Any, attribute: str) -> bool:
     """Whether reading the attribute of a real object runs none of the user's code."""
     found = inspect.getattr_static(type(instance), attribute, None)
+    if type(instance) is types.FunctionType and isinstance(found, types.GetSetDescriptorType):
+        return True
     if isinstance(found, types.MemberDescriptorType):
         return hasattr(instance, attribute)
     return not isinstance(found, property) and attribute in getattr(instance, "__dict__", ())

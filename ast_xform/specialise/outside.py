@@ -36,7 +36,7 @@ _MOST_GUARDS = 5000
 _MUTABLE = (np.ndarray, list, dict)
 _LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
 _IMMUTABLE = (
-    *(types.NoneType, types.EllipsisType, types.ModuleType, type, enum.Enum),
+    *(types.NoneType, types.EllipsisType, types.ModuleType, types.CodeType, type, enum.Enum),
     *(bool, np.bool_, np.dtype, np.ufunc),
 )
 

@@ -16,9 +16,9 @@ from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
 from ast_xform.core.types import NotStaticError
-from ast_xform.passes.jumps import is_synthetic
+from ast_xform.passes.jumps import RESULT, is_synthetic
 from ast_xform.specialise import calls, iteration, objects, operators
-from ast_xform.specialise.control import Control, Keep, PathEndsError
+from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
 from ast_xform.specialise.iteration import Generator
 from ast_xform.specialise.outside import Reader
@@ -42,6 +42,7 @@ class Specialiser(Control):
     def __init__(self, reader: Reader) -> None:
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
+        self.differentiates = False  # whether a derivative has been asked for so far
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
@@ -102,6 +103,21 @@ class Specialiser(Control):
         for stmt in block:
             self.visit(stmt)
 
+    def activate(self, frame: Frame) -> Any:
+        """Run the function of a frame whose parameters are bound, and return its result."""
+        assert frame.code
+        outer, self.frame = self.frame, frame
+        self.active_code.append(frame.code)
+        try:
+            self.run(frame.code.tree.body)
+            value = self.load(RESULT)
+        finally:
+            self.frame = outer
+            self.active_code.pop()
+        for name in () if frame.captured else frame.code.locals:
+            self.state.pop((frame, name), None)
+        return value
+
     # Variables
 
     def load(self, identifier: str) -> Any:
@@ -154,7 +170,8 @@ class Specialiser(Control):
         frame, code = self.frame, self.frame.code
         assert code
         live = (code.live.before(stmt) if again else code.live.after(stmt)) | code.shared
-        return lambda key: type(key) is not tuple or key[0] is not frame or key[1] in live
+        others = frame.consumer.keep if frame.consumer else keep_all
+        return lambda key: key[1] in live if type(key) is tuple and key[0] is frame else others(key)
 
     # Statements
 
@@ -245,6 +262,29 @@ class Specialiser(Control):
                 raise NotStaticError("a `with` block always raises") from None
         self.block += body if self.native else [make_with(np.errstate, settings, body, self.origin)]
 
+    def visit_Try(self, node: Stmt) -> None:
+        """No handler is compiled: native code that meets an error has Python repeat the call."""
+        start = len(self.block)
+        try:
+            self.run(node.body)
+        except PathEndsError:
+            raise NotStaticError("a `try` block always raises") from None
+        may_raise = len(self.block) > start
+        if may_raise and not self.native:
+            raise NotStaticError("a `try` block does work at run time")
+        for handler in node.handlers if may_raise else ():
+            caught = objects.key(self.visit(handler.type)) if handler.type else BaseException
+            if issubclass(RuntimeWarning, caught):
+                raise NotStaticError("a handler may catch a warning that is raised as an error")
+        names = [part for stmt in node.finalbody for part in gast.walk(stmt)]
+        if any(isinstance(part, gast.Name) and is_synthetic(part.id) for part in names):
+            raise NotStaticError("a `finally` block is left early")
+        start = len(self.block)
+        self.run(node.orelse)
+        if node.finalbody and len(self.block) > start and not self.native:
+            raise NotStaticError("a `try` block does work at run time")
+        self.run(node.finalbody)
+
     def visit_Raise(self, node: Stmt) -> None:
         if node.exc is None or node.cause:
             raise NotStaticError("only `raise Error(...)` can be specialised")
@@ -287,6 +327,18 @@ class Specialiser(Control):
         defaults = {name: self.visit(value) for name, value in default_nodes(node.args).items()}
         self.frame.capture()
         return Closure(code_of_tree(node), self.frame, defaults)
+
+    def visit_Yield(self, node: Any) -> None:
+        assert self.frame.consumer
+        self.frame.consumer.take(node.value and self.visit(node.value))
+
+    def visit_YieldFrom(self, node: Any) -> Any:
+        consumer = self.frame.consumer
+        assert consumer
+        iteration.for_each(
+            self, self.visit(node.value), lambda item: consumer.take(item) or False, consumer.keep
+        )
+        return Conflict("is what a generator returned")
 
     def visit_Constant(self, node: Any) -> Any:
         return node.value

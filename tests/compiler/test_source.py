@@ -87,7 +87,7 @@ def test_source_says_why_a_call_is_dispatched():
         finally:
             pass
 
-    assert ax.source(ax.grad(f), 1.0).startswith("# Not specialised: `try`")
+    assert ax.source(ax.grad(f), 1.0).startswith("# Not specialised: a `try` block")
 
 
 def test_source_needs_a_call():

@@ -45,7 +45,7 @@ class _Access(NamedTuple):
 class _Cut(NamedTuple):
     """A slice that holds one element for each iteration."""
 
-    index: tuple[Any, ...]
+    items: tuple[Any, ...]
     view: Var
     is_backward: bool
 
@@ -139,7 +139,7 @@ class Accesses:
             raise DependentError
         if self.body.mask is not True:
             value = self.body.masked(value, -0.0 if fn is add_at else self._in_order(cut.view, cut))
-        self.s.emit(fn, place.base, cut.index, self._in_order(value, cut))
+        self.s.emit(fn, place.base, cut.items, self._in_order(value, cut))
         self.body.gain += 1
 
     def finish(self) -> None:

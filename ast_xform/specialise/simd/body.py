@@ -172,7 +172,7 @@ class Body:
     def _chosen(self, test: Any, a: Any, b: Any, var: Var) -> Any:
         s = self.s
         if isinstance(a, Total) and isinstance(b, Total) and a.variable is b.variable:
-            pairs = itertools.zip_longest(a.terms, b.terms, fillvalue=-0.0)
+            pairs: Any = itertools.zip_longest(a.terms, b.terms, fillvalue=-0.0)
             terms = [x if x is y else self._full(s.call(np.where, test, x, y)) for x, y in pairs]
             return Total(a.variable, tuple(terms), a.is_python and b.is_python)
         if varies(a) or varies(b) or is_array(test):

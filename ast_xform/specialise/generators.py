@@ -1,0 +1,98 @@
+"""Generator functions and `itertools`. The loop that consumes one runs at each of its `yield`s."""
+
+from __future__ import annotations
+
+import itertools
+import operator as op
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ast_xform.core.types import NotStaticError
+from ast_xform.specialise import iteration, objects
+from ast_xform.specialise.builtins import handles
+from ast_xform.specialise.values import Range
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+
+def _pool(s: Specialiser, iterable: Any) -> Any:
+    """The items as they are now, which is when `itertools` reads them."""
+    return iterable if isinstance(iterable, (Range, tuple)) else iteration.collected(s, iterable)
+
+
+def _count(value: Any) -> int:
+    if type(count := objects.key(value)) is not int or count < 0:
+        raise NotStaticError("a count is not a whole number")
+    return count
+
+
+def _products(pools: Any) -> Iterator[Any]:
+    if pools:
+        for first in pools[0]:
+            for rest in _products(pools[1:]):
+                yield first, *rest
+    else:
+        yield ()
+
+
+@handles(itertools.product)
+def _product(s: Specialiser, /, *iterables: Any, repeat: Any = 1) -> Any:
+    return s.call(_products, tuple([_pool(s, each) for each in iterables]) * _count(repeat))
+
+
+def _choices(pool: Any, count: int, start: int, gap: int) -> Iterator[Any]:
+    if count:
+        for k in range(start, len(pool)):
+            first = pool.start + k * pool.step if isinstance(pool, range) else pool[k]
+            for rest in _choices(pool, count - 1, k + gap, gap):
+                yield first, *rest
+    else:
+        yield ()
+
+
+@handles(itertools.combinations)
+def _combinations(s: Specialiser, iterable: Any, r: Any) -> Any:
+    return s.call(_choices, _pool(s, iterable), _count(r), 0, 1)
+
+
+@handles(itertools.combinations_with_replacement)
+def _combinations_with_replacement(s: Specialiser, iterable: Any, r: Any) -> Any:
+    return s.call(_choices, _pool(s, iterable), _count(r), 0, 0)
+
+
+def _chained(iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+@handles(itertools.chain)
+def _chain(s: Specialiser, /, *iterables: Any) -> Any:
+    return s.call(_chained, iterables)
+
+
+def _pairs(iterable: Any) -> Iterator[Any]:
+    previous, started = None, False
+    for item in iterable:
+        if started:
+            yield previous, item
+        previous, started = item, True
+
+
+@handles(itertools.pairwise)
+def _pairwise(s: Specialiser, iterable: Any, /) -> Any:
+    return s.call(_pairs, iterable)
+
+
+def _totals(iterable: Any, func: Any, initial: Any) -> Iterator[Any]:
+    total, started = initial, initial is not None
+    if started:
+        yield total
+    for item in iterable:
+        total, started = func(total, item) if started else item, True
+        yield total
+
+
+@handles(itertools.accumulate)
+def _accumulate(s: Specialiser, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return s.call(_totals, iterable, op.add if func is None else func, initial)
