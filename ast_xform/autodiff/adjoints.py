@@ -134,7 +134,11 @@ class Adjoints:
         """The operation that makes an array a view, if its derivative can be one too."""
         made = self.memory.flow.definition(var)
         is_plain = made and is_alias(made) and made.fn in (op.getitem, np.transpose)
-        return made if is_plain and not self.memory.is_written(var) else None
+        if not is_plain or var in self.memory.entangled:
+            return None
+        flow = self.memory.flow
+        last_use = max((flow.end[use] for use in flow.uses[var]), default=0)
+        return None if self.memory.written_between(var, flow.birth(var), last_use) else made
 
     def buffer(self, var: Var) -> Var:
         """The derivative of an array, to be changed in place. A view's is a view of its base's."""

@@ -81,3 +81,17 @@ def test_an_array_that_is_already_in_fortran_order_is_not_copied():
     x = np.arange(1.0, 6.0)
     assert ax.jit(f)(x) == f(x)
     np.testing.assert_allclose(ax.grad(f)(x), differences(f, x), rtol=1e-6)
+
+
+def test_reading_through_a_row_of_a_written_array_costs_no_row_of_zeros():
+    def f(x):
+        table = np.outer(x, x)
+        for i in range(1, len(x)):
+            for j in range(1, len(x)):
+                table[i, j] = np.sin(table[i - 1][j] + table[i][j - 1])
+        return table[-1, -1]
+
+    x = np.linspace(0.1, 1, 20)
+    check_gradient(f, x)
+    lines = ax.source(ax.grad(f), x).splitlines()
+    assert not any("np.zeros" in line for line in lines if line.startswith(" " * 12))
