@@ -255,7 +255,7 @@ def _is_lazy(s: Specialiser, value: Any) -> bool:
 def _enumerated(iterable: Any, position: int) -> Iterator[Any]:
     for item in iterable:
         yield position, item
-        position += 1  # noqa: SIM113
+        position += 1
 
 
 def _mapped(iterable: Any, fn: Any) -> Iterator[Any]:
