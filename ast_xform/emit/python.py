@@ -143,7 +143,7 @@ class Writer:
             return quote_expr(
                 "a.astype(b)" if is_array else "b(a)",
                 a=args[0],
-                b=source.args[1] if is_array else np.dtype(source.args[1]).type,
+                b=constant(source.args[1]) if is_array else np.dtype(source.args[1]).type,
             )
         if not is_array:
             return None
@@ -223,7 +223,8 @@ class Writer:
         target = self.operand(source.value)
         if isinstance(value, gast.Name) and _same_tree(target, value):
             return None
-        is_number = not source.unpacks and not source.target.is_array
+        # An array with no axes gives a scalar too, and must not be written.
+        is_number = not (source.unpacks or any(v.is_array for v in (source.target, *source.reads)))
         return self._assignment(target, value, in_place=is_number)
 
     def _assignment(self, target: Any, value: Any, *, in_place: bool) -> Stmt:

@@ -180,3 +180,15 @@ def test_pandas():
 def test_two_ranges_of_one_length():
     x = np.linspace(0.2, 1, 6)
     np.testing.assert_allclose(ax.grad(present_values)(x), ax.grad(present_values).dispatched(x))
+
+
+def test_a_dtype_by_name_and_a_rebound_array_with_no_axes():
+    def fn(x, count):
+        count = count * np.ones_like(x[0]) * 1.5
+        total = np.asarray(2)
+        total = total * x[1]
+        return np.sum(x.astype("float64") ** 2) * count + total
+
+    count = np.array(2.0)
+    np.testing.assert_allclose(ax.grad(fn)(X, count), 6 * X + [0, 2, 0])
+    assert count == 2
