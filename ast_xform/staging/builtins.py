@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.staging import library, masks, protocols, stores
 from ast_xform.staging.arithmetic import apply_ufunc, to_float, to_int, truth
 from ast_xform.staging.extremes import extreme
-from ast_xform.staging.objects import bound, special
+from ast_xform.staging.objects import bound, require_identity, special
 from ast_xform.staging.printing import print_
 from ast_xform.staging.purity import vouched
 from ast_xform.staging.regions import Scope, branch
@@ -52,6 +52,11 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and (type(args[0]) is Staged or is_traced(args[0])):
         return adopted(args[0]).__class__
     return type(*args, **kwargs)
+
+
+def _id(value: Any, /) -> int:
+    require_identity(value)
+    return id(value)
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
@@ -159,7 +164,7 @@ DISPATCHERS: dict[Any, Callable[..., Any]] = {
     setattr: lambda holder, name, value: setattr(stores.attributes(holder, "object"), name, value),
     sum: _sum,
     super: super,
-    id: id,
+    id: _id,
 }
 OVERLOADS: dict[Any, Callable[..., Any]] = {
     float: _converter(float, to_float),

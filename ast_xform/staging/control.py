@@ -10,6 +10,7 @@ from typing import Any
 from ast_xform.staging import looping, protocols
 from ast_xform.staging.arithmetic import not_, truth
 from ast_xform.staging.calls import callee
+from ast_xform.staging.objects import require_identity
 from ast_xform.staging.regions import Scope, branch
 from ast_xform.staging.sequences import Indexed, indexed
 from ast_xform.staging.session import Place, Refusal, refuse, refuse_error, running, variables
@@ -96,6 +97,9 @@ def _plus_if(test: Staged, total: Any, term: Block) -> Any:
 
 def is_(left: Any, right: Any) -> Any:
     """After a traced condition, which object a variable holds may be traced too."""
+    if left is not right and type(left) is type(right) and running.session is not None:
+        require_identity(left)
+        require_identity(right)
     if left is right or not (is_traced(left) or is_traced(right)):
         return left is right
     for one, other in (left, right), (right, left):

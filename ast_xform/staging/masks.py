@@ -145,7 +145,7 @@ def is_masked(index: Any) -> bool:
 
 def mask_first(array: Staged, index: Any, is_filling: bool = False) -> tuple[Staged, Any]:
     """`a[i, mask]` as `a[i][mask]`. A fill may also have slices before its mask."""
-    parts: Any = index if type(index) is tuple else ()
+    parts = list(index) if type(index) is tuple else []
     if len(parts) < 2 or not is_masked(parts[-1]):
         return array, index
     *leading, mask = parts

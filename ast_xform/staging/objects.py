@@ -6,7 +6,7 @@ import functools
 import types
 from typing import Any
 
-from ast_xform.staging.session import running
+from ast_xform.staging.session import FOREIGN, refuse, running
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not built in
 
@@ -29,6 +29,22 @@ def is_users_object(value: Any) -> bool:
 
     kind = type(value)
     return bool(kind.__flags__ & _HEAP_TYPE) and not is_library(str(kind.__module__))
+
+
+def require_identity(value: Any) -> None:
+    """Refuse an object that stands for one of several, where it matters which it is."""
+    session = running.session
+    if id(value) in session.merged and session.birth(value) == FOREIGN:
+        refuse(f"which object `{session.merged[id(value)][1]}` is depends on a traced value")
+
+
+def compared(value: Any) -> Any:
+    """A value that is about to be hashed or tested for equality, perhaps by its identity."""
+    if running.session is not None and running.session.merged:
+        for item in value if type(value) in (list, tuple) else [value]:
+            if class_member(type(item), "__eq__") is object.__eq__:
+                require_identity(item)
+    return value
 
 
 def bound(fn: Any, holder: Any) -> Any:

@@ -15,7 +15,14 @@ import numpy as np
 
 from ast_xform.staging.arithmetic import not_, truth
 from ast_xform.staging.masks import Selection
-from ast_xform.staging.objects import bound, class_member, is_users, is_users_object, special
+from ast_xform.staging.objects import (
+    bound,
+    class_member,
+    compared,
+    is_users,
+    is_users_object,
+    special,
+)
 from ast_xform.staging.purity import require_pure, vouched
 from ast_xform.staging.session import running
 from ast_xform.staging.values import NUMBERS, Staged, adopted, is_traced, refuse_write
@@ -36,6 +43,8 @@ def binary(left: Any, name: str, right: Any) -> Any:
     if (type(left) in _ORDINARY and type(right) in _ORDINARY) or running.session is None:
         return _PLAIN[name](left, right)
     left, right = _operand(left), _operand(right)
+    if name in ("eq", "ne") and left is not right and type(left) is type(right):
+        compared((left, right))
     forward, backward = f"__{name}__", f"__{_MIRRORED.get(name, f'r{name}')}__"
     if name == "ne" and special(left, "__eq__") and not special(left, forward):
         return not_(binary(left, "eq", right))
@@ -116,7 +125,7 @@ def contains(item: Any, holder: Any) -> Any:
         return truth(functools.reduce(operator.or_, (_operand(item) == x for x in holder), False))
     if is_traced(holder):
         return truth((adopted(holder) == item).any())
-    return vouched(item) in vouched(holder)
+    return compared(vouched(item)) in compared(vouched(holder))
 
 
 def length(value: Any, /) -> Any:

@@ -113,6 +113,8 @@ class _Proof:
         if isinstance(value, Iterator):
             return not running.session.predates_region(value)
         module = str(getattr(value, "__module__", None) or type(value).__module__)
+        if type(value) is types.FunctionType:  # a wrapper takes the name of what it wraps
+            module = str(value.__globals__.get("__name__"))
         if isinstance(value, type) and not is_library(module):
             self.holders.append(value)
             return True

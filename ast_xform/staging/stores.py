@@ -13,7 +13,7 @@ import numpy as np
 from ast_xform.staging import library, protocols
 from ast_xform.staging.indexing import select, write_outside
 from ast_xform.staging.masks import Selection
-from ast_xform.staging.objects import bound, class_member, is_users, special
+from ast_xform.staging.objects import bound, class_member, compared, is_users, special
 from ast_xform.staging.protocols import Updated
 from ast_xform.staging.purity import vouched
 from ast_xform.staging.session import Place, running, variables
@@ -94,7 +94,7 @@ class _Items:
         if kind is list or kind is tuple or kind is range:
             item = select(holder, index) if is_traced(index) else holder[index]
         elif kind is dict:
-            item = holder[vouched(index)]
+            item = holder[compared(vouched(index))]
         elif kind is Staged or kind is Selection:
             item = holder[index]
         elif method := special(holder, "__getitem__"):
@@ -125,7 +125,7 @@ class _Items:
             write_outside(holder, what, value)
             index, value = mapped(read, index), mapped(read, value)
         elif type(holder) is dict:
-            session.journal(Place(holder, index, f"{self.name}[{index!r}]", is_item=True))
+            session.journal(Place(holder, compared(index), f"{self.name}[{index!r}]", is_item=True))
         elif type(holder) is list and type(index) is not slice:
             position = range(len(holder))[operator.index(index)]
             session.journal(Place(holder, position, f"{self.name}[{position}]", is_item=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import numpy as np
 
 from ast_xform.staging import entry, library, masks, protocols
 from ast_xform.staging.library import name_of_function
+from ast_xform.staging.objects import compared
 from ast_xform.staging.purity import require_pure, vouched
 from ast_xform.staging.session import entered, refuse, running
 from ast_xform.staging.stores import own
@@ -24,6 +26,7 @@ _READING_METHODS = frozenset(
     issubset issuperset isdisjoint __getitem__ __len__ __contains__
     """.split()  # noqa: SIM905
 )
+_SEARCHING = ("get", "setdefault", "pop", "index", "count", "remove", "add", "discard", "set")
 _FIND = (np.where, np.nonzero, np.flatnonzero)
 _GIVE_NEW_OBJECTS = ("copy", "deepcopy", "replace", "split")
 
@@ -79,6 +82,11 @@ def pure(fn: Any, callee: Callee, /, *args: Any, **kwargs: Any) -> Any:
             return protocols.binary(args[0], which, args[1])
         if name[0] == "i" and (which := name[1:].replace("concat", "add")) in protocols.ARITHMETIC:
             return protocols.in_place(args[0], which, args[1], name)
+    elif fn is dataclasses.replace and hasattr(args[0], "__post_init__"):
+        require_pure(type(args[0]), *args, *kwargs.values())
+    if name in _SEARCHING and args:
+        compared(args[0])
+        compared(getattr(fn, "__self__", None))
     result = consuming(fn, *args, **kwargs)
     is_new = isinstance(fn, type) or name in _GIVE_NEW_OBJECTS
     return own(result) if is_new or (fn is iter and result is not args[0]) else result

@@ -60,7 +60,11 @@ def objects_made_in_a_loop_can_change(x):
     for k in x:
         v = v + Vector(k, k)
     v.a += 1
-    pair = [x[0], x[1]] if x[0] > 0 else [x[1], x[0]]
+    if x[0] > 0:
+        pair = [x[0], x[1]]
+    else:
+        pair = [x[1], 2 * x[0]]
+    pair[0] += 1
     return v.a, pair
 
 
@@ -154,6 +158,19 @@ def dataclasses_finish_converted(x):
     for v in x:
         total += Clamped(v, meter).value
     return total, meter.uses
+
+
+@dataclasses.dataclass
+class Ball:
+    height: float
+
+
+@tried_on(VECTORS)
+def dataclasses_are_replaced(x):
+    ball = Ball(x[0])
+    while ball.height < 5:
+        ball = dataclasses.replace(ball, height=ball.height + 2)
+    return ball.height
 
 
 @ax.do_not_convert

@@ -317,6 +317,36 @@ def a_default_factory_counts(x):
     return Numbered().number if x[0] > 0 else 0  # here
 
 
+class Body:
+    def __init__(self, mass):
+        self.mass = mass
+
+
+@refused("which object `p`")
+def asks_the_identity_of_a_choice(x):
+    p = q = [x[0]]
+    if x[0] > 0:
+        p = [x[1]]
+    return p is q  # here
+
+
+@refused("which object `chosen`")
+def looks_up_a_choice(x):
+    chosen = first = Body(x[0])
+    if x[0] > 0:
+        chosen = Body(x[1])
+    return {first: 1.0}.get(chosen, 0.0)  # here
+
+
+@refused("`chosen`", "may or may not be")
+def changes_a_choice(x):
+    chosen = first = Body(x[0])
+    if x[0] > 0:
+        chosen = Body(x[1])
+    chosen.mass = 0.0  # here
+    return first.mass
+
+
 class Noisy:
     def __lt__(self, other):
         LOG.append(1)
