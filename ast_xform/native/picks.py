@@ -47,5 +47,5 @@ def as_comparison(low: Lowering, source: Op, scatter: Sweep) -> Sweep:
         return body.let(text, [body.number(index[1]), *found])
 
     recipe = {"compute": compute, "operands": [labels, values], "positional": True, "cost": 2}
-    spread = low.schedule.node(shape, target.dtype, **recipe)
+    spread = low.schedule.node(shape, target.dtype, None, **recipe)
     return Sweep(shape, spread, View(target.source, shape, target.axes), SUM, commutes=True)
