@@ -28,6 +28,8 @@ def scalar_conjugate(number: Any) -> Any:
 def to_list(array: Any) -> Any:
     if np.ndim(array) == 0:
         return array.item()
+    if array.ndim == 1 and array.dtype.hasobject:
+        return list(array)
     return [to_list(row) for row in array]
 
 

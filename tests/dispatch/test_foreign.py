@@ -52,7 +52,7 @@ def array_with_units(x):
 
 
 def vectorized_over_objects(x):
-    return np.vectorize(lambda table, v: table["scale"] * v * v)({"scale": 2.0}, x)
+    return np.vectorize(lambda table, v: table["law"](v))({"law": cube}, x)
 
 
 def polynomial_objects(x):
