@@ -10,6 +10,7 @@ from typing import Any
 import gast
 import numpy as np
 
+from ast_xform.analysis.effects import may_raise
 from ast_xform.core import intrinsics
 from ast_xform.core.form import (
     COPY,
@@ -36,6 +37,7 @@ from ast_xform.native.preparing import check_dtype
 from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
 from ast_xform.native.tape import Tape
+from ast_xform.native.wavefronts import Nest, bands, wavefronts
 
 _INT = np.dtype(np.int64)
 
@@ -49,6 +51,7 @@ class Lowering:
         self.allocator = Allocator(self.code, self.facts.memory, taped)
         self.schedule = Schedule(self.code, self.allocator, self._later)
         self.tape = Tape(self)
+        self._wavefronts = wavefronts(self.facts.memory)
         self.is_strict = False
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
@@ -350,6 +353,8 @@ class Lowering:
             code.line(f"if {self.values[stmt.test.var]}: break")
         elif isinstance(stmt, gast.If):
             self._branches(stmt, merges)
+        elif stmt in self._wavefronts:
+            self._wavefront(self._wavefronts[stmt])
         else:
             self._loop(stmt, [var for var in merges if var in self.values])
         self._renew(merges)
@@ -367,23 +372,40 @@ class Lowering:
             with self.code.block("else:"):
                 self.block(stmt.orelse)
 
+    def _range(self, loop: Stmt) -> tuple[str, Int, Int, Int]:
+        """A name for a loop's index, and the arguments of the `range` that it runs through."""
+        code, (start, stop, step) = self.code, map(self.integer, loop.span[:3])
+        if isinstance(step, str):
+            code.give_up_if(f"{step} == 0")
+        index = self.values[loop.target.var] = self.variable(loop.target.var)
+        if isinstance(step, int):
+            code.limits[index] = stop if step > 0 else code.add(start, 1)
+        if loop.span.backwards:
+            last = code.add(stop, -1)
+            if step != 1:
+                last = code.let(f"{start} + (-(({start} - {stop}) // {step}) - 1) * {step}")
+            start, stop, step = last, code.subtract(start, step), code.subtract(0, step)
+        return index, start, stop, step
+
+    def _wavefront(self, nest: Nest) -> None:
+        code, ranges = self.code, [self._range(nest.outer), self._range(nest.inner)]
+        rows, columns = (
+            code.subtract(stop, start) if step == 1 else code.subtract(start, stop)
+            for _, start, stop, step in ranges
+        )
+        if any(may_raise(stmt.op) for stmt in nest.outer.body if stmt.op):
+            code.give_up_if(f"({rows} > 0) & ({columns} <= 0)")
+        with bands(code, rows, columns, backwards=nest.outer.span.backwards) as numbers:
+            for (index, start, _, step), number in zip(ranges, numbers, strict=True):
+                code.line(f"{index} = {start} {'+' if step == 1 else '-'} {number}")
+            self.block(nest.cell)
+
     def _loop(self, stmt: Stmt, carried: Sequence[Var]) -> None:
         code, allocator = self.code, self.allocator
         if isinstance(stmt, gast.While):
             header = f"while {self.values[stmt.test.var]}:"
         else:
-            start, stop, step = map(self.integer, stmt.span[:3])
-            if isinstance(step, str):
-                code.give_up_if(f"{step} == 0")
-            index = self.values[stmt.target.var] = self.variable(stmt.target.var)
-            if isinstance(step, int):
-                code.limits[index] = stop if step > 0 else code.add(start, 1)
-            if stmt.span.backwards:
-                last = code.add(stop, -1)
-                if step != 1:
-                    last = code.let(f"{start} + (-(({start} - {stop}) // {step}) - 1) * {step}")
-                start, stop, step = last, code.subtract(start, step), code.subtract(0, step)
-            header = f"for {index} in range({start}, {stop}, {step}):"
+            header = "for {} in range({}, {}, {}):".format(*self._range(stmt))
         self._renew(carried)
         outer = allocator.carried
         allocator.carried = [
