@@ -73,11 +73,14 @@ def _outer(a: Any, b: Any) -> Any:
     return np.reshape(np.asarray(a), (-1, 1)) * np.reshape(np.asarray(b), (1, -1))
 
 
+_CROSSES_PLANAR_VECTORS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+
+
 def _components(vectors: Any, axis: int) -> Any:
     """The three components of vectors, of which the last is None if they lie in the plane."""
     parts = np.moveaxis(vectors, axis, 0)
-    if len(parts) not in (2, 3):
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(parts) != 3 and not (len(parts) == 2 and _CROSSES_PLANAR_VECTORS):
+        raise ValueError("incompatible dimensions for cross product")
     return parts[0], parts[1], parts[2] if len(parts) == 3 else None
 
 

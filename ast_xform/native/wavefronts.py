@@ -110,7 +110,7 @@ def _only_sums(nest: Nest, memory: Memory) -> bool:
 def _offset(access: Op, loop: Stmt) -> tuple[int, int] | None:
     """The axis that a loop runs along, and how many iterations ahead the access is on it."""
     for axis, item in enumerate(items_of(access.args[1])):
-        size = getattr(getattr(item, "type", None), "size", None)
+        size: Any = getattr(getattr(item, "type", None), "size", None)
         is_along = size and size.symbol and size.symbol[0] is loop.target.var
         if is_along and size.least is not None and size.least >= 0:
             return axis, size.offset * _direction(loop)

@@ -63,8 +63,7 @@ LIMITS = """
 - SciPy's splines, `interp1d` and linear `RegularGridInterpolator` take active points. They can pass
   through active values too, except those that FITPACK fits, such as `splrep`'s.
 - A random draw has the derivative of its location and scale, with the underlying draw held fixed.
-- Native sorting is a stable merge sort. It is slower than NumPy's on long arrays, and `argsort` can
-  give tied elements in another order.
+- On a short axis, native `argsort` is stable, so it can give ties in another order than NumPy's.
 """
 OWNERS = {
     **{"builtins": builtins, "math": math, "operator": operator, "numpy": np},
@@ -88,7 +87,8 @@ def page():
     for title, owner in OWNERS.items():
         columns = [[] for _ in LEVELS]
         for name, member in sorted(vars(owner).items()):
-            if id(member) in known and not name.startswith("_"):
+            is_imported = owner is statistics and name not in statistics.__all__
+            if id(member) in known and not (name.startswith("_") or is_imported):
                 columns[best[id(member)]].append(name)
         rows.append(f"| {title} | {' | '.join(', '.join(names) for names in columns)} |\n")
     return INTRODUCTION + "".join(rows) + LIMITS

@@ -1,8 +1,10 @@
 """Every registered function against finite differences: both modes, to second order."""
 
+import numpy as np
 import pytest
 from scipy import interpolate, sparse
 
+import ast_xform as ax
 from ast_xform.core.records import lookup
 from ast_xform.testing import check_grads, check_rule
 from tests.library.catalogue import EXAMPLES, library_records
@@ -31,3 +33,13 @@ def test_every_function_has_an_example():
 
 def test_the_list_of_functions_is_current():
     assert PAGE.read_text() == page(), "run python -m tests.library.listing"
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy refuses them")
+@pytest.mark.parametrize("other", [np.array([3.0, 1.0]), np.array([3.0, 1.0, 2.0])])
+def test_cross_products_of_planar_vectors(other):
+    def f(v):
+        return np.cross(v, other)
+
+    expected = np.stack([f(unit) for unit in np.eye(2)], axis=-1)
+    np.testing.assert_allclose(ax.jacobian(f)(np.ones(2)), expected)
