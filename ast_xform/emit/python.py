@@ -15,11 +15,11 @@ from ast_xform.core.indexing import is_advanced
 from ast_xform.emit.naming import choose_names
 from ast_xform.emit.nesting import Nesting
 from ast_xform.frontend.naming import Names
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.quoting import constant, name, quote_expr
 from ast_xform.runtime.arithmetic import add_at, cast, extent
-from ast_xform.specialise.operators import FUNCTIONS
 
-_SYNTAX = {fn: kind for kind, fn in FUNCTIONS.items()}
+_SYNTAX = {fn: kind for kind, fn in OPERATORS.items()}
 _OPPOSITE = {gast.Eq: gast.NotEq, gast.NotEq: gast.Eq}
 _TEMPLATES = {
     identity: "a",

@@ -16,6 +16,7 @@ from ast_xform.analysis.evaluation import Budget, exact_key, is_pure_call
 from ast_xform.analysis.scopes import bound_names, mentioned_names
 from ast_xform.core.records import lookup
 from ast_xform.core.types import NotStaticError
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.references import is_singleton
 from ast_xform.optimise.chains import Chains, Version
@@ -35,7 +36,7 @@ from ast_xform.optimise.facts import (
     split_points,
     truth_effect,
 )
-from ast_xform.optimise.syntax import OPERATORS, Node, children, is_simply_defined
+from ast_xform.optimise.syntax import Node, children, is_simply_defined
 from ast_xform.optimise.trials import run_if_pure, value_if_closed
 from ast_xform.optimise.unit import Unit
 

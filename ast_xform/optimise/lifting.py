@@ -14,6 +14,7 @@ import gast
 
 from ast_xform.analysis.scopes import local_names, mentioned_names
 from ast_xform.core.form import Block, Stmt
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import name, quote
 from ast_xform.frontend.references import is_literal
@@ -24,7 +25,6 @@ from ast_xform.optimise.inlining import returned_expression
 from ast_xform.optimise.scope import Scope
 from ast_xform.optimise.syntax import (
     DEFERRED,
-    OPERATORS,
     SUSPENSIONS,
     Node,
     body_of,

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gast
@@ -13,6 +11,7 @@ import gast
 from ast_xform.analysis.scopes import own_nodes
 from ast_xform.core.form import Block
 from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.collector import collector_paused
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import caller_origin, copy_tree, parse_function
@@ -110,21 +109,9 @@ def optimised(fn: types.FunctionType, *options: Any) -> types.FunctionType:
     """`apply_passes`, compiled."""
     code = fn.__code__
     title = f"optimized {code.co_filename}:{code.co_firstlineno}"  # tracebacks show it
-    with deep_recursion(), _collector_paused():
+    with deep_recursion(), collector_paused():
         unit = apply_passes(fn, *options)
         return variant(fn, unit.tree, unit.helpers, unit.pinned, title)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Each full collection would walk the whole tree and its analyses, and free next to nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _run(unit: Unit, steps: list[Any]) -> None:

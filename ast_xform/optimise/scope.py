@@ -49,12 +49,12 @@ class Scope:
             elif isinstance(node, gast.Constant):
                 if type(node.value) is str and node is not docstring:
                     self.quoted.update(re.findall(r"\w+", node.value))
-            elif _sees_frame(node):
+            elif sees_frame(node):
                 self.sees_frame = True
         self.tracked = set() if self.sees_frame else self.locals - irregular - self.comprehended
 
 
-def _sees_frame(node: Node) -> bool:
+def sees_frame(node: Node) -> bool:
     match node:
         case gast.Call(func=gast.Name(id="vars" | "dir"), args=[]):
             return True

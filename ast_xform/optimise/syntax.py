@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator as op
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import gast
@@ -19,33 +18,6 @@ DEFERRED = (*FUNCTIONS, gast.GeneratorExp)  # their insides may run at any later
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
 CATCHING = (gast.Try, gast.TryStar, gast.With, gast.AsyncWith)
 SUSPENSIONS = (gast.Yield, gast.YieldFrom, gast.Await)
-OPERATORS: dict[type, Callable[..., Any]] = {
-    gast.Add: op.add,
-    gast.Sub: op.sub,
-    gast.Mult: op.mul,
-    gast.MatMult: op.matmul,
-    gast.Div: op.truediv,
-    gast.FloorDiv: op.floordiv,
-    gast.Mod: op.mod,
-    gast.Pow: op.pow,
-    gast.LShift: op.lshift,
-    gast.RShift: op.rshift,
-    gast.BitAnd: op.and_,
-    gast.BitOr: op.or_,
-    gast.BitXor: op.xor,
-    gast.USub: op.neg,
-    gast.UAdd: op.pos,
-    gast.Invert: op.invert,
-    gast.Not: op.not_,
-    gast.Eq: op.eq,
-    gast.NotEq: op.ne,
-    gast.Lt: op.lt,
-    gast.LtE: op.le,
-    gast.Gt: op.gt,
-    gast.GtE: op.ge,
-    gast.Is: op.is_,
-    gast.IsNot: op.is_not,
-}
 
 
 def blocks(stmt: Stmt) -> list[Block]:

@@ -18,12 +18,13 @@ from ast_xform.core.types import NotStaticError
 from ast_xform.errors import Error
 from ast_xform.frontend.loading import load
 from ast_xform.frontend.naming import Names
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.quoting import constant, quote, quote_expr
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.trees import walk
 from ast_xform.optimise.facts import Fact, is_immutable
 from ast_xform.optimise.outside import Outside
-from ast_xform.optimise.syntax import OPERATORS, Node
+from ast_xform.optimise.syntax import Node
 
 _DEEPEST_CALL = 40
 _EXHAUSTING = (sum, min, max, list, tuple, sorted, math.fsum, math.prod)

@@ -10,12 +10,13 @@ import gast
 
 from ast_xform.analysis.scopes import FUNCTIONS
 from ast_xform.core.form import Block, Stmt
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.quoting import constant, quote
 from ast_xform.frontend.trees import copy_tree
 from ast_xform.optimise.base import Pass
 from ast_xform.optimise.facts import Fact
 from ast_xform.optimise.folding import is_printable
-from ast_xform.optimise.syntax import LOOPS, OPERATORS, Node, blocks, holds, size
+from ast_xform.optimise.syntax import LOOPS, Node, blocks, holds, size
 from ast_xform.optimise.values import Values, def_use
 
 _MOST_COPIES, _LARGEST_UNROLLED = 8, 160  # iterations, and nodes in all

@@ -16,6 +16,7 @@ import gast
 from ast_xform.analysis.cfg import Bind
 from ast_xform.analysis.scopes import bound_names, header
 from ast_xform.core.form import Stmt
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.optimise.chains import Chains, Version
 from ast_xform.optimise.expressions import Expressions
 from ast_xform.optimise.facts import (
@@ -29,7 +30,7 @@ from ast_xform.optimise.facts import (
     known,
     truth_effect,
 )
-from ast_xform.optimise.syntax import OPERATORS, Node, is_simply_defined
+from ast_xform.optimise.syntax import Node, is_simply_defined
 from ast_xform.optimise.unit import Unit
 
 

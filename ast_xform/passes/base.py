@@ -10,7 +10,7 @@ import gast
 from ast_xform.core.form import Block, Program, Stmt, Var, blocks, make_op, rebuilt, substitute
 
 
-class Rewriter(gast.NodeTransformer):  # type: ignore[misc]
+class Rewriter(gast.NodeTransformer):
     """The base of every pass. The visit of a statement returns the block that replaces it."""
 
     def block(self, stmts: Block) -> Block:

@@ -13,38 +13,13 @@ from ast_xform.core.form import Var, typed
 from ast_xform.core.indexing import is_advanced
 from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise import calls, lists, objects
 from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
-
-FUNCTIONS = {
-    gast.Add: op.add,
-    gast.Sub: op.sub,
-    gast.Mult: op.mul,
-    gast.Div: op.truediv,
-    gast.FloorDiv: op.floordiv,
-    gast.Mod: op.mod,
-    gast.Pow: op.pow,
-    gast.MatMult: op.matmul,
-    gast.LShift: op.lshift,
-    gast.RShift: op.rshift,
-    gast.BitAnd: op.and_,
-    gast.BitOr: op.or_,
-    gast.BitXor: op.xor,
-    gast.USub: op.neg,
-    gast.UAdd: op.pos,
-    gast.Invert: op.invert,
-    gast.Not: op.not_,
-    gast.Lt: op.lt,
-    gast.LtE: op.le,
-    gast.Gt: op.gt,
-    gast.GtE: op.ge,
-    gast.Eq: op.eq,
-    gast.NotEq: op.ne,
-}
 
 
 def _is_numeric(value: Any) -> bool:
@@ -162,7 +137,7 @@ def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
     ):
         outcome = _equal(s, left, right)
     else:
-        return binary(s, FUNCTIONS[type(operator)], left, right)
+        return binary(s, OPERATORS[type(operator)], left, right)
     return unary(s, op.not_, outcome) if negated else outcome
 
 

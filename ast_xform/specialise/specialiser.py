@@ -16,6 +16,7 @@ from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
 from ast_xform.core.types import NotStaticError
+from ast_xform.frontend.operators import OPERATORS
 from ast_xform.passes.jumps import RESULT, is_synthetic
 from ast_xform.specialise import calls, iteration, objects, operators
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
@@ -193,7 +194,7 @@ class Specialiser(Control):
             self.assign(node.target, self.visit(node.value))
 
     def visit_AugAssign(self, node: Stmt) -> None:
-        target, fn = node.target, operators.FUNCTIONS[type(node.op)]
+        target, fn = node.target, OPERATORS[type(node.op)]
         if isinstance(target, gast.Subscript):
             holder, index = self.visit(target.value), self.visit(target.slice)
             operators.update_item(self, fn, holder, index, lambda: self.visit(node.value))
@@ -403,10 +404,10 @@ class Specialiser(Control):
 
     def visit_BinOp(self, node: Any) -> Any:
         left, right = self.visit(node.left), self.visit(node.right)
-        return operators.binary(self, operators.FUNCTIONS[type(node.op)], left, right)
+        return operators.binary(self, OPERATORS[type(node.op)], left, right)
 
     def visit_UnaryOp(self, node: Any) -> Any:
-        return operators.unary(self, operators.FUNCTIONS[type(node.op)], self.visit(node.operand))
+        return operators.unary(self, OPERATORS[type(node.op)], self.visit(node.operand))
 
     def _short_circuit(self, value: Any, rest: Callable[[], Any], *, is_and: bool) -> Any:
         sides = (rest, lambda: value) if is_and else (lambda: value, rest)

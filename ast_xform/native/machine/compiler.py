@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from numba.core.interpreter import Interpreter, peep_hole_list_to_tuple
 from numba.core.ssa import reconstruct_ssa
 from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
 from numba.np.numpy_support import from_dtype
+
+from ast_xform.frontend.collector import collector_paused
 
 from .contexts import Use, attribute, is_static, operand, target_context, typing_context
 from .control import add_subroutine
@@ -29,20 +29,8 @@ from .values import Emitter, Value, builder, cast, emitting
 ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, writable
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Collecting while the IR grows frees nothing, and takes a fifth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @global_compiler_lock
-@_collector_paused()
+@collector_paused()
 def _compile(
     function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., str]
 ) -> int:
