@@ -8,13 +8,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import gast
+
 from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.variants import instantiate, variant
+from ast_xform.optimise.scope import sees_frame
 from ast_xform.staging.converters import CONVERTERS
-from ast_xform.staging.converters.functions import looks_at_its_frame
 
 _TITLE, _UNCHANGED = "to_graph", "unconverted"
 
@@ -58,7 +60,9 @@ def converted(fn: types.FunctionType) -> types.FunctionType:
 
 def _convert(fn: types.FunctionType) -> types.FunctionType:
     tree = copy_tree(parse_function(fn, coroutines=True))
-    if looks_at_its_frame(tree):
+    variables = {*fn.__code__.co_varnames, *fn.__code__.co_cellvars, *fn.__code__.co_freevars}
+    others = (node for node in gast.walk(tree) if getattr(node, "id", None) not in variables)
+    if any(map(sees_frame, others)):  # it would see the converter's variables, and miss its own
         return variant(fn, tree, title=_UNCHANGED)
     names = Names([*identifiers([tree])[0], *fn.__code__.co_freevars])
     stage = names.fresh("stage")

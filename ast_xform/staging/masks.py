@@ -136,6 +136,10 @@ def is_unknown(value: Any) -> bool:
     return is_traced(value) and running.session.backend.known(read(value)) is None
 
 
+def has_no_array(index: Any) -> bool:
+    return {int, slice}.issuperset(map(type, index if type(index) is tuple else (index,)))
+
+
 def is_masked(index: Any) -> bool:
     """Whether an index starts with a mask that only the graph knows, and has no other array."""
     mask, *rest = index if type(index) is tuple and index else (index,)
@@ -196,7 +200,7 @@ def _broadcastable(first: Selection, value: Any) -> Any:
     if type(value) is Selection:
         return first.aligned(value) if value.ndim == first.ndim else value.refuse()
     value = library.as_operand(value)
-    shape = () if isinstance(value, type) else np.shape(value)
+    shape: Any = () if isinstance(value, type) else np.shape(value)
     if len(shape) > first.ndim or (len(shape) == first.ndim and shape[0] != 1):
         first.refuse()
     return value

@@ -195,11 +195,16 @@ def _iter(self: Staged) -> Iterator[Any]:
 def _getitem(self: Staged, index: Any) -> Any:
     if running.session is None:
         return self.read()[index]
+    if masks.has_no_array(index):
+        return getitem(self, index)
     self, index = masks.mask_first(self, index)
     return masks.selected(self, index) if masks.is_masked(index) else getitem(self, index)
 
 
 def _setitem(self: Staged, index: Any, value: Any) -> None:
+    if masks.has_no_array(index):
+        setitem(self, index, value)
+        return
     is_filling = type(value) in NUMBERS or getattr(value, "ndim", None) == 0
     self, index = masks.mask_first(self, index, is_filling)
     (masks.assign if masks.is_masked(index) else setitem)(self, index, value)

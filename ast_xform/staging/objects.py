@@ -25,10 +25,11 @@ def is_users(fn: Any) -> bool:
 
 
 def is_users_object(value: Any) -> bool:
+    if not (kind := type(value)).__flags__ & _HEAP_TYPE:
+        return False
     from ast_xform.staging.calls import is_library
 
-    kind = type(value)
-    return bool(kind.__flags__ & _HEAP_TYPE) and not is_library(str(kind.__module__))
+    return not is_library(str(kind.__module__))
 
 
 def require_identity(value: Any) -> None:

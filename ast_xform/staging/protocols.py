@@ -88,7 +88,9 @@ def unary(name: str, value: Any) -> Any:
 def in_place(target: Any, name: str, value: Any, label: str) -> Any:
     """What `target += value` assigns. A mutable target changes in place."""
     session, method = running.session, f"__i{name}__"
-    if session is not None and type(target) not in NUMBERS:
+    if type(target) in NUMBERS:
+        return binary(target, name, value)
+    if session is not None:
         session.subject = f"`{label}`"
         if own := special(target, method):
             result = own(_operand(value))

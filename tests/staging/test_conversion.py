@@ -195,6 +195,19 @@ def test_an_unconverted_callee_still_writes_to_its_callers_array():
     np.testing.assert_equal(graph(programs.V), fn(programs.V))
 
 
+def test_only_a_function_that_reads_its_frame_keeps_its_code():
+    def named_like_a_builtin(x):
+        eval = 2 * x
+        return eval if eval > 0 else 0.0
+
+    def reads_its_frame(x):
+        if x is not None:
+            return len(locals())
+
+    assert record(ax.to_graph(named_like_a_builtin), 1.0)(-1.0) == 0.0
+    assert record(ax.to_graph(reads_its_frame), 1.0)(1.0) == 1
+
+
 def test_convert_is_lazy_and_converted_call_is_one_call():
     assert ax.convert(eval("lambda x: x + 1"))(1) == 2
     for fn in (ax.convert()(relu), ax.convert(relu), lambda x: ax.converted_call(relu, (x,), {})):

@@ -10,8 +10,6 @@ from ast_xform.analysis.scopes import FUNCTIONS, own_nodes
 from ast_xform.frontend.quoting import name
 from ast_xform.staging.converters.base import SUSPENSIONS, Converter
 
-_LOOK_AT_FRAMES = {"locals", "vars", "dir"}
-
 
 class Functions(Converter):
     """`super()` names its class and instance, and `x: int = 0` becomes `x = 0`."""
@@ -47,18 +45,6 @@ class Functions(Converter):
         if self.in_class or node.value is None:
             return node
         return gast.Assign([node.target], node.value, None)
-
-
-def looks_at_its_frame(function: Any) -> bool:
-    """Such a function would see the converter's variables, and miss its own."""
-    for node in gast.walk(function):
-        if isinstance(node, gast.Call):
-            called = getattr(node.func, "id", None)
-            if (called in _LOOK_AT_FRAMES and not node.args) or (
-                called in ("eval", "exec") and len(node.args) == 1
-            ):
-                return True
-    return False
 
 
 def has_movable_blocks(function: Any) -> bool:
