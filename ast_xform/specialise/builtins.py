@@ -15,7 +15,7 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, numeric
 from ast_xform.specialise import iteration, lists, objects
 from ast_xform.specialise.iteration import Adapter
-from ast_xform.specialise.values import Method, Range, Rows, is_constant, mapped, specimens
+from ast_xform.specialise.values import Method, Range, Rows, Super, is_constant, mapped, specimens
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -104,6 +104,16 @@ def _getattr(s: Specialiser, value: Any, attribute: str, /, *default: Any) -> An
     if default and not _hasattr(s, value, attribute):
         return default[0]
     return objects.get_attribute(s, value, objects.key(attribute))
+
+
+@handles(super)
+def _super(s: Specialiser, /, *args: Any) -> Any:
+    code = s.frame.code
+    if not args and code and not s.frame.parent and code.signature.parameters:
+        args = s.load("__class__"), s.load(next(iter(code.signature.parameters)))
+    if len(args) != 2:
+        raise NotStaticError("super is called outside the body of a method")
+    return Super(*args)
 
 
 @handles(np.ravel)

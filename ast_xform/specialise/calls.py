@@ -13,9 +13,9 @@ import numpy as np
 
 from ast_xform.analysis.evaluation import evaluated as evaluated
 from ast_xform.analysis.evaluation import is_scalar_function
-from ast_xform.core.form import Var, next_serial, variables
+from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
-from ast_xform.core.types import Array, FaultyCallError, NotStaticError
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
 from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
@@ -128,8 +128,13 @@ def _inline(
     return s.new(types.GeneratorType, Suspended(frame)) if code.is_generator else s.activate(frame)
 
 
+def _is_integer(value: Any) -> bool:
+    return numeric(typed(value)).dtype == np.int64
+
+
 def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if bound := record.bind(args, kwargs):
+    counts_floats = record.fn is np.arange and not all(map(_is_integer, args[:1]))
+    if not counts_floats and (bound := record.bind(args, kwargs)):
         return primitive(s, record, *objects.operand(s, bound))
     if record.definition:
         return call_rule(s, record.definition, *args, **kwargs)

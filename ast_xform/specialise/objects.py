@@ -19,6 +19,7 @@ from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_num
 from ast_xform.specialise import lists
 from ast_xform.specialise.outside import is_library
 from ast_xform.specialise.values import (
+    Callback,
     Conflict,
     Frozen,
     Method,
@@ -26,6 +27,7 @@ from ast_xform.specialise.values import (
     Range,
     Ref,
     Rows,
+    Super,
     children,
     is_constant,
     leaves,
@@ -219,6 +221,23 @@ def _class_attribute(s: Specialiser, value: Any, cls: type, attribute: str) -> A
     return member
 
 
+def _inherited(s: Specialiser, proxy: Super, attribute: str) -> Any:
+    order = (kind(proxy.instance) or object).__mro__ if is_instance(proxy.instance) else ()
+    later = order[order.index(proxy.cls) + 1 :] if proxy.cls in order else ()
+    owner = next((cls for cls in later if attribute in vars(cls)), None)
+    if owner is object and attribute == "__init__":
+        return Callback(_nothing_to_initialise)
+    if not isinstance(owner and vars(owner)[attribute], (types.FunctionType, property)):
+        raise NotStaticError(f"{attribute!r} is not an inherited method or property")
+    assert owner
+    return _class_attribute(s, proxy.instance, owner, attribute)
+
+
+def _nothing_to_initialise(*args: Any, **kwargs: Any) -> None:
+    if args or kwargs:
+        raise FaultyCallError("object.__init__ takes no arguments")
+
+
 def special_method(s: Specialiser, value: Any, hook: str) -> Any:
     if not is_instance(value):
         raise NotStaticError(f"{hook} of this kind of value is not known")
@@ -251,6 +270,8 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         return usable(value[value._fields.index(attribute)])  # type: ignore[attr-defined]
     if isinstance(value, (Range, slice)) and attribute in ("start", "stop", "step"):
         return getattr(value, attribute)
+    if isinstance(value, Super):
+        return _inherited(s, value, attribute)
     cls: Any = kind(value) or type(value)
     if isinstance(value, Outside):
         if cls.__getattribute__ is not object.__getattribute__ and not is_library(cls.__module__):

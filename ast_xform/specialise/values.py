@@ -37,6 +37,12 @@ class Method(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Super(Compound):
+    cls: type
+    instance: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Closure(Compound):
     """A function defined by the code that is being specialised."""
 

@@ -199,3 +199,35 @@ def test_a_pullback_is_safe_from_later_writes():
     value, pullback = ax.vjp(lambda x: np.exp(x * x), x)
     x[:], value[:] = 0, 0
     assert_same(pullback(np.ones(21)), (2 * X * np.exp(X * X),))
+
+
+class Term:
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = weight
+
+    def cost(self, x):
+        return self.weight * np.sum(x**2)
+
+    @property
+    def floor(self):
+        return self.weight / 2
+
+
+class Shifted(Term):
+    def cost(self, x):
+        return super().cost(x - np.arange(float(len(x))))
+
+
+class Floored(Term):
+    def cost(self, x):
+        return super(Floored, self).cost(x) + super().floor  # noqa: UP008
+
+
+class Both(Shifted, Floored):
+    def __init__(self, weight):
+        super().__init__(np.sin(weight))
+
+
+def test_super_follows_the_order_of_the_instance():
+    check_gradient(lambda x, given: Both(x[0]).cost(x) + given.cost(x), X, Both(0.5))
