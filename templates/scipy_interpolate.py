@@ -15,6 +15,7 @@ from ast_xform.runtime.arithmetic import stop_gradient
 from .support import inexact, own_source, spread
 
 _PIECEWISE = own_source(interpolate.PPoly.__call__)
+_BERNSTEIN = own_source(interpolate.BPoly.__call__)
 _BASIS_SPLINE = own_source(interpolate.BSpline.__call__)
 _THROUGH_POINTS = own_source(interpolate.make_interp_spline)
 _SPLEV = own_source(interpolate.splev)
@@ -63,6 +64,14 @@ def _piecewise(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         total[(points < np.min(breaks)) | (points > np.max(breaks))] = np.nan
     total = np.moveaxis(total, 0, self.axis)
     return np.reshape(total, total.shape[: self.axis] + x.shape + total.shape[self.axis + 1 :])
+
+
+def _bernstein(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    return _expanded(lambda at, k: _BERNSTEIN(self, at, nu + k, extrapolate), x, self.axis)
+
+
+if interpolate.BPoly.__call__ is not interpolate.PPoly.__call__:  # from SciPy 1.18
+    definition(interpolate.BPoly.__call__)(_bernstein)
 
 
 @definition(interpolate.BSpline.__call__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import linalg
 
 from ast_xform.core.records import adjoint, definition, loops, result
@@ -14,6 +15,8 @@ from ast_xform.runtime.arithmetic import stop_gradient
 
 from .solving import has_large_matrices, lapack_dtype, require_square, substitute
 from .support import array_type, conj, flipped, hermitian, inexact, own_source, real
+
+_FACTORS_ARE_CLEAN = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"  # of the other triangle
 
 
 def _checked(a: Any, check_finite: bool) -> Any:
@@ -109,6 +112,8 @@ def _cholesky(
 def _cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
+    if _FACTORS_ARE_CLEAN:
+        return linalg.cholesky(a, lower, False, check_finite), np.array(lower)
     untouched = np.triu(a, 1) if lower else np.tril(a, -1)
     return linalg.cholesky(a, lower, False, check_finite) + untouched, lower
 
@@ -118,8 +123,11 @@ def _cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     c, lower = c_and_lower
-    half = linalg.solve_triangular(c, b, 0 if lower else 2, lower, check_finite=check_finite)
-    return linalg.solve_triangular(c, half, 2 if lower else 0, lower, check_finite=False)
+    if lower:
+        half = linalg.solve_triangular(c, b, 0, True, check_finite=check_finite)
+        return linalg.solve_triangular(c, half, 2, True, check_finite=False)
+    half = linalg.solve_triangular(c, b, 2, False, check_finite=check_finite)
+    return linalg.solve_triangular(c, half, 0, False, check_finite=False)
 
 
 def _row_order(pivots: Any) -> Any:

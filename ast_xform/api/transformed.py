@@ -40,6 +40,21 @@ def _family(requests: Hashable, code: Hashable) -> _Family:
     return _Family()
 
 
+def _code_of(fn: Any, depth: int = 3) -> Any:
+    """What tells a function from others: its code, and that of the functions that it wraps."""
+    held = []
+    if isinstance(fn, Transform):
+        held = [fn.fn]
+    elif isinstance(fn, functools.partial):
+        held = [fn.func, *fn.args, *fn.keywords.values()]
+    elif isinstance(fn, types.FunctionType):
+        for cell in fn.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                held.append(cell.cell_contents)
+    inner = [_code_of(item, depth - 1) for item in held if depth and callable(item)]
+    return getattr(fn, "__code__", type(fn)), *inner
+
+
 class Transformed(Transform):
     """Keeps the function's name, docstring and signature, and binds as a method does."""
 
@@ -50,6 +65,7 @@ class Transformed(Transform):
         self._entries: tuple[Entry, ...] = ()
         self._compilations = 0
         self._relay: Transformed | None = None
+        self._is_separate = False  # whether it has left a relay that compiles no more
         self._version = registry.version
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,7 +83,11 @@ class Transformed(Transform):
         if not (self._known or self._relay) and self._is_made_anew():
             self._relay = self._family().relay
         if self._relay:
-            return self._relay(self._relayed, *args, **kwargs)
+            relay = self._relay
+            if relay._compilations >= _MOST_COMPILATIONS:  # a second call shows that it lasts
+                self._relay, self._is_separate = None, True
+            if self._relay or not getattr(self, "strict", False):
+                return relay(self._relayed, *args, **kwargs)
         if self._compilations >= _MOST_COMPILATIONS:
             return self._general(NotStaticError("it keeps being compiled again"))(*args, **kwargs)
         return self._specialised(args, kwargs).function(*args, **kwargs)
@@ -85,13 +105,12 @@ class Transformed(Transform):
         while isinstance(fn, Transform):
             requests.append((fn.request, getattr(fn, "strict", None)))
             fn = fn.fn
-        code: Any = getattr(fn, "__code__", type(fn))
-        family = _family(tuple(requests), code)
+        family = _family(tuple(requests), _code_of(fn))
         family.relay = family.relay or self._new_relay()
         return family
 
     def _is_made_anew(self) -> bool:
-        if self.fn is op.call:
+        if self.fn is op.call or self._is_separate:
             return False
         family = self._family()
         family.members += 1

@@ -129,6 +129,17 @@ def test_a_gradient_made_anew_for_each_call_is_not_compiled_anew(compiled):
     assert len(set(map(id, latest))) <= 3
 
 
+def test_wrappers_of_different_functions_do_not_use_up_each_others_compilations(monkeypatch):
+    monkeypatch.setattr("ast_xform.api.transformed._MOST_COMPILATIONS", 1)
+
+    def wrapped(fn):
+        return lambda x: np.sum(fn(x))
+
+    for fn in (np.sin, np.cos, np.exp, np.tanh, np.square, lambda x: x * x * x):
+        g = ax.jit(ax.grad(wrapped(fn)), strict=True)
+        assert_same(g(X), ax.grad(wrapped(fn)).dispatched(X))
+
+
 @both
 @pytest.mark.parametrize("count", [30, 70, 200])
 def test_long_chains_of_elif(compiled, count, module_from):
