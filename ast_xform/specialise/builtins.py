@@ -92,7 +92,7 @@ def _truth(s: Specialiser, value: Any, /) -> Any:
 @handles(hasattr)
 def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
     if objects.is_instance(value):
-        raise NotStaticError("an object is asked whether it has an attribute")
+        return objects.has_attribute(s, value, objects.key(attribute))
     answers = {hasattr(specimen, objects.key(attribute)) for specimen in specimens(value)}
     if len(answers) > 1:
         raise NotStaticError("the class of a value depends on the path taken")

@@ -16,6 +16,7 @@ from ast_xform.core.indexing import items_of
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
+from ast_xform.frontend.quoting import constant
 from ast_xform.specialise import lists
 from ast_xform.specialise.outside import is_library
 from ast_xform.specialise.values import (
@@ -284,6 +285,28 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
     elif _is_plain_attribute(value, attribute):
         return getattr(value, attribute)
     return usable(_class_attribute(s, value, cls, attribute))
+
+
+def has_attribute(s: Specialiser, instance: Any, attribute: str) -> bool:
+    cls: Any = kind(instance)
+    found = inspect.getattr_static(cls, attribute, None)
+    runs_code = hasattr(found, "__get__") and not isinstance(found, types.FunctionType)
+    if (
+        runs_code
+        or hasattr(cls, "__getattr__")
+        or cls.__getattribute__ is not object.__getattribute__
+    ):
+        raise NotStaticError("whether an object has an attribute is decided by its own code")
+    is_outside = isinstance(instance, Outside)
+    if not is_outside and attribute in contents(s, instance):
+        return True
+    asked, path = (instance.value, instance.path) if is_outside else (cls, constant(cls))
+    if not is_outside and hasattr(type(cls), attribute):
+        raise NotStaticError(f"{attribute!r} may belong to the class alone")
+    answer = hasattr(asked, attribute)
+    parts = {"hasattr": hasattr, "path": path, "key": constant(attribute)}
+    s.reader.require(f"hasattr(path, key) is {answer}", **parts)
+    return answer
 
 
 def set_attribute(s: Specialiser, holder: Any, attribute: str, value: Any) -> None:

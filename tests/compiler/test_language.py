@@ -231,3 +231,18 @@ class Both(Shifted, Floored):
 
 def test_super_follows_the_order_of_the_instance():
     check_gradient(lambda x, given: Both(x[0]).cost(x) + given.cost(x), X, Both(0.5))
+
+
+def test_an_attribute_that_comes_and_goes_is_noticed():
+    def f(x, term):
+        own = Term(x[0])
+        if not (hasattr(own, "weight") and hasattr(own, "cost")) or hasattr(own, "scale"):
+            return 0.0
+        return getattr(term, "scale", 1.0) * np.sum(x * x)
+
+    g, term = ax.grad(f), Term(1.0)
+    assert_same(specialised(g, X, term), 2 * X)
+    term.scale = 3.0
+    assert_same(specialised(g, X, term), 6 * X)
+    del term.scale
+    assert_same(specialised(g, X, term), 2 * X)
