@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator as op
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ class Lowering:
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
         self._unknown: dict[Var, set[int]] = {}
-        self._position = 0
+        self._position = self._open_branches = 0
         self._current: Sequence[Var] = ()
 
     # Operands
@@ -219,7 +220,9 @@ class Lowering:
             self.schedule.tasks.clear()
             self.code.line("return None")
         elif fn is intrinsics.show:
-            raise NotStaticError(f"{source.args[0].__name__} is called")
+            if not (source.args[0] is warnings.warn and self._open_branches):
+                raise NotStaticError(f"{source.args[0].__name__} is called")
+            self.code.give_up_if("True")  # Python gives the warning, on a path that is rare
         elif fn is intrinsics.push:
             self.tape.push(source)
         elif fn is intrinsics.pop:
@@ -352,7 +355,9 @@ class Lowering:
         if is_exit(stmt):
             code.line(f"if {self.values[stmt.test.var]}: break")
         elif isinstance(stmt, gast.If):
+            self._open_branches += 1
             self._branches(stmt, merges)
+            self._open_branches -= 1
         elif stmt in self._wavefronts:
             self._wavefront(self._wavefronts[stmt])
         else:

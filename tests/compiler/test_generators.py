@@ -144,3 +144,18 @@ def test_an_optimised_function_compiles():
         return np.sum(doubled(x) ** 2) * math.sqrt(4.0)
 
     assert_same(ax.jit(ax.grad(ax.optimize(f)), strict=True)(X), 16 * X)
+
+
+def test_a_warning_in_a_branch_is_given_once_and_only_when_it_is_due():
+    def f(x):
+        if np.any(x < 0):
+            warnings.warn(f"{x.min():.1f} is negative", stacklevel=1)
+            x = np.abs(x)
+        return np.sum(x**3)
+
+    g = ax.jit(ax.grad(f), strict=True)
+    with warnings.catch_warnings(record=True, action="always") as given:
+        assert_same(g(X), 3 * X**2)
+        assert not given
+        assert_same(g(-X), -3 * X**2)
+    assert [str(warning.message) for warning in given] == [f"{-X.max():.1f} is negative"]
