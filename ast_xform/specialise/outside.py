@@ -202,8 +202,7 @@ class Reader:
             return self.container(value, path, held, label, functools.partial(self.read, fold=fold))
         if type(value) is types.FunctionType:
             self.require("held.__code__ is code", held=held, code=constant(value.__code__))
-            if value.__closure__:  # a plain function's code belongs to one module
-                self.require("held.__globals__ is g", held=held, g=constant(value.__globals__))
+            self.require("held.__globals__ is g", held=held, g=constant(value.__globals__))
         outside = Outside(value, path)
         if type(value) is types.MethodType:
             return Method(self.field(outside, "__func__"), (self.field(outside, "__self__"),))

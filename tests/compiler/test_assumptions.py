@@ -1,6 +1,7 @@
 """Compiled code follows the running program: its globals, cells, defaults and arguments."""
 
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -152,3 +153,11 @@ def test_long_chains_of_elif(compiled, count, module_from):
 def test_a_sum_of_two_thousand_terms(compiled, module_from):
     module = module_from("def f(x):\n    return " + " + ".join(f"{k} * x" for k in range(2000)))
     assert compiled(ax.grad(module.f))(1.0) == sum(range(2000))
+
+
+@both
+def test_one_code_with_the_globals_of_several_modules(compiled, module_from):
+    model = module_from("def f(x):\n    return GAIN * (x @ x)\n").f
+    for gain in np.linspace(1.0, 2.0, 6):
+        f = types.FunctionType(model.__code__, {**model.__globals__, "GAIN": gain})
+        assert_same(compiled(ax.grad(f))(X), 2 * gain * X)
