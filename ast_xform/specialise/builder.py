@@ -47,7 +47,8 @@ def _elementwise_type(fn: Any, operands: Sequence[Any]) -> Type:
             sample(x).item() if getattr(x, "python", False) is None else sample(x) for x in operands
         ]
         other = evaluated(fn, as_python)
-        if type(other) not in PYTHON_NUMBERS and other.dtype != dtype:
+        is_counted = dtype.kind == "b" and type(other) is int  # as in `True + True`
+        if is_counted or (type(other) not in PYTHON_NUMBERS and other.dtype != dtype):
             raise NotStaticError("the dtype of a result depends on the path taken")
         python = python or (None if type(other) in PYTHON_NUMBERS else False)
     if shape:

@@ -139,9 +139,10 @@ def series(s: Specialiser, value: Any) -> Series:
     if rows := objects.rows_of(s, value):
 
         def row(k: Any) -> Any:
-            if objects.contents(s, value) is not rows:
+            now = objects.rows_of(s, value)
+            if not (now and now.array is rows.array and now.count is rows.count):
                 raise NotStaticError("a list changes its length while it is iterated")
-            return lists.item(s, rows, k)
+            return lists.item(s, now, k)
 
         return Series(lists.length(s, rows), row, uniform=True)
     length = len(objects.contents(s, value))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.core.form import Var, next_serial, typed
+from ast_xform.core.intrinsics import larger, select, smaller
 from ast_xform.core.types import Array, NotStaticError, Scalar, is_number, numeric, same_shape
 from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.builder import without_symbols_after
-from ast_xform.specialise.values import Ref, Rows
+from ast_xform.specialise.values import Ref, Rows, common_kind
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -22,10 +23,16 @@ _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 _FIRST_CAPACITY = 16
 
 
-def _kind(item: Any) -> str:
+def _kind(s: Specialiser, item: Any) -> str:
     if isinstance(item, (list, tuple)):
         return "nested"
-    return "python" if getattr(numeric(typed(item)), "python", False) else "numpy"
+    python = getattr(numeric(typed(item)), "python", False)
+    if python is not None:
+        return "python" if python else "numpy"
+    made = s.definitions.get(item)
+    if made and made.fn in (larger, smaller):  # perhaps of an int and a float
+        return common_kind(*[_kind(s, operand) for operand in made.args]) or "mixed"
+    return "mixed"
 
 
 def sketch(s: Specialiser, item: Any) -> Any:
@@ -42,13 +49,13 @@ def row_type(
     sketches = [*(sketch(s, item) for item in items), *more]
     with s.nested():
         types = [s.emit(np.array, item).type for item in sketches]
-    kinds = set(map(_kind, sketches))
+    kind = common_kind(*[_kind(s, item) for item in sketches])
     shapes = [without_symbols_after(type_, older).shape for type_ in types]
     known = [shape for shape in shapes if same_shape(shape, shape)]
-    if not known or ("nested" in kinds and len(kinds) > 1):
+    if not (known and kind):
         raise NotStaticError("the items of a list of unknown length are not alike")
     dtype = np.result_type(*[type_.dtype for type_ in types])
-    return Array(dtype, known[0]), kinds.pop() if len(kinds) == 1 else "numpy"
+    return Array(dtype, known[0]), kind
 
 
 def as_rows(s: Specialiser, items: Sequence[Any], row: Any, kind: str, expected: Any) -> Rows:
@@ -63,12 +70,14 @@ def as_rows(s: Specialiser, items: Sequence[Any], row: Any, kind: str, expected:
     return rows
 
 
-def _store(s: Specialiser, rows: Rows, array: Var, position: Any, item: Any) -> None:
+def _store(s: Specialiser, rows: Rows, array: Var, position: Any, item: Any) -> str:
+    """Put an item in a row, and return the kind that the rows then have."""
     value = s.emit(np.array, item) if isinstance(item, (list, tuple)) else item
     type_, dtype = numeric(typed(value)), array.type.dtype
     widens = isinstance(type_, Scalar) and type_.dtype.kind == "i" and dtype == np.float64
-    is_alike = (_kind(item) == "nested") == (rows.kind == "nested")
-    if not (is_alike and (type_.dtype == dtype or widens)):
+    is_rounded = widens and is_number(item) and abs(item) > 2**53
+    kind = common_kind(rows.kind, _kind(s, item))
+    if is_rounded or not (kind and (type_.dtype == dtype or widens)):
         raise NotStaticError("the items of a list of unknown length are not alike")
     if len(type_.shape) + 1 != len(array.type.shape) or (
         isinstance(type_, Array) and not type_.shape
@@ -78,6 +87,7 @@ def _store(s: Specialiser, rows: Rows, array: Var, position: Any, item: Any) -> 
         if s.call(op.ne, own, wanted) is not False:
             raise NotStaticError("the items of a list of unknown length may differ in shape")
     s.emit(op.setitem, array, position, s.emit(unchanged, value) if type_.shape else value)
+    return kind
 
 
 def _with_room(array: Any, count: int) -> Any:
@@ -91,15 +101,15 @@ def appended(s: Specialiser, rows: Rows, item: Any) -> Rows:
         raise NotStaticError("a long list of tuples is appended to")
     rows = replace(rows, count=length(s, rows))
     array = s.call(_with_room, rows.array, rows.count)
-    _store(s, rows, array, rows.count, item)
-    return Rows(array, s.call(op.add, rows.count, 1), rows.kind)
+    kind = _store(s, rows, array, rows.count, item)
+    return Rows(array, s.call(op.add, rows.count, 1), kind)
 
 
 def filled(s: Specialiser, item: Any, count: Var) -> Rows:
     """`[item] * count`."""
     if not (is_number(item) or isinstance(getattr(item, "type", None), Scalar)):
         raise NotStaticError("a list of objects is repeated an unknown number of times")
-    return Rows(s.call(np.full, s.call(max, count, 0), item), None, _kind(item))
+    return Rows(s.call(np.full, s.call(max, count, 0), item), None, _kind(s, item))
 
 
 def table(s: Specialiser, items: list[Any]) -> Rows:
@@ -143,10 +153,15 @@ def item(s: Specialiser, rows: Rows, index: Any) -> Any:
         raise NotStaticError("a list of unknown length that holds sequences is indexed")
     if found.is_array:
         return s.emit(unchanged, s.emit(np.copy, found))
-    return s.call(_PYTHON_TYPES[found.type.dtype.kind], found) if rows.kind == "python" else found
+    python_type = _PYTHON_TYPES.get(found.type.dtype.kind, int)
+    if rows.kind == "mixed" and (s.native or python_type is not float):
+        # Typed as either class, it gets Python's checks, and no promotion rests on its class.
+        return s.emit(select, True, found, s.call(python_type, found))
+    return s.call(python_type, found) if rows.kind == "python" else found
 
 
-def replaced(s: Specialiser, rows: Rows, index: Any, value: Any) -> None:
+def replaced(s: Specialiser, rows: Rows, index: Any, value: Any) -> Rows:
     if isinstance(index, slice) or rows.kind == "tuples":
         raise NotStaticError("a slice of a list of unknown length is assigned")
-    _store(s, rows, used(s, rows), _position(index), value)
+    kind = _store(s, rows, used(s, rows), _position(index), value)
+    return rows if kind == rows.kind else replace(rows, kind=kind)

@@ -7,7 +7,7 @@ slot a merge variable, and `assignments` lists the copies that one path must mak
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from ast_xform.core.form import Var
@@ -18,7 +18,9 @@ from ast_xform.specialise.values import (
     Frozen,
     Maybe,
     Ref,
+    Rows,
     children,
+    common_kind,
     mapped,
     with_children,
 )
@@ -83,6 +85,8 @@ class Paths:
         if isinstance(a, Maybe) != isinstance(b, Maybe):
             a, b = (value if isinstance(value, Maybe) else Maybe(value, True) for value in (a, b))
         a, b = frozen(a, self.left), frozen(b, self.right)
+        if isinstance(a, Rows) and isinstance(b, Rows) and (kind := common_kind(a.kind, b.kind)):
+            a, b = replace(a, kind=kind), replace(b, kind=kind)
         if _alike(a, b):
             parts = list(map(self.widen, children(a) or (), children(b) or ()))
             clash = [part for part in parts if isinstance(part, Conflict)]

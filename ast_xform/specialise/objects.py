@@ -174,8 +174,7 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
         stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
         s.emit(op.setitem, holder, array_index(s, index), stored)
     elif rows := rows_of(s, holder):
-        change(s, holder, rows)
-        lists.replaced(s, rows, index, operand(s, value))
+        change(s, holder, lists.replaced(s, rows, index, operand(s, value)))
     elif kind(holder) is dict:
         change(s, holder, {**contents(s, holder), key(index): value})
     elif kind(holder) is list:

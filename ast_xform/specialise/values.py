@@ -81,9 +81,16 @@ class Rows(Compound):
 
     array: Any
     count: Any
-    # The items are "python" or "numpy" values, or "nested" sequences of them. For "tuples", which
-    # are only read, `array` has an array for each position.
+    # The items are "python" or "numpy" values, a "mixed" lot, or "nested" sequences of them. For
+    # "tuples", which are only read, `array` has an array for each position.
     kind: str
+
+
+def common_kind(*kinds: str) -> str | None:
+    """The kind of rows that holds items of all these kinds, if there is one."""
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    return "mixed" if set(kinds) <= {"python", "numpy", "mixed"} else None
 
 
 @dataclass(eq=False)
