@@ -10,7 +10,7 @@ import numpy as np
 
 from ast_xform.dispatch.boxes import Run, bare
 from ast_xform.dispatch.places import Buffer, Place, Slot, View
-from ast_xform.runtime.arithmetic import add_at, chain, last_writes
+from ast_xform.runtime.arithmetic import add_at, chain, has_nan, last_writes
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -37,9 +37,8 @@ def _scale(run: Run, d: Any, partial: Any) -> Any:
         kind is np.float64 or (kind is np.ndarray and partial.dtype.kind == "f")
     ):
         product = d * partial
-        # Only a NaN needs the care that `chain` takes, and a sum of squares finds one fastest.
-        probe = np.vdot(product, product) if type(product) is np.ndarray else product
-        if probe == probe:
+        # Only a NaN needs the care that `chain` takes.
+        if not (has_nan(product) if type(product) is np.ndarray else product != product):
             return product
     seen = bare(partial)
     if type(seen) in (bool, np.bool_) or (type(seen) is np.ndarray and seen.dtype.kind == "b"):

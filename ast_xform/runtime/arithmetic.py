@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 
+def has_nan(array: Any) -> Any:
+    # BLAS finds one soonest, but on a long array it starts threads, which stall a busy machine.
+    witness = np.vdot(array, array) if array.size < 8192 else array.max()
+    return witness != witness
+
+
 def chain(derivative: Any, partial: Any) -> Any:
     """`derivative * partial`, except that a zero derivative stays zero through inf and NaN."""
     product = derivative * partial
     if not isinstance(product, np.ndarray):
         return product if product == product or derivative != 0 else type(product)(0)
-    norm = np.vdot(product, product)  # the quickest way to find a NaN
-    if norm != norm:
+    if has_nan(product):
         np.copyto(product, 0, where=derivative == 0)
     return product
 
