@@ -12,7 +12,7 @@ from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.applying import Backward, Call
 from ast_xform.autodiff.directions import Directions, OneAtATimeError
-from ast_xform.autodiff.structures import derivative_like, numbers
+from ast_xform.autodiff.structures import derivative_like, holds_rows, numbers
 from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
@@ -86,6 +86,8 @@ class Differentiator(Specialiser):
         primals = tuple(probe.primals)
         if len(numbers(y)) != 1 or numbers(y)[0] is not y:
             raise NotStaticError("the function of a Jacobian returns a structure")
+        if holds_rows(primals):
+            raise NotStaticError("a Jacobian is asked for each item of a long list")
 
         def swept(kind: Any, *seeds: Any) -> Any:
             wrt = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)

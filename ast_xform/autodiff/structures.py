@@ -12,7 +12,7 @@ from ast_xform.core.form import Var, typed
 from ast_xform.core.types import NotStaticError, Opaque, is_number, numeric
 from ast_xform.specialise import lists, objects
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, mapped
+from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, children, mapped
 
 
 def settled(s: Specialiser, value: Any) -> Any:
@@ -71,6 +71,11 @@ def numbers(value: Any) -> list[Any]:
     if any(numeric(typed(leaf)).dtype.kind == "c" for leaf in found):
         raise NotStaticError("a derivative is asked of, or for, a complex value")
     return found
+
+
+def holds_rows(value: Any) -> bool:
+    """Whether a settled structure has a list of unknown length in it."""
+    return isinstance(value, Rows) or any(map(holds_rows, children(value) or ()))
 
 
 def with_numbers(value: Any, new: Iterable[Any]) -> Any:
