@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator as op
+import types
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,19 @@ import numpy as np
 from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, numeric
+from ast_xform.frontend.quoting import constant
 from ast_xform.specialise import iteration, lists, objects
 from ast_xform.specialise.iteration import Adapter
-from ast_xform.specialise.values import Method, Range, Rows, Super, is_constant, mapped, specimens
+from ast_xform.specialise.values import (
+    Method,
+    Outside,
+    Range,
+    Rows,
+    Super,
+    is_constant,
+    mapped,
+    specimens,
+)
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -93,6 +104,10 @@ def _truth(s: Specialiser, value: Any, /) -> Any:
 def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
     if objects.is_instance(value):
         return objects.has_attribute(s, value, objects.key(attribute))
+    if isinstance(value, Outside):
+        return objects.guarded_hasattr(s, value.value, value.path, objects.key(attribute))
+    if isinstance(value, (type, types.ModuleType)):
+        return objects.guarded_hasattr(s, value, constant(value), objects.key(attribute))
     answers = {hasattr(specimen, objects.key(attribute)) for specimen in specimens(value)}
     if len(answers) > 1:
         raise NotStaticError("the class of a value depends on the path taken")
@@ -167,7 +182,9 @@ def _enumerate(s: Specialiser, iterable: Any, start: Any = 0) -> Any:
 
 @handles(reversed)
 def _reversed(s: Specialiser, sequence: Any, /) -> Any:
-    return s.new(reversed, Adapter(reversed, (sequence,)))
+    can_grow = objects.kind(sequence) in (list, dict)
+    checks = iteration.series(s, sequence).checks if can_grow else ()  # its start is fixed now
+    return s.new(reversed, Adapter(reversed, (sequence,), checks))
 
 
 @handles(map)
@@ -286,18 +303,30 @@ def _dict(s: Specialiser, source: Any = (), /, **entries: Any) -> Any:
     return s.new(dict, {objects.key(key): value for key, value in pairs} | entries)
 
 
-def _dict_view(method: Any) -> None:
+def _dict_view(method: Any, pick: Any) -> None:
+    """A view reads each entry when it reaches it, so it sees what has been stored since."""
+
     @handles(method)
     def view(s: Specialiser, holder: Any, /) -> Any:
-        return s.new(map, Adapter(map, (tuple(method(objects.entries(s, holder))),), _itself))
+        objects.entries(s, holder)
+        return s.new(map, Adapter(dict, (holder,), Method(pick, (holder,))))
 
 
-def _itself(value: Any) -> Any:
-    return value
+def _key(holder: Any, key: Any) -> Any:
+    return key
 
 
-for _fn in (dict.keys, dict.values, dict.items):
-    _dict_view(_fn)
+def _value(holder: Any, key: Any) -> Any:
+    return holder[key]
+
+
+def _entry(holder: Any, key: Any) -> Any:
+    return key, holder[key]
+
+
+_dict_view(dict.keys, _key)
+_dict_view(dict.values, _value)
+_dict_view(dict.items, _entry)
 
 
 @handles(dict.get)

@@ -15,6 +15,7 @@ from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.specialise import lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
+from ast_xform.specialise.merging import same
 from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
 
 if TYPE_CHECKING:
@@ -48,11 +49,11 @@ class Suspended(Compound):
 
 @dataclass(frozen=True, eq=False)
 class Adapter(Compound):
-    """What `zip`, `enumerate`, `reversed` or `map` returned."""
+    """What `zip`, `enumerate`, `reversed` or `map` returned, or a view of a `dict`."""
 
     kind: type
     sources: tuple[Any, ...]
-    extra: Any = None  # whether it is strict, where it starts, or what it applies
+    extra: Any = None  # whether it is strict, where it starts, what it checks, or what it applies
 
 
 _LAZY = (Generator, Suspended)
@@ -64,6 +65,7 @@ class Series(NamedTuple):
     item: Callable[[Any], Any]
     uniform: bool  # whether `item` takes a run-time position
     span: Span | None = None  # the items themselves, if they are a range
+    checks: tuple[Callable[[], None], ...] = ()  # that the last iteration added no items
 
 
 def _opened(s: Specialiser, value: Any) -> Any:
@@ -100,6 +102,7 @@ def _range(s: Specialiser, value: Range) -> Series:
 
 
 def _adapted(s: Specialiser, adapter: Adapter) -> Series:
+    ahead = [k for k, source in enumerate(adapter.sources[:-1]) if runs_code(s, source)]
     parts = [series(s, source) for source in adapter.sources]
     uniform, length = all(part.uniform for part in parts), parts[0].length if parts else 0
     for part in parts[1:]:
@@ -108,18 +111,23 @@ def _adapted(s: Specialiser, adapter: Adapter) -> Series:
             s.branch(differs, lambda: s.fail(ValueError, "zip() lengths differ"), lambda: None)
         elif differs is not False:
             length = s.call(min, length, part.length)
+    if any(s.call(op.ne, parts[k].length, length) is not False for k in ahead):
+        raise NotStaticError("a `map` may run once more than the loop over it")
     if adapter.kind is reversed:
+        for check in adapter.extra:
+            check()
         span = parts[0].span and parts[0].span._replace(backwards=not parts[0].span.backwards)
         last = s.call(op.sub, length, 1)
         return Series(length, lambda k: parts[0].item(s.call(op.sub, last, k)), uniform, span)
 
     def item(k: Any) -> Any:
         found = [part.item(k) for part in parts]
-        if adapter.kind is map:
+        if adapter.kind in (map, dict):
             return s.call(adapter.extra, *found)
         return (_plus(s, adapter.extra, k), *found) if adapter.kind is enumerate else tuple(found)
 
-    return Series(length, item, uniform)
+    checks = tuple(check for part in parts for check in part.checks)
+    return Series(length, item, uniform, checks=checks)
 
 
 def series(s: Specialiser, value: Any) -> Series:
@@ -132,27 +140,33 @@ def series(s: Specialiser, value: Any) -> Series:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
     if isinstance(value, _LAZY):
         raise NotStaticError("a generator is run in step with something else")
-    if isinstance(value, (tuple, str, frozenset)) or objects.kind(value) is dict:
-        return _fixed(list(value if objects.kind(value) is None else objects.contents(s, value)))
-    if objects.kind(value) is not list:
+    if isinstance(value, (tuple, str, frozenset)):
+        return _fixed(list(value))
+    if objects.kind(value) not in (list, dict):
         raise NotStaticError("this kind of value cannot be iterated")
-    if rows := objects.rows_of(s, value):
+    return _container(s, value)
 
-        def row(k: Any) -> Any:
-            now = objects.rows_of(s, value)
-            if not (now and now.array is rows.array and now.count is rows.count):
-                raise NotStaticError("a list changes its length while it is iterated")
-            return lists.item(s, now, k)
 
-        return Series(lists.length(s, rows), row, uniform=True)
-    length = len(objects.contents(s, value))
+def _container(s: Specialiser, value: Any) -> Series:
+    """The items of a list as they are when each is reached, or the keys of a dict."""
 
-    def item(k: int) -> Any:
-        if len(objects.contents(s, value)) != length:
-            raise NotStaticError("a list changes its length while it is iterated")
-        return objects.get_item(s, value, k)
+    def outline() -> Any:
+        if rows := objects.rows_of(s, value):
+            return rows.array, rows.count
+        found = objects.contents(s, value)
+        return tuple(found) if isinstance(found, dict) else len(found)
 
-    return Series(length, item, uniform=False)
+    def check() -> None:
+        if not same(outline(), at_first):
+            raise NotStaticError("a container changes its length while it is iterated")
+
+    def item(k: Any) -> Any:
+        check()
+        return at_first[k] if objects.kind(value) is dict else objects.get_item(s, value, k)
+
+    at_first, rows = outline(), objects.rows_of(s, value)
+    length = lists.length(s, rows) if rows else len(objects.contents(s, value))
+    return Series(length, item, uniform=bool(rows), checks=(check,))
 
 
 def extend(s: Specialiser, holder: Any, iterable: Any) -> None:
@@ -245,8 +259,16 @@ def _resume(s: Specialiser, frame: Frame, body: Body, keep: Keep) -> None:
     s.activate(frame)
 
 
+def runs_code(s: Specialiser, value: Any) -> bool:
+    """Whether the user's code runs to make each item, so that it matters how many are taken."""
+    value = s.state[value] if isinstance(value, Ref) else value
+    if isinstance(value, Adapter):
+        return value.kind is map or any(runs_code(s, source) for source in value.sources)
+    return isinstance(value, _LAZY)
+
+
 def _is_lazy(s: Specialiser, value: Any) -> bool:
-    """Whether the user's code runs to make each item."""
+    """Whether the items come from a generator."""
     value = s.state[value] if isinstance(value, Ref) else value
     if isinstance(value, Adapter):
         return any(_is_lazy(s, source) for source in value.sources)
@@ -336,6 +358,8 @@ def _unroll(s: Specialiser, source: Series, body: Body, start: int = 0) -> None:
         if stop is not False:
             s.branch(stop, lambda: None, functools.partial(_unroll, s, source, body, k + 1))
             return
+    for check in source.checks:
+        check()
 
 
 def _roll(s: Specialiser, source: Series, body: Body, keep: Keep, start: int = 0) -> None:

@@ -131,6 +131,13 @@ def used(s: Specialiser, rows: Rows) -> Var:
     return array if rows.count is None else s.emit(op.getitem, array, slice(None, rows.count))
 
 
+def as_array(s: Specialiser, rows: Rows) -> Any:
+    """The items in a new array. Of no items NumPy makes one axis only, so a kernel gives up."""
+    if s.native and rows.kind != "tuples" and len(rows.array.type.shape) > 1:
+        s.branch(s.call(op.eq, length(s, rows), 0), lambda: s.fail(ValueError), lambda: None)
+    return s.emit(np.copy, used(s, rows))
+
+
 def _position(index: Any) -> Any:
     if not isinstance(index, slice) and numeric(typed(index)).shape:
         raise NotStaticError("a list is indexed by an array")

@@ -91,7 +91,7 @@ def entries(s: Specialiser, value: Any) -> dict[Any, Any]:
 def operand(s: Specialiser, value: Any) -> Any:
     """A value as an operand of a statement: variables and constants in tuples and lists."""
     if rows := rows_of(s, value):
-        return s.emit(np.copy, lists.used(s, rows))
+        return lists.as_array(s, rows)
     if kind(value) is list:
         return [operand(s, item) for item in s.items(value)]
     if isinstance(value, Range):
@@ -302,6 +302,11 @@ def has_attribute(s: Specialiser, instance: Any, attribute: str) -> bool:
     asked, path = (instance.value, instance.path) if is_outside else (cls, constant(cls))
     if not is_outside and hasattr(type(cls), attribute):
         raise NotStaticError(f"{attribute!r} may belong to the class alone")
+    return guarded_hasattr(s, asked, path, attribute)
+
+
+def guarded_hasattr(s: Specialiser, asked: Any, path: Any, attribute: str) -> bool:
+    """Whether the object at `path` has an attribute, which each later call checks again."""
     answer = hasattr(asked, attribute)
     parts = {"hasattr": hasattr, "path": path, "key": constant(attribute)}
     s.reader.require(f"hasattr(path, key) is {answer}", **parts)

@@ -15,7 +15,7 @@ from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, lists, objects
+from ast_xform.specialise import calls, iteration, lists, objects
 from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
 
 if TYPE_CHECKING:
@@ -130,6 +130,8 @@ def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
             return calls.evaluated(op.contains, (right, left), {}) is not negated
         if _is_array(right):
             raise NotStaticError("`in` is applied to an array")
+        if iteration.runs_code(s, right):
+            raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
         tests = [truth(s, _equal(s, left, item)) for item in s.items(right)]
         outcome = _all(s, tests, op.or_, neutral=False)
     elif isinstance(operator, (gast.Eq, gast.NotEq)) and not (

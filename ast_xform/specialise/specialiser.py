@@ -294,6 +294,8 @@ class Specialiser(Control):
         args, kwargs = self._arguments(node.exc) if is_call else ([], {})
         if kwargs or not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise NotStaticError("only `raise Error(...)` can be specialised")
+        if issubclass(kind, StopIteration):
+            raise NotStaticError("a generator or a loop may catch `StopIteration`")
         self.fail(kind, *objects.printable(self, args))
 
     def visit_Assert(self, node: Stmt) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 from ast_xform.core.form import Var, next_serial
@@ -198,6 +199,6 @@ def specimens(value: Any) -> list[Any]:
 
 
 def _blank(kind: Any) -> Any:
-    if kind.__new__ is not object.__new__:
+    if kind.__new__ is not object.__new__ or kind is GeneratorType:
         raise NotStaticError(f"the class of a {kind.__name__} is asked for")
     return object.__new__(kind)

@@ -161,3 +161,15 @@ def test_one_code_with_the_globals_of_several_modules(compiled, module_from):
     for gain in np.linspace(1.0, 2.0, 6):
         f = types.FunctionType(model.__code__, {**model.__globals__, "GAIN": gain})
         assert_same(compiled(ax.grad(f))(X), 2 * gain * X)
+
+
+@both
+@pytest.mark.parametrize(
+    "make", [types.SimpleNamespace, lambda: types.ModuleType("m"), lambda: type("Options", (), {})]
+)
+def test_an_option_that_is_set_later(compiled, make):
+    options = make()
+    g = compiled(ax.grad(lambda x: getattr(options, "gain", 1.0) * (x @ x)))
+    assert_same(g(X), 2 * X)
+    options.gain = 3.0
+    assert_same(g(X), 6 * X)

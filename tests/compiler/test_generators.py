@@ -159,3 +159,34 @@ def test_a_warning_in_a_branch_is_given_once_and_only_when_it_is_due():
         assert not given
         assert_same(g(-X), -3 * X**2)
     assert [str(warning.message) for warning in given] == [f"{-X.max():.1f} is negative"]
+
+
+def searches_a_generator(x):
+    y = x.copy()
+
+    def doubled():
+        for i in range(3):
+            y[i] *= 2
+            yield i
+
+    return y @ y if 1 in doubled() else y[0]
+
+
+def asks_a_generator_for_its_length(x):
+    return x[0] if hasattr((v for v in x), "__len__") else x[1]
+
+
+@pytest.mark.parametrize("f", [searches_a_generator, asks_a_generator_for_its_length])
+def test_a_generator_that_is_not_run_to_its_end(f):
+    assert_same(ax.jit(f)(X), f(X))
+
+
+def test_a_generator_turns_stop_iteration_into_an_error():
+    def small(x):
+        for v in x:
+            if v > 1:
+                raise StopIteration
+            yield v
+
+    with pytest.raises(RuntimeError):
+        ax.grad(lambda x: sum(small(x)))(X)

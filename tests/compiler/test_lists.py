@@ -1,10 +1,10 @@
-"""Lists of unknown length, whose items are Python's numbers, NumPy's, or some of each."""
+"""Lists and dicts that change as they are used, and whose items are of several classes."""
 
 import numpy as np
 import pytest
 
 import ast_xform as ax
-from tests.compiler.checks import assert_same, check_gradient
+from tests.compiler.checks import assert_same, check_gradient, differences
 
 X = np.random.default_rng(0).normal(size=21)
 
@@ -79,3 +79,75 @@ def test_a_python_zero_among_numpy_floats_still_raises():
 
     with pytest.raises(ZeroDivisionError):
         ax.jit(f, strict=True)(X)
+
+
+def worklist(x):
+    pending = [x[0]]
+    for k, v in enumerate(pending):
+        if k < 3:
+            pending.append(v * x[k])
+    return sum(pending)
+
+
+def updated_entries(x):
+    levels, total = {"a": x[0], "b": x[1]}, 0.0
+    later = levels.values()
+    for _, v in levels.items():
+        levels["b"] = 3 * x[2]
+        total += v * v
+    levels["c"] = x[3]
+    return total * sum(later)
+
+
+def test_a_loop_reaches_what_its_last_iteration_appends():
+    assert_same(ax.jit(worklist)(X), worklist(X))
+    np.testing.assert_allclose(ax.grad(worklist)(X), differences(worklist, X), atol=1e-7)
+
+
+def test_views_of_a_dict_see_later_stores():
+    assert_same(ax.jit(updated_entries, strict=True)(X), updated_entries(X))
+    check_gradient(updated_entries, X)
+
+
+def test_a_dict_that_grows_while_it_is_iterated_raises():
+    def f(x):
+        levels = {"a": x[0]}
+        for key in levels:
+            levels[key + "2"] = x[1]
+        return levels["a"]
+
+    with pytest.raises(RuntimeError):
+        ax.jit(f)(X)
+
+
+@pytest.mark.parametrize("length", [3, 70])
+def test_a_jacobian_has_a_column_for_each_item_of_a_list(length):
+    columns = ax.jacobian(lambda items: np.cumsum(np.array(items)))([1.0] * length)
+    assert_same(columns, list(np.triu(np.ones((length, length)))))
+
+
+def reversed_before_growing(x):
+    items = [x[0], x[1]]
+    backwards = reversed(items)
+    items.append(x[2])
+    return sum(k * v for k, v in enumerate(backwards))
+
+
+def map_runs_ahead(x):
+    y = x.copy()
+
+    def double(k):
+        y[k] *= 2
+
+    for _ in zip(map(double, range(3)), range(2), strict=False):
+        pass
+    return y
+
+
+def no_rows(x):
+    return np.array([x * v for v in x if v > 9])
+
+
+@pytest.mark.parametrize("f", [reversed_before_growing, map_runs_ahead, no_rows])
+def test_where_a_sequence_ends(f):
+    assert_same(ax.jit(f)(X), f(X))
