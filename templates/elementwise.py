@@ -62,8 +62,8 @@ def positive(y: Any, a: Any) -> Any:
 
 @elementwise(np.power, np.float_power, op.pow, math.pow)
 def power(y: Any, a: Any, b: Any) -> Any:
-    # `chain` keeps both at zero where `a ** 0` and `0 ** b` are constant.
-    return chain(b, a ** (b - 1)), chain(y, np.log(a))
+    # Both stay at zero, to every order, where `a ** 0` and `0 ** b` are constant.
+    return chain(b, a ** (b - 1)), chain(y, np.log(a + (a == 0)))
 
 
 @elementwise(np.square, singular=False)

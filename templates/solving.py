@@ -219,11 +219,22 @@ def _det_loops(a: Any) -> Any:
     return sign * np.prod(pivots, -1)
 
 
+_FEW_ROWS = 12  # up to which the cofactors, and their derivatives, are cheap to form one by one
+
+
+def _is_well_conditioned(a: Any, inverse: Any) -> Any:
+    limit = 1e4 if inverse.dtype in (np.float32, np.complex64) else 1e8
+    return np.max(np.absolute(a)) * np.max(np.absolute(inverse)) < limit
+
+
 @adjoint(np.linalg.det)
 def _det(dy: Any, y: Any, a: Any) -> Any:
     a = np.asarray(a)
     if np.all(y != 0):
-        return per_matrix(dy * y) * flipped(np.linalg.inv(a))
+        inverse = np.linalg.inv(a)
+        # The derivative of this product cancels badly near a singular matrix.
+        if a.size == 0 or a.shape[-1] > _FEW_ROWS or _is_well_conditioned(a, inverse):
+            return per_matrix(dy * y) * flipped(inverse)
     # Cofactor (i, j) is the determinant with row i replaced by the unit vector j.
     unit = np.eye(a.shape[-1], dtype=a.dtype)
     replaced = np.where(unit[:, None, :, None] == 1, unit[:, None, :], a[..., None, None, :, :])

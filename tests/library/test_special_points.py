@@ -129,3 +129,22 @@ def test_bad_input_raises_what_numpy_does(fn, error):
     for version in (fn, gradient.dispatched, gradient, ax.jit(gradient)):
         with pytest.raises(error):
             version(np.eye(2))
+
+
+HESSIANS = [
+    (lambda v: 0.0 ** v[1] + v[0] ** 2, [1.0, 2.0], [[2, 0], [0, 0]]),
+    (lambda v: v[0] ** v[1], [0.0, 2.0], [[2, 0], [0, 0]]),
+    (  # singular but for rounding
+        lambda v: np.linalg.det(np.outer([0.3, 0.55], [0.5489, 0.2764]) + np.diag(v)),
+        [0.0, 0.0],
+        [[0, 1], [1, 0]],
+    ),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("fn", "point", "expected"), HESSIANS)
+def test_hessian_at_a_special_point(fn, point, expected):
+    hessian = ax.hessian(fn)
+    for found in (hessian(np.array(point)), hessian.dispatched(np.array(point))):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
