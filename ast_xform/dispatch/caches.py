@@ -203,6 +203,38 @@ handles(math.isclose)(_comparing(_known(math.isclose)))
 compared_difference = _comparing(OPERATORS["sub"])
 
 
+def _inputs(names: tuple[str, ...]) -> list[Any]:
+    """The floats and arrays in these variables of the code that called a hook."""
+    local = sys._getframe(2).f_locals
+    parts = [part for name in names for part in _within(local.get(name))]
+    return [part for part in parts if is_inexact(bare(part))]
+
+
+def memorised(entry: Any, sources: tuple[str, ...]) -> Any:
+    """An entry that is computed from these variables, and stored under a key rounded from them."""
+    if (level := state.level) is not None:
+        inputs = [call(np.copy, v) if type(v) is np.ndarray else v for v in _inputs(sources)]
+        level.memos[memorised, id(entry)] = entry, inputs
+    return entry
+
+
+def recalled(entry: Any, sources: tuple[str, ...]) -> Any:
+    """Such an entry, as it is read back."""
+    levels, inputs = _levels(), _inputs(sources)
+    if not levels or entry is None or not any(map(levels[-1].follows, inputs)):
+        return entry
+    made = levels[-1].memos.get((memorised, id(entry)))
+    if made is None and any(map(levels[-1].follows, _within(entry))):
+        return entry  # it was made in this call, by other code
+    keys = made[1] if made and len(made[1]) == len(inputs) else [None] * len(inputs)
+    holder = types.SimpleNamespace(entry=entry)
+    for value, key in zip(inputs, keys):
+        _doubt(value, key, [Location(holder, "entry")])
+    if made is None:  # or an array that is now in doubt would pass for a new one
+        levels[-1].memos[memorised, id(entry)] = entry, []
+    return holder.entry
+
+
 def _rounding(rounds: Handler) -> Handler:
     """A value that is rounded to some decimals, by code that remembers, may be meant as a key."""
 

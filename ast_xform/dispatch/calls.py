@@ -39,6 +39,7 @@ _USUAL_HOLDERS = (list, dict, set, np.ndarray)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
 # Compiled modules that only hold arrays and take views of them.
 _ARRANGE_ARRAYS = ("pandas._libs.internals", "pandas._libs.indexing")
+_DIRECT_SEARCHES = ("_minimize_neldermead", "differential_evolution", "dual_annealing")
 _WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
 
 
@@ -144,6 +145,8 @@ def _function(fn: types.FunctionType) -> Any:
     if is_library(namespace):
         if namespace["__name__"].startswith(_WORKER_PACKAGES):
             return partial(edges.elsewhere, fn)
+        if namespace["__name__"].startswith("scipy.optimize") and fn.__name__ in _DIRECT_SEARCHES:
+            return partial(edges.direct_search, fn)
         if namespace["__name__"] == "logging":
             return fn
         return partial(_call_library, fn, partial(enter, fn))
@@ -309,6 +312,8 @@ vars(hooks).update(
     OPERATORS,
     callee=callee,
     bisected=edges.bisected,
+    memorised=caches.memorised,
+    recalled=caches.recalled,
     compared_difference=caches.compared_difference,
     slice=slice,
     is_=HANDLERS[id(op.is_)],

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Box, bare, state
+from ast_xform.dispatch.boxes import Box, bare, is_inexact, state
 from ast_xform.dispatch.builtins import Handler, handles
+from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import call_opaque, opaque
 from ast_xform.dispatch.reach import Survey
@@ -21,6 +22,8 @@ from ast_xform.dispatch.trees import map_leaves
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import caller_origin
 from ast_xform.runtime.arithmetic import stop_gradient
+
+_SEARCH = "a search, such as a bisection, follows its inputs only through comparisons"
 
 
 @handles(print)
@@ -50,6 +53,17 @@ def _stop_gradient(value: Any) -> Any:
         return leaf
 
     return map_leaves(constant, value)
+
+
+@handles(np.ndarray.resize)
+def _resize(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A buffer cannot move while it has a shadow."""
+    level = state.level
+    if level is None or not level.follows(array):
+        return opaque(np.ndarray.resize, array, *args, **kwargs)
+    advice = "Make a new array with np.resize or np.pad, which have a rule."
+    level.leaks.append(loss := Loss("an active array is resized in place", advice))
+    raise loss.error()  # the leak stands even if this is caught
 
 
 def _evaluating(fn: Any) -> Handler:
@@ -85,9 +99,21 @@ def bisected(value: Any, names: tuple[str, ...]) -> Any:
         level = level.outer
     if level is None:
         return value
-    cause = "a search by bisection follows its inputs only through comparisons"
-    advice = "Find the root with scipy.optimize.brentq or bisect, which have a rule."
-    return level.poison(value, Loss(cause, advice))
+    advice = "Find the root, or that of the slope, with scipy.optimize.brentq, which has a rule."
+    loss = Loss(_SEARCH, advice)
+    if type(value) in (tuple, list):
+        return tuple(_searched(level, item, loss) for item in value)
+    return _searched(level, value, loss)
+
+
+def _searched(level: Level, value: Any, loss: Loss) -> Any:
+    """A search among integers ends at an index, which is a true constant."""
+    return level.poison(value, loss) if is_inexact(bare(value)) else value
+
+
+def direct_search(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of SciPy's minimisers that move by comparing values."""
+    return call_opaque(fn, args, kwargs, _SEARCH)
 
 
 def elsewhere(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ast_xform.dispatch.level import Level
+from ast_xform.dispatch.owners import is_library, is_own
 from ast_xform.frontend.bytecode import quietly
 
 Path = tuple[str, ...]  # a variable and its attributes
@@ -47,21 +48,49 @@ def locations(level: Level, frame: types.FrameType) -> list[Location]:
     """Where the frame's function keeps values, with the helpers and callers beside it."""
     code = frame.f_code
     paths = _assigned(code.co_filename, code.co_firstlineno)
-    if not paths:
+    delegates = _delegates(code.co_filename, code.co_firstlineno)
+    if not paths and not delegates:
         return []
-    local, found = dict(frame.f_locals), []
+    local = dict(frame.f_locals)
+    found: list[Location] = []
     cells: dict[str, Any] = {}
     for fn in (*level.variables.values(), *local.values()):
         if type(fn) is types.FunctionType and fn.__code__.co_filename == code.co_filename:
             cells.update(zip(fn.__code__.co_freevars, fn.__closure__ or ()))
-    for root, *attributes in paths:
+
+    def locate(path: Path) -> Location:
+        root = path[0]
         if root in cells:
             location = Location(cells[root], "cell_contents")
         else:
             location = Location(_Variables(local if root in local else frame.f_globals), root)
-        for name in attributes:
-            location = Location(location.read(), name)
-        found.append(location)
+        return _follow(location, path[1:])
+
+    for callee, *arguments in delegates:
+        holder = locate(callee[:-1]) if len(callee) > 1 else None
+        given = [locate(argument) if argument else None for argument in arguments]
+        found += _kept_by(locate(callee).read(), holder, given)
+    return [*map(locate, paths), *found]
+
+
+def _follow(location: Location, attributes: Path) -> Location:
+    for name in attributes:
+        location = Location(location.read(), name)
+    return location
+
+
+def _kept_by(fn: Any, holder: Location | None, given: list[Location | None]) -> list[Location]:
+    """Where a function of another class or file stores a key and a result that it is given."""
+    if type(fn) is not types.FunctionType or is_library(fn.__globals__) or is_own(fn.__globals__):
+        return []
+    if holder is not None and not isinstance(holder.read(), (type, types.ModuleType)):
+        given = [holder, *given]
+    code = fn.__code__
+    passed = dict(zip(code.co_varnames[: code.co_argcount], given))
+    found = []
+    for path in _assigned(code.co_filename, code.co_firstlineno):
+        if start := passed.get(path[0], Location(_Variables(fn.__globals__), path[0])):
+            found.append(_follow(start, path[1:]))
     return found
 
 
@@ -92,6 +121,17 @@ class _Function:
             if isinstance(n, ast.Assign)
             and isinstance(n.targets[0], ast.Name)
             and isinstance(n.value, ast.Attribute)
+        }
+        # Calls that a hit can skip, and that are given enough for a key and a result.
+        branches = [n for n in nodes if isinstance(n, (ast.If, ast.Try))]
+        inside = [n for branch in branches for n in _own_nodes(branch)]
+        exits = [n.lineno for n in inside if isinstance(n, ast.Return)]
+        later = [n for n in nodes if isinstance(n, ast.Expr) and exits and n.lineno > min(exits)]
+        self.delegates = {
+            (_path(n.value.func), *map(_path, n.value.args))
+            for n in inside + later
+            if isinstance(n, ast.Expr) and isinstance(n.value, ast.Call)
+            if _path(n.value.func) and len(n.value.args) + len(n.value.keywords) > 1
         }
         self.paths: set[Path] = set()
         for target in targets:
@@ -142,10 +182,20 @@ def _functions(filename: str) -> list[_Function]:
     return found
 
 
+def _function_at(filename: str, line: int) -> _Function | None:
+    enclosing = [f for f in _functions(filename) if f.lines.start <= line <= f.lines.stop]
+    return enclosing[-1] if enclosing and enclosing[-1].name not in _CONSTRUCTORS else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _delegates(filename: str, line: int) -> list[tuple[Path, ...]]:
+    here = _function_at(filename, line)
+    return sorted(here.delegates) if here else []
+
+
 @functools.lru_cache(maxsize=4096)
 def _assigned(filename: str, line: int) -> list[Path]:
-    enclosing = [f for f in _functions(filename) if f.lines.start <= line <= f.lines.stop]
-    if not enclosing or (here := enclosing[-1]).name in _CONSTRUCTORS:
+    if (here := _function_at(filename, line)) is None:
         return []
     peers = [
         f for f in _functions(filename) if f.scope is here.scope and f.name not in _CONSTRUCTORS

@@ -8,6 +8,7 @@ from typing import Any
 import gast
 
 from ast_xform.analysis.bisection import halvings
+from ast_xform.analysis.memos import memos
 from ast_xform.frontend.trees import walk
 
 HOOKS = "<ast_xform hooks>"  # a constant that loading replaces with the dispatcher's functions
@@ -72,14 +73,25 @@ class Rewriter(gast.NodeTransformer):
 
     def __init__(self, inserts_gradient: Callable[[Any], bool]) -> None:
         self.inserts_gradient = inserts_gradient
+        self.searches: dict[Any, tuple[str, ...]] = {}
+        self.memo_hooks: dict[Any, tuple[str, tuple[str, ...]]] = {}
         self.is_comparing = False
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, (gast.While, gast.For)):
-            for store, names in list(halvings(node)):
-                marked = _hook("bisected", store.value, _constant(names))
-                store.value = gast.copy_location(marked, store.value)
+            self.searches |= dict(halvings(node))
+        if isinstance(node, gast.FunctionDef):
+            for entry, reads, sources in memos(node):
+                self.memo_hooks |= dict.fromkeys(reads, ("recalled", sources))
+                self.memo_hooks[entry] = "memorised", sources
         new = super().visit(node)
+        if node in self.searches:
+            store = new[0] if isinstance(new, list) else new
+            marked = _hook("bisected", store.value, _constant(self.searches.pop(node)))
+            store.value = gast.copy_location(marked, node)
+        if node in self.memo_hooks:
+            name, sources = self.memo_hooks.pop(node)
+            new = _hook(name, gast.copy_location(new, node), _constant(sources))
         for made in new if isinstance(new, list) else [new]:
             if made is not node and not hasattr(made, "lineno"):
                 gast.copy_location(made, node)

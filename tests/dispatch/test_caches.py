@@ -171,3 +171,123 @@ class Fluid:
 def test_special_cases_and_tests_of_convergence_are_not_caches():
     assert ax.grad(Fluid().special)(0.7) == 10
     assert ax.grad(Fluid().iterated)(0.7) == pytest.approx(0.5 / math.sqrt(0.7))
+
+
+class Store:
+    """Its keys are stored and compared at the request of other code."""
+
+    def __init__(self):
+        self.key, self.value, self.table = None, None, {}
+
+    def keep(self, key, value):
+        self.key, self.value = key, value
+
+    def holds(self, key):
+        return np.array_equal(key, self.key)
+
+    def put(self, key, value):
+        self.table[key] = value
+
+    def get(self, key):
+        return self.table.get(key)
+
+
+def micro(x):
+    return tuple((x * 1e6).astype(int))
+
+
+class Client:
+    def __init__(self):
+        self.store, self.memo, self.key = Store(), {}, None
+        self.blanks = [None] * 1000
+
+    def compares(self, x):
+        if not np.array_equal(x, self.store.key):
+            self.store.keep(x.copy(), cubes(x))
+        return self.store.value
+
+    def asks(self, x):
+        if self.store.holds(x):
+            return self.store.value
+        self.store.keep(x.copy(), cubes(x))
+        return self.store.value
+
+    def integers(self, x):
+        key = tuple(int(v * 1e6) for v in x)
+        if key not in self.memo:
+            self.memo[key] = x**3
+        return self.memo[key].sum()
+
+    def tries(self, x):
+        try:
+            return self.memo[x[0] // 1e-6, round(x[1] * 1e6)]
+        except KeyError:
+            found = self.memo[x[0] // 1e-6, round(x[1] * 1e6)] = cubes(x)
+            return found
+
+    def gets(self, x):
+        found = self.store.get(micro(x))
+        if found is None:
+            found = cubes(x)
+            self.store.put(micro(x), found)
+        return found
+
+    def pops(self, x):
+        key = micro(x)
+        if key in self.memo:
+            found = self.memo.pop(key)
+        else:
+            found = cubes(x)
+        self.memo[key] = found
+        return found
+
+    def slots(self, x):
+        slot = int(x[0] * 1000)
+        if self.blanks[slot] is None:
+            self.blanks[slot] = cubes(x)
+        return self.blanks[slot]
+
+    def defaults(self, x):
+        return self.memo.setdefault(micro(x), cubes(x))
+
+    def latest(self, x):
+        key = micro(x)
+        if key != self.key:
+            self.key, self.value = key, cubes(x)
+        return self.value
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "kind", ["compares", "asks", "integers", "tries", "gets", "pops", "slots", "defaults", "latest"]
+)
+def test_integer_keys_and_keys_that_another_class_stores(kind, mode):
+    fn, twice, other = [getattr(Client(), kind) for _ in range(3)]
+    assert MODES[mode](fn) == pytest.approx(3 * cubes(X))
+    assert MODES[mode](lambda x: twice(x) + twice(x * 1.0)) == pytest.approx(6 * cubes(X))
+    for stale in (fn, lambda x: other(x) + other(2 * x - X)):
+        with pytest.raises(ax.NoDerivativeError, match="cache"):
+            MODES[mode](stale)
+    assert type(fn(X)) is np.float64
+
+
+def test_knots_bins_and_workspaces_are_not_caches_of_the_input():
+    knots, spaces = {}, {}
+
+    def fn(x):
+        cell = int(x[0] / 0.25)
+        if cell not in knots:
+            knots[cell] = (cell * 0.25) ** 2, ((cell + 1) * 0.25) ** 2
+        left, right = knots[cell]
+        if x.shape not in spaces:
+            spaces[x.shape] = np.ones_like(x)
+        bins = {}
+        for v in (*x, x[1] * 1.1):
+            if int(v) in bins:
+                bins[int(v)] = bins[int(v)] + v
+            else:
+                bins[int(v)] = 2 * v
+        return left + (right - left) * (x[0] / 0.25 - cell) + spaces[x.shape] @ x + bins[1]
+
+    for _ in range(2):
+        np.testing.assert_allclose(ax.grad(fn)(X), [2.25, 4.1])

@@ -346,3 +346,16 @@ def test_a_bisection_of_constants_and_a_line_search_are_not_refused():
         return low * step * v
 
     assert ax.grad(fn)(1.0) == pytest.approx(math.sqrt(2) / 4)
+
+
+def test_resizing_in_place_is_refused_even_under_a_handler():
+    def fn(x):
+        squares = x * x
+        try:
+            squares.resize(3, refcheck=False)
+        except Exception:
+            return x[0]
+        return squares.sum()
+
+    with pytest.raises(ax.NoDerivativeError, match="resized"):
+        ax.grad(fn)(X)
