@@ -18,7 +18,7 @@ from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
 from ast_xform.specialise import lists
-from ast_xform.specialise.outside import is_library
+from ast_xform.specialise.outside import is_library, is_plain_tuple
 from ast_xform.specialise.values import (
     Callback,
     Conflict,
@@ -354,7 +354,7 @@ def _is_generated(function: Any) -> bool:
 
 
 def instantiate(s: Specialiser, cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and _is_generated(cls.__new__):
+    if issubclass(cls, tuple) and is_plain_tuple(cls) and _is_generated(cls.__new__):
         return tuple.__new__(cls, _fields(s, cls, args, kwargs).values())
     is_plain = cls.__new__ is object.__new__ and cls.__getattribute__ is object.__getattribute__
     if not is_plain or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):

@@ -42,11 +42,11 @@ def truth(s: Specialiser, value: Any) -> Any:
         return value if is_flag else s.call(op.ne, value, 0)
     if objects.kind(value) in (list, dict):
         return truth(s, s.call(len, value))
-    if objects.is_instance(value):
+    if objects.is_instance(value) or isinstance(value, Outside):
         if any(hasattr(objects.kind(value), hook) for hook in ("__bool__", "__len__")):
             raise NotStaticError("an object is tested for truth")
         return True
-    if isinstance(value, (tuple, Closure, Method, Outside)) or is_constant(value):
+    if isinstance(value, (tuple, Closure, Method)) or is_constant(value):
         return bool(value)
     raise NotStaticError("a value is tested for truth")
 
@@ -57,8 +57,16 @@ def unary(s: Specialiser, fn: Any, value: Any) -> Any:
     return s.call(fn, truth(s, value) if fn is op.not_ else value)
 
 
+def _is_reflected_first(fn: Any, left: Any, right: Any) -> bool:
+    """Whether the right operand is of a subclass that has a reflected method of its own."""
+    base, cls, hook = objects.kind(left), objects.kind(right), f"__r{_stem(fn)}__"
+    is_subclass = base is not None and cls is not None and issubclass(cls, base)
+    return is_subclass and getattr(cls, hook, None) is not getattr(base, hook, None)
+
+
 def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
-    for own, other, hook in ((left, right, "__{}__"), (right, left, "__r{}__")):
+    sides = [(left, right, "__{}__"), (right, left, "__r{}__")]
+    for own, other, hook in sides[::-1] if _is_reflected_first(fn, left, right) else sides:
         if objects.is_instance(own) and not _is_array(left):
             value = s.call(objects.special_method(s, own, hook.format(_stem(fn))), other)
             if value is NotImplemented:
@@ -132,7 +140,7 @@ def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
             raise NotStaticError("`in` is applied to an array")
         if iteration.runs_code(s, right):
             raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
-        tests = [truth(s, _equal(s, left, item)) for item in s.items(right)]
+        tests = [item is left or truth(s, _equal(s, left, item)) for item in s.items(right)]
         outcome = _all(s, tests, op.or_, neutral=False)
     elif isinstance(operator, (gast.Eq, gast.NotEq)) and not (
         (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right)
@@ -149,6 +157,8 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
         s.emit(op.setitem, old, ..., _in_place(s, fn, old, operand))
         return old
     if objects.kind(old) is list and fn is op.add:
+        if isinstance(operand, Var):  # NumPy's reflected sum comes before the list's own
+            return binary(s, fn, old, operand)
         s.call(objects.get_attribute(s, old, "extend"), operand)
         return old
     if isinstance(old, (Ref, Frozen, Outside)):

@@ -35,6 +35,10 @@ _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
 _MOST_GUARDS = 5000
 _MUTABLE = (np.ndarray, list, dict)
 _LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
+_TUPLE_HOOKS = (
+    *("__add__", "__radd__", "__iadd__", "__mul__", "__rmul__", "__imul__", "__eq__", "__ne__"),
+    *("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__array__"),
+)
 _IMMUTABLE = (
     *(types.NoneType, types.EllipsisType, types.ModuleType, types.CodeType, type, enum.Enum),
     *(bool, np.bool_, np.dtype, np.ufunc),
@@ -254,9 +258,8 @@ class Reader:
             for key, item_label in zip(keys, labels, strict=True)
         ]
         if isinstance(value, tuple):
-            return (
-                tuple.__new__(type(value), items) if _is_plain_tuple(value) else Conflict("is odd")
-            )
+            is_plain = is_plain_tuple(type(value))
+            return tuple.__new__(type(value), items) if is_plain else Conflict("is odd")
         is_list = isinstance(value, list)
         return Frozen(type(value), tuple(items) if is_list else dict(zip(keys, items, strict=True)))
 
@@ -347,8 +350,10 @@ def list_layout(items: list[Any]) -> Any:
     return kind if fits and kind in (int, float, np.int64, np.float64) else None
 
 
-def _is_plain_tuple(value: tuple[Any, ...]) -> bool:
-    return type(value) is tuple or hasattr(value, "_fields")
+def is_plain_tuple(cls: type) -> bool:
+    """Whether it is `tuple`, or a named tuple whose operators are those of `tuple`."""
+    is_same = (getattr(cls, hook, None) is getattr(tuple, hook, None) for hook in _TUPLE_HOOKS)
+    return cls is tuple or (hasattr(cls, "_fields") and all(is_same))
 
 
 def _is_known_function(value: Any) -> bool:
