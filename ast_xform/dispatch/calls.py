@@ -39,7 +39,10 @@ _USUAL_HOLDERS = (list, dict, set, np.ndarray)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
 # Compiled modules that only hold arrays and take views of them.
 _ARRANGE_ARRAYS = ("pandas._libs.internals", "pandas._libs.indexing")
-_DIRECT_SEARCHES = ("_minimize_neldermead", "differential_evolution", "dual_annealing")
+_DIRECT_SEARCHES = (
+    *("_minimize_neldermead", "_minimize_cobyla", "_minimize_cobyqa"),
+    *("differential_evolution", "dual_annealing"),
+)
 _WORKER_PACKAGES = ("concurrent.futures", "multiprocessing")
 
 

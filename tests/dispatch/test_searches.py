@@ -102,10 +102,20 @@ def simplex(f):
     return optimize.minimize(lambda t: f(t[0]), [1.0], method="Nelder-Mead").x[0]
 
 
+def linear_models(f):
+    return optimize.minimize(lambda t: f(t[0]), [1.0], method="COBYLA").x[0]
+
+
+def evolution(f):
+    return optimize.differential_evolution(lambda t: f(t[0]), [(0, 2)], seed=0, maxiter=9).x[0]
+
+
 SECTIONS = [golden, golden_with_reuse, geometric, thirds, thirds_of_arrays, scipy_golden]
 
 
-@pytest.mark.parametrize("search", [*SECTIONS, compass, digits, zoom, simplex])
+@pytest.mark.parametrize(
+    "search", [*SECTIONS, compass, digits, zoom, simplex, linear_models, evolution]
+)
 def test_a_search_is_refused_only_if_it_follows_the_input(search):
     def fn(x):
         return search(lambda t: (t - x) ** 2)
