@@ -33,7 +33,7 @@ class Differentiator(Specialiser):
     ) -> Any:
         request = derived.request
         if request.kind not in ("call", "checkpoint"):
-            self.differentiates = True
+            self.derivatives += 1
         match request.kind:
             case "call":
                 return self.call(derived.fn, *args, **kwargs)

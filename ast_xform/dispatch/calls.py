@@ -30,6 +30,7 @@ from ast_xform.dispatch.primitives import apply
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Hook
 from ast_xform.errors import Error
+from ast_xform.runtime.kinks import squared
 
 partial = functools.partial
 _MEMOISED = type(functools.cache(len))
@@ -311,12 +312,20 @@ def _frozen(level: Level, fn: Any) -> Any:
     return types.FunctionType(fn.__code__, fn.__globals__, closure=tuple(cells))
 
 
+def _squaring(fn: Any, power: Any) -> Any:
+    """What gives `fn(...) ** power`, for a square of what may be a size."""
+    if state.level is not None and state.level.outer is not None:
+        return functools.partial(call, squared, power, fn)
+    return lambda *args, **kwargs: OPERATORS["pow"](call(fn, *args, **kwargs), power)
+
+
 vars(hooks).update(
     OPERATORS,
     callee=callee,
     bisected=edges.bisected,
     memorised=caches.memorised,
     recalled=caches.recalled,
+    squaring=_squaring,
     compared_difference=caches.compared_difference,
     slice=slice,
     is_=HANDLERS[id(op.is_)],

@@ -8,6 +8,7 @@ from typing import Any
 import gast
 
 from ast_xform.analysis.bisection import halvings
+from ast_xform.analysis.kinks import squares_a_size
 from ast_xform.analysis.memos import memos
 from ast_xform.frontend.trees import walk
 
@@ -108,6 +109,10 @@ class Rewriter(gast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: Any) -> Any:
+        if squares_a_size(node):
+            size = self.generic_visit(node.left)
+            size.func = _hook("squaring", size.func, node.right)
+            return size
         name = _OPERATORS[type(node.op).__name__]
         if name == "sub" and self.is_comparing:
             name = "compared_difference"  # as in `abs(x - last) < tolerance`

@@ -113,7 +113,7 @@ def _inline(
     code: Code = frame.code  # type: ignore[assignment]
     if s.active_code.count(code) >= _DEEPEST_RECURSION or len(s.active_code) >= _DEEPEST_CALL:
         raise NotStaticError(f"the recursion of {code.tree.name} has no fixed depth")
-    if s.differentiates and not frame.hidden and code.bisects:
+    if s.derivatives and not frame.hidden and code.bisects:
         raise NotStaticError(f"{code.tree.name} searches by bisection")
     given = _bound(code.signature, code.tree.name, args, kwargs)
     for name, parameter in code.signature.parameters.items():

@@ -11,6 +11,7 @@ from typing import Any
 import gast
 import numpy as np
 
+from ast_xform.analysis.kinks import squares_a_size
 from ast_xform.analysis.scopes import bound_names
 from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
@@ -18,6 +19,7 @@ from ast_xform.core.records import Record
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.passes.jumps import RESULT, is_synthetic
+from ast_xform.runtime.kinks import squared
 from ast_xform.specialise import calls, iteration, objects, operators
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
@@ -43,7 +45,7 @@ class Specialiser(Control):
     def __init__(self, reader: Reader) -> None:
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
-        self.differentiates = False  # whether a derivative has been asked for so far
+        self.derivatives = 0  # how many have been asked for so far
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
@@ -405,6 +407,9 @@ class Specialiser(Control):
         return calls.call(self, fn, *self._arguments(node))
 
     def visit_BinOp(self, node: Any) -> Any:
+        if self.derivatives > 1 and not self.frame.hidden and squares_a_size(node):
+            fn, (args, kwargs) = self.visit(node.left.func), self._arguments(node.left)
+            return self.call(squared, node.right.value, fn, *args, **kwargs)
         left, right = self.visit(node.left), self.visit(node.right)
         return operators.binary(self, OPERATORS[type(node.op)], left, right)
 

@@ -1,0 +1,40 @@
+"""Squares of sizes have their true curvature where the size is zero."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ast_xform as ax
+
+
+SQUARES = [
+    lambda x: np.linalg.norm(x) ** 2,
+    lambda x: np.linalg.norm(x - 1, 2) ** 2.0,
+    lambda x: np.sum(np.linalg.norm(x.reshape(2, 2), axis=1) ** 2),
+    lambda x: np.linalg.norm(x.reshape(2, 2), "fro") ** 2,
+    lambda x: np.sum(np.abs(x) ** 2) + abs(x[0]) ** 2,
+    lambda x: np.sum(np.abs(x[:2] + 1j * x[2:]) ** 2),
+    lambda x: math.hypot(x[0], x[1]) ** 2 + np.sum(np.hypot(x, x[::-1]) ** 2),
+    lambda x: np.std(x) ** 2,
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("x", [np.zeros(4), np.ones(4), np.array([0.0, 0.0, 0.3, -2.0])])
+@pytest.mark.parametrize("f", SQUARES)
+def test_the_hessian_of_a_square_of_a_size(f, x):
+    units = np.eye(4)  # each is a quadratic, so its second differences are exact
+    expected = [[f(x + a + b) - f(x + a) - f(x + b) + f(x) for a in units] for b in units]
+    np.testing.assert_allclose(ax.hessian(f)(x), expected, atol=1e-12)
+    np.testing.assert_allclose(ax.hessian(f).dispatched(x), expected, atol=1e-12)
+
+
+def test_another_function_of_the_same_name_is_left_alone():
+    def norm(x):
+        return np.sum(x**3)
+
+    x = np.array([1.0, 2.0])
+    expected = 18 * np.outer(x**2, x**2) + 2 * 9 * np.diag(6 * x)
+    hessian = ax.hessian(lambda x: norm(x) ** 2)
+    np.testing.assert_allclose([hessian(x), hessian.dispatched(x)], [expected] * 2)
