@@ -166,7 +166,7 @@ class Forward(Rerun):
         if record.partials:
             partials = apply_rule(s, record.partials, new, value, *args)
             pairs = [(self.tangent(source.args[k]), partials[k]) for k in wanted]
-            terms = [scaled(s, *pair, careful=True) for pair in pairs if pair[1] is not None]
+            terms = [scaled(s, source, d, p, careful=True) for d, p in pairs if p is not None]
         elif source.fn is op.getitem or record.transposes.keys() >= set(wanted):
             terms = [self._linear(source, new, k) for k in wanted]
         elif record.tangent:

@@ -208,7 +208,7 @@ class Reverse(gast.NodeVisitor):
         s = self.s
         careful = self.hazards.zero_may_meet_infinity(source)
         self.may_overflow |= careful and not is_number(partial)
-        value = scaled(s, dy, partial, careful=careful)
+        value = scaled(s, source, dy, partial, careful=careful)
         whole = source.target.type.shape
         if len(shape_of(value)) < len(whole):
             value = s.call(np.broadcast_to, value, s.shape(source.target))

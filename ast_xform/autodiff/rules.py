@@ -40,9 +40,11 @@ def matched(
         yield operand, found
 
 
-def scaled(s: Specialiser, derivative: Any, partial: Any, *, careful: bool) -> Any:
+def scaled(s: Specialiser, source: Op, derivative: Any, partial: Any, *, careful: bool) -> Any:
     """A derivative times a partial. If `careful`, a zero stays zero whatever it meets."""
     if numeric(typed(partial)).dtype.kind != "b":
+        if source.record.selects:  # what is not chosen gets nothing, even of an infinity
+            return s.call(chain, partial, derivative)
         return s.call(chain if careful else op.mul, derivative, partial)
     if is_number(partial):
         return derivative if partial else 0.0

@@ -20,7 +20,7 @@ from ast_xform.dispatch.owners import is_library
 from ast_xform.dispatch.places import Buffer
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.ruled import Ruled, covers
-from ast_xform.dispatch.steps import Elementwise, Scalar, numpy_integer
+from ast_xform.dispatch.steps import Choice, Elementwise, Scalar, numpy_integer
 from ast_xform.dispatch.trees import remake_tuple
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import function_origin
@@ -77,7 +77,7 @@ def apply_briefly(level: Level, record: Record, args: tuple[Any, ...]) -> Any:
 def _is_standard(record: Record) -> bool:
     """Whether this is NumPy's or Python's own function, with a partial for every argument."""
     homes = [getattr(module, record.name, None) for module in (np, math, op)]
-    return record.fn in (*homes, float, abs, chain) and not record._defaults
+    return record.fn in (*homes, float, abs, chain) and not (record._defaults or record.selects)
 
 
 def apply_rule(level: Level, record: Record, args: Any, keywords: dict[str, Any]) -> Any:
@@ -222,4 +222,4 @@ def _record_partials(
                 return
             inputs.append(place)
             kept.append(partial)
-    level.record(Elementwise(output, inputs, level.save(kept)))
+    level.record((Choice if record.selects else Elementwise)(output, inputs, level.save(kept)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Run, bare
+from ast_xform.dispatch.boxes import Run, bare, is_inexact
 from ast_xform.dispatch.places import Buffer, Place, Slot, View
 from ast_xform.runtime.arithmetic import add_at, chain, has_nan, last_writes
 
@@ -50,6 +50,7 @@ class Elementwise:
     """`output = sum(partial * input)`."""
 
     __slots__ = ("inputs", "output", "partials")
+    scale = staticmethod(_scale)
 
     def __init__(self, output: Place, inputs: list[Place], partials: list[Any]) -> None:
         self.output, self.inputs, self.partials = output, inputs, partials
@@ -60,14 +61,24 @@ class Elementwise:
     def forward(self, run: Run) -> None:
         for place, partial in zip(self.inputs, self.partials):
             if (d := place.read(run)) is not None:
-                self.output.add(run, _scale(run, d, partial))
+                self.output.add(run, self.scale(run, d, partial))
 
     def backward(self, run: Run) -> None:
         if (d := self.output.take(run)) is not None:
             for place, partial in zip(self.inputs, self.partials):
                 if type(partial) is not int:
                     partial = conjugate(run, partial)
-                place.add(run, _scale(run, d, partial))
+                place.add(run, self.scale(run, d, partial))
+
+
+class Choice(Elementwise):
+    """What is not chosen gets nothing, even of a derivative that is not finite."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def scale(run: Run, d: Any, partial: Any) -> Any:
+        return run(chain, partial, d) if is_inexact(bare(partial)) else _scale(run, d, partial)
 
 
 class Scalar(Slot):

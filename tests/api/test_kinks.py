@@ -38,3 +38,15 @@ def test_another_function_of_the_same_name_is_left_alone():
     expected = 18 * np.outer(x**2, x**2) + 2 * 9 * np.diag(6 * x)
     hessian = ax.hessian(lambda x: norm(x) ** 2)
     np.testing.assert_allclose([hessian(x), hessian.dispatched(x)], [expected] * 2)
+
+
+@pytest.mark.parametrize(
+    "floor", [lambda x: np.maximum(x, 0), lambda x: np.clip(x, 0, None), lambda x: np.fmax(0.0, x)]
+)
+def test_what_a_floor_cuts_off_gets_nothing_of_an_infinite_slope(floor):
+    def f(x):
+        return np.sum(np.sqrt(floor(x))) + np.sqrt(floor(x[0]))
+
+    x, gradient = np.array([-1.0, 4.0, -2.0, 1.0]), ax.grad(f)
+    for g in (gradient, gradient.dispatched, ax.jit(gradient, strict=True)):
+        np.testing.assert_array_equal(g(x), [0, 0.25, 0, 0.5])
