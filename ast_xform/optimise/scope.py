@@ -49,18 +49,24 @@ class Scope:
             elif isinstance(node, gast.Constant):
                 if type(node.value) is str and node is not docstring:
                     self.quoted.update(re.findall(r"\w+", node.value))
-            elif sees_frame(node):
+            elif _sees_frame(node):
                 self.sees_frame = True
         self.tracked = set() if self.sees_frame else self.locals - irregular - self.comprehended
 
 
-def sees_frame(node: Node) -> bool:
+def sees_variables(node: Node) -> bool:
+    """Whether it reads the variables of a frame other than by their names."""
     match node:
         case gast.Call(func=gast.Name(id="vars" | "dir"), args=[]):
             return True
         case gast.Name():
-            return node.id in _FRAME_READERS or node.id in _FRAME_ATTRIBUTES
-    return isinstance(node, gast.Attribute) and node.attr in _FRAME_ATTRIBUTES
+            return node.id in _FRAME_READERS
+    return isinstance(node, gast.Attribute) and node.attr == "f_locals"
+
+
+def _sees_frame(node: Node) -> bool:
+    name = node.id if isinstance(node, gast.Name) else getattr(node, "attr", None)
+    return sees_variables(node) or name in _FRAME_ATTRIBUTES
 
 
 def _bound_irregularly(node: Node) -> set[str]:

@@ -15,7 +15,7 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.variants import instantiate, variant
-from ast_xform.optimise.scope import sees_frame
+from ast_xform.optimise.scope import sees_variables
 from ast_xform.staging.converters import CONVERTERS
 
 _TITLE, _UNCHANGED = "to_graph", "unconverted"
@@ -62,7 +62,7 @@ def _convert(fn: types.FunctionType) -> types.FunctionType:
     tree = copy_tree(parse_function(fn, coroutines=True))
     variables = {*fn.__code__.co_varnames, *fn.__code__.co_cellvars, *fn.__code__.co_freevars}
     others = (node for node in gast.walk(tree) if getattr(node, "id", None) not in variables)
-    if any(map(sees_frame, others)):  # it would see the converter's variables, and miss its own
+    if any(map(sees_variables, others)):  # it would see the converter's, and miss its own
         return variant(fn, tree, title=_UNCHANGED)
     names = Names([*identifiers([tree])[0], *fn.__code__.co_freevars])
     stage = names.fresh("stage")

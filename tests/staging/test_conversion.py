@@ -6,6 +6,7 @@ import dataclasses
 import doctest
 import inspect
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -284,3 +285,10 @@ def test_composes_with_the_other_transforms():
 def test_the_manual(jax):
     manual = Path(__file__).parents[2] / "docs" / "to_graph.md"
     assert not doctest.testfile(str(manual), False, optionflags=doctest.ELLIPSIS).failed
+
+
+def test_a_function_that_looks_for_its_caller_finds_it():
+    def caller_name():
+        return sys._getframe(1).f_code.co_name
+
+    assert ax.to_graph(caller_name)() == "test_a_function_that_looks_for_its_caller_finds_it"
