@@ -7,7 +7,6 @@ import pytest
 
 import ast_xform as ax
 
-
 SQUARES = [
     lambda x: np.linalg.norm(x) ** 2,
     lambda x: np.linalg.norm(x - 1, 2) ** 2.0,
