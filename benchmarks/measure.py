@@ -60,7 +60,7 @@ def measure(
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "timings.pickle")
         env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-        env |= {"AST_XFORM_CACHE_DIR": scratch} | ({} if stock_allocator else ALLOCATOR)
+        env |= {} if stock_allocator else ALLOCATOR
         job = [str(output), name, who, "keep" if keep_result else "drop", *sizes]
         child = subprocess.run(
             [sys.executable, "-m", __name__, *job],
