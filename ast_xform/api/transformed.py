@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import operator as op
 import threading
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
@@ -57,6 +58,13 @@ def _code_of(fn: Any, depth: int = 3) -> Any:
 
 class Transformed(Transform):
     """Keeps the function's name, docstring and signature, and binds as a method does."""
+
+    _recipe: tuple[tuple[Any, ...], dict[str, Any]]  # the arguments that made it
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._recipe = args, kwargs
+        return self
 
     def __init__(self, fn: Callable[..., Any], request: Request) -> None:
         functools.update_wrapper(self, fn, updated=())
@@ -125,6 +133,38 @@ class Transformed(Transform):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        from ast_xform.api.pickling import reduced
+
+        return reduced(self, op.index(protocol))
+
+    def __setstate__(self, state: tuple[Any, Any]) -> None:
+        from ast_xform.api.pickling import restore
+
+        restore(self, *state)
+
+    @functools.cached_property
+    def _recipe_by_name(self) -> Callable[[], Any]:
+        """Gives the recipe of a decorated function of `__main__`, whose name this object took.
+
+        As with any function there, pickle sends its name and cloudpickle its contents.
+        """
+        recipe = self._recipe
+
+        def give() -> Any:
+            return recipe
+
+        give.__module__ = self.__module__
+        give.__qualname__ = f"{vars(self)['__qualname__']}._recipe_by_name"
+        return give
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        args, kwargs = copy.deepcopy(self._recipe, memo)
+        return self if args and args[0] is self.fn else type(self)(*args, **kwargs)
 
     def specialize(self, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         """The plain generated function for arguments like these. It does not check them."""

@@ -167,6 +167,14 @@ def is_member(module: str, member: str, value: object) -> bool:
     return member.isidentifier() and members.get(member) is value
 
 
+def found_by_name(value: Any) -> bool:
+    """Whether its `__module__` and `__qualname__` lead to this very object."""
+    found = sys.modules.get(getattr(value, "__module__", None) or "")
+    for part in getattr(value, "__qualname__", "").split("."):
+        found = getattr(found, part, None)
+    return found is value and value is not None
+
+
 def _importable(module: str) -> bool:
     return all(part.isidentifier() for part in module.split("."))
 

@@ -32,6 +32,7 @@ _IDENTIFIER_FIELDS = ("id", "attr", "name", "asname", "rest")
 
 # By identity, because equal code objects can come from different files.
 _trees: dict[int, gast.FunctionDef] = {}
+_received: dict[str, None] = {}  # the files of unpickled functions, the latest last
 
 
 def parse_function(fn: types.FunctionType, coroutines: bool = False) -> gast.FunctionDef:
@@ -57,6 +58,15 @@ def parse_function(fn: types.FunctionType, coroutines: bool = False) -> gast.Fun
     return tree
 
 
+def receive(file: str, lines: list[str]) -> None:
+    """Keep the source of functions that another process has sent."""
+    if linecache.getlines(file) != lines:
+        file = f"<{file} as received {hash(tuple(lines)):x}>"
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    _received.pop(file, None)
+    _received[file] = None
+
+
 def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST]:
     file = code.co_filename
     if file.startswith("<frozen "):
@@ -67,6 +77,11 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
             if node := _best_match(candidates, code):
                 return file, node
         linecache.checkcache(file)  # the cached lines may be older than a reloaded module
+    if _received or not lines:  # cloudpickle drops the names of files
+        for other in (*reversed(_received), str(namespace.get("__file__"))):
+            for candidates in _candidates(linecache.getlines(other), code):
+                if node := _best_match(candidates, code):
+                    return other, node
     origin = Origin(file, code.co_name, code.co_firstlineno)
     if lines:
         raise SourceNotFoundError(
