@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import importlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, types
 
-from .control import require_memory, stack_slot, when
+from ast_xform.native.loader.symbols import numpy_api
+
+from .control import address_of, require_memory, stack_slot, when
 from .datatypes import Pointer, Type, itemsize, llvm_type
+from .library import symbol_of
 from .memory import as_pointer, as_word, null
 from .values import Value, builder, call, cast, emitter, value
 
 OBJECT = Pointer(types.uint8)
-THREAD_STATE, NEW_ARRAYS, HELD = range(3)  # the words of the frame that a kernel's entry gives it
+# The words of the frame that a kernel's entry gives it.
+THREAD_STATE, NEW_ARRAYS, HELD, BINDING = FRAME_WORDS = range(4)
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + field for field in (0, 2, 3))
-_NUMPY_API = {"PyArray_Type": 2, "PyArray_New": 93}
 
 
 def python_api(name: str, result: Type, *arguments: Value) -> Value:
@@ -35,17 +35,6 @@ def release_gil(frame: Value) -> None:
 
 def acquire_gil(frame: Value) -> None:
     python_api("PyEval_RestoreThread", types.none, as_pointer(frame[THREAD_STATE], types.uint8))
-
-
-@functools.cache
-def _link_numpy() -> None:
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-    )
-    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    for name, index in _NUMPY_API.items():
-        binding.add_symbol(f"ast_xform.{name}", table[index])
 
 
 def _position(type_: Type, field: str) -> int:
@@ -88,14 +77,15 @@ def make_array(
     shape: Sequence[Value], dtype: Type, data: Value | None = None, strides: Sequence[Value] = ()
 ) -> Value:
     """A new reference to an ndarray, or null. With `data` it is a read-only view of that memory."""
-    _link_numpy()
-    module, name, nothing = builder().module, "ast_xform.PyArray_Type", null(types.uint8)
-    ndarray = module.globals.get(name) or ir.GlobalVariable(module, ir.IntType(8), name)
+    ndarray, nothing = (
+        as_pointer(address_of(numpy_api("PyArray_Type")), types.uint8),
+        null(types.uint8),
+    )
     ndim, code, zero = (cast(n, types.int32) for n in (len(shape), np.dtype(str(dtype)).num, 0))
     steps = null(types.int64) if data is None else _words(strides)
     start = nothing if data is None else as_pointer(as_word(data), types.uint8)
-    arguments = (Value(ndarray, OBJECT), ndim, _words(shape), code, steps, start, zero, zero)
-    return python_api("ast_xform.PyArray_New", OBJECT, *arguments, nothing)
+    arguments = (ndarray, ndim, _words(shape), code, steps, start, zero, zero)
+    return python_api(symbol_of(numpy_api("PyArray_New")), OBJECT, *arguments, nothing)
 
 
 def new_array(shape: tuple[Value, ...], dtype: Type) -> Value:

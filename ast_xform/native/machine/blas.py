@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import importlib
 from dataclasses import dataclass
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import types
-from numba.extending import get_cython_function_address
+
+from ast_xform.native.loader import symbols
 
 from .arithmetic import maximum, minimum
 from .control import Variable, either, loop, when
 from .datatypes import Pointer, Type
+from .library import symbol_of
 from .values import Operand, Value, advance, call, cast, constant, select, value
 from .workspace import keep, mark, release
 
 _LARGEST = 2**30  # SciPy's BLAS counts in 32 bits
-_NUMPY_SYMBOL = "scipy_{}_64_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,26 +50,9 @@ def _packed(work: Value, needed: Value, source: Matrix, rows: Value, columns: Va
     return choose(needed, Matrix(start.get(), columns, value(1)), source)
 
 
-@functools.cache
-def _link(routine: str) -> tuple[str, Type]:
-    """A routine's symbol, and the type of its integers.
-
-    The OpenBLAS in NumPy's wheels comes first: it is loaded already, and a second BLAS would bring
-    a second thread pool to compete with it.
-    """
-    numpy_library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    integer: Type
-    if function := getattr(numpy_library, _NUMPY_SYMBOL.format(routine), None):
-        address, integer = ctypes.cast(function, ctypes.c_void_p).value, types.int64
-    else:
-        address = get_cython_function_address("scipy.linalg.cython_blas", routine)
-        integer = types.int32
-    binding.add_symbol(f"ast_xform.{routine}", address)
-    return f"ast_xform.{routine}", integer
-
-
 def _fortran_call(routine: str, dtype: Type, *arguments: Value) -> None:
-    symbol, integer = _link(("d" if dtype == types.float64 else "s") + routine)
+    function, bits = symbols.blas(("d" if dtype == types.float64 else "s") + routine)
+    symbol, integer = symbol_of(function), types.Integer.from_bitwidth(bits)
 
     def reference(x: Value) -> ir.Value:
         if isinstance(x.type, Pointer):

@@ -16,14 +16,16 @@ from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
 from numba.np.numpy_support import from_dtype
 
 from ast_xform.frontend.collector import collector_paused
+from ast_xform.native.loader.linking import Unit, builtin
 
 from .contexts import Use, attribute, is_static, operand, target_context, typing_context
 from .control import add_subroutine
 from .datatypes import Type
-from .entry import FRAME, add_entry, python_function
-from .library import address_of, new_library
+from .entry import FRAME, add_entry
+from .library import EXPORTED, engine, unit_of
 from .memory import null
 from .pool import unpacked
+from .python import bound_callees
 from .values import Emitter, Value, builder, cast, emitting
 
 ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, writable
@@ -32,25 +34,28 @@ ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, wr
 @global_compiler_lock
 @collector_paused()
 def _compile(
-    function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., str]
-) -> int:
-    """The address of the symbol that `entry` adds to the compiled function's module."""
-    context, library = target_context(), new_library(function.__name__)
+    function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., None]
+) -> Unit:
+    """The compiled function, behind the symbol that `entry` adds to its module."""
+    context, library = target_context(), engine().create_library(function.__name__)
     flags = compiler.Flags()
     flags.error_model = "numpy"
     with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
         body, inferred = _infer(function, arguments)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
-            body, *inferred, mangler=context.mangler, inline=False, noalias=False, abi_tags=()
+            body, *inferred, mangler=_name_alone, inline=False, noalias=False, abi_tags=()
         )
         description.args = (*description.args, "frame")
         description.argtypes = (*description.argtypes, FRAME)
         lower = _Lower(context, library, description, body, metadata={})
         lower.lower_normal_function(description)
-        symbol = entry(lower.context, lower.function, description)
-        library.add_ir_module(lower.module)
-        library.finalize()
-    return address_of(symbol)
+        entry(lower.context, lower.function, description)
+    return unit_of(lower.module)
+
+
+def _name_alone(qualified_name: str, *signature: Any, **serial_numbers: Any) -> str:
+    """Numba's own symbols differ from run to run."""
+    return f"body.{qualified_name.rpartition('.')[2].encode('punycode').decode()}"
 
 
 def compile_kernel(
@@ -58,15 +63,16 @@ def compile_kernel(
 ) -> Callable[..., Any]:
     """A builtin function that runs `function` without the GIL. It does not check its arguments."""
     arguments = [_numba_type(*argument) for argument in argument_types]
-    return python_function(_compile(function, arguments, add_entry))
+    callees = bound_callees(function)
+    return builtin(_compile(function, arguments, add_entry), callees)
 
 
-def compile_part(function: Callable[..., Any], operands: Sequence[Type]) -> int:
-    """The address of a job for the pool, which calls `function(chunk, *operands)`."""
+def compile_part(function: Callable[..., Any], operands: Sequence[Type]) -> Unit:
+    """A job for the pool, which calls `function(chunk, *operands)`."""
     return _compile(function, [types.int64, *operands], _add_job)
 
 
-def _add_job(context: Any, part: Any, description: Any) -> str:
+def _add_job(context: Any, part: Any, description: Any) -> None:
     def run(words: Value, chunk: Value) -> Value:
         operands = [chunk, *unpacked(words, description.argtypes[1:-1]), null(types.int64)]
         status, _ = context.call_conv.call_function(
@@ -76,8 +82,7 @@ def _add_job(context: Any, part: Any, description: Any) -> str:
 
     part.linkage = "internal"
     part.attributes.add("noinline")
-    add_subroutine(part.module, name := f"job.{part.name}", [types.int64] * 2, run)
-    return name
+    add_subroutine(part.module, EXPORTED, [types.int64] * 2, run)
 
 
 def _numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) -> Type:
@@ -119,7 +124,7 @@ class _Lower(lowering.Lower):
             tail = super().lower_function_body()
         if target.out_of_memory is not None:
             self.builder.position_at_end(target.out_of_memory)
-            self.call_conv.return_user_exc(self.builder, MemoryError)
+            self.call_conv.return_exc(self.builder)
         return tail
 
     def pre_block(self, block: Any) -> None:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from .datatypes import Type, llvm_type
-from .library import new_library
-from .values import Emitter, Operand, Value, builder, call, emitter, emitting, value
+from ast_xform.native.loader.linking import Need, Unit
 
-_serials = itertools.count()
+from .datatypes import Type, llvm_type
+from .library import EXPORTED, symbol_of, unit_of
+from .values import Emitter, Operand, Value, builder, call, emitter, emitting, value
 
 
 class Variable:
@@ -126,15 +125,18 @@ def add_subroutine(
 
 
 @functools.cache
-def compile_subroutine(body: Callable[..., Operand], *parameters: Type) -> str:
-    """The symbol of `body`, which returns an int64, compiled for these argument types."""
-    name = f"ast_xform.{body.__name__}.{next(_serials)}"
-    library = new_library(name, unroll=False)
-    module = library.create_ir_module(name)
-    add_subroutine(module, name, parameters, body)
-    library.add_ir_module(module)
-    library.finalize()
-    return name
+def compile_subroutine(body: Callable[..., Operand], *parameters: Type) -> Unit:
+    """`body`, which returns an int64, compiled for these argument types."""
+    add_subroutine(module := ir.Module(body.__name__), EXPORTED, parameters, body)
+    return unit_of(module, unroll=False)
+
+
+def address_of(need: Need) -> Value:
+    """The address that the linker gives something, as a word."""
+    module, name = builder().module, symbol_of(need)
+    unsized = ir.ArrayType(llvm_type(types.int64), 0)
+    item = module.globals.get(name) or ir.GlobalVariable(module, unsized, name)
+    return Value(builder().ptrtoint(item, llvm_type(types.int64)), types.int64)
 
 
 def subroutine(body: Callable[..., Operand]) -> Callable[..., Value]:
@@ -143,7 +145,7 @@ def subroutine(body: Callable[..., Operand]) -> Callable[..., Value]:
     @functools.wraps(body)
     def invoke(*operands: Operand) -> Value:
         values = [value(x) for x in operands]
-        name = compile_subroutine(body, *(x.type for x in values))
+        name = symbol_of(compile_subroutine(body, *(x.type for x in values)))
         return Value(call(name, llvm_type(types.int64), *(x.ir for x in values)), types.int64)
 
     return invoke

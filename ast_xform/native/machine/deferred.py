@@ -2,45 +2,39 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import pickle
 from collections.abc import Callable
+from typing import Any
 
 from llvmlite import ir
 from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
+
+from ast_xform.caching.digests import digest
+from ast_xform.native.loader.linking import Cell, Later, Unit
 
 from .arrays import OBJECT, python_api
-from .control import compile_subroutine, require_memory, subroutine, when
+from .control import address_of, compile_subroutine, require_memory, subroutine, when
 from .datatypes import Type, llvm_type
-from .library import address_of
 from .memory import as_pointer, null
 from .values import Operand, Value, builder, value
 
 
-class Cell:
-    """A word, not zero, that Python works out when native code first asks for it.
+def later(make: Callable[..., Unit], subject: Any, identity: str, *parameters: Type) -> Later:
+    """`make(subject, *parameters)`, when it is wanted. `identity` tells the subject from others."""
+    key = digest(make.__name__, identity, list(map(str, parameters)))
+    return Later(key, pickle.dumps(functools.partial(make, subject, *parameters)))
 
-    Machine code holds its address, so its owner must keep it for good.
-    """
 
-    def __init__(self, find: Callable[[], int]) -> None:
-        self.words = words = (ctypes.c_int64 * 2)()
+def read(cell: Cell) -> Value:
+    """A cell's word. If Python raises, the function leaves with that exception set."""
+    word = _read(as_pointer(address_of(cell), types.int64))
+    require_memory(word != 0)
+    return word
 
-        @global_compiler_lock
-        def fill() -> None:
-            words[0] = words[0] or find()
 
-        self._fill, words[1] = fill, id(fill)
-
-    def clear(self) -> None:
-        self.words[0] = 0
-
-    def read(self) -> Value:
-        """The word. If Python raises, the function leaves with that exception set."""
-        word = _read(as_pointer(ctypes.addressof(self.words), types.int64))
-        require_memory(word != 0)
-        return word
+def compiled_address(code: Later) -> Value:
+    return read(Cell(f"ast_xform.cell.{code.key}", code))
 
 
 @subroutine
@@ -63,14 +57,19 @@ def call_address(address: Value, *operands: Operand) -> Value:
 
 
 def deferred(body: Callable[..., Operand]) -> Callable[..., Value]:
-    """A subroutine that is compiled on its first call. The pool's workers must not make that."""
+    """A subroutine that is compiled on its first call. The pool's workers must not make that.
 
-    @functools.cache
-    def cell(*parameters: Type) -> Cell:
-        return Cell(lambda: address_of(compile_subroutine(body, *parameters)))
+    It must be a global of its module, which is how another process finds it.
+    """
 
     @functools.wraps(body)
     def invoke(*operands: Operand) -> Value:
-        return call_address(cell(*(value(x).type for x in operands)).read(), *operands)
+        name, parameters = f"{body.__module__}.{body.__name__}", [value(x).type for x in operands]
+        code = later(_compile_wrapped, invoke, name, *parameters)
+        return call_address(compiled_address(code), *operands)
 
     return invoke
+
+
+def _compile_wrapped(invoke: Any, *parameters: Type) -> Unit:
+    return compile_subroutine(invoke.__wrapped__, *parameters)

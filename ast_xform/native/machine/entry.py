@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -11,6 +9,8 @@ from numba.core import types
 from numba.core.types import containers, misc
 
 from .arrays import (
+    BINDING,
+    FRAME_WORDS,
     HELD,
     NEW_ARRAYS,
     OBJECT,
@@ -22,18 +22,16 @@ from .arrays import (
 )
 from .control import either, give, stack_slot, when
 from .datatypes import Pointer, Type, is_bool, is_float, llvm_type
+from .library import EXPORTED
 from .memory import as_pointer, as_word, null
 from .values import Emitter, Value, builder, cast, emitter, emitting, value
 
 FRAME = Pointer(types.int64)
 _METH_FASTCALL = 0x80
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
-def add_entry(context: Any, kernel: ir.Function, description: Any) -> str:
-    """Add the entry point to the kernel's module, and name its `PyMethodDef`."""
+def add_entry(context: Any, kernel: ir.Function, description: Any) -> None:
+    """Add the entry point to the kernel's module, and export its `PyMethodDef`."""
     module, pointer, word = kernel.module, llvm_type(OBJECT), llvm_type(types.int64)
     prototype = ir.FunctionType(pointer, [pointer, llvm_type(FRAME), word])
     entry = ir.Function(module, prototype, f"entry.{kernel.name}")
@@ -42,30 +40,27 @@ def add_entry(context: Any, kernel: ir.Function, description: Any) -> str:
     first, start = entry.append_basic_block("entry"), entry.append_basic_block("start")
     ir.IRBuilder(first).branch(start)
     with emitting(Emitter(ir.IRBuilder(start), context)):
-        _call(kernel, description, Value(entry.args[1], FRAME), Value(entry.args[2], types.int64))
+        _call(kernel, description, *map(Value, entry.args, (OBJECT, FRAME, types.int64)))
     name = context.insert_const_string(module, description.qualname)
     fields = [name, entry, ir.IntType(32)(_METH_FASTCALL), pointer(None)]
     method = ir.Constant.literal_struct(fields)
-    definition = ir.GlobalVariable(module, method.type, f"method.{kernel.name}")
+    definition = ir.GlobalVariable(module, method.type, EXPORTED)
     definition.initializer = method
-    return str(definition.name)
 
 
-def python_function(definition_address: int) -> Callable[..., Any]:
-    return _new_function(definition_address, None, None)
-
-
-def _call(kernel: ir.Function, description: Any, objects: Value, count: Value) -> None:
+def _call(
+    kernel: ir.Function, description: Any, binding: Value, objects: Value, count: Value
+) -> None:
     context, parameters = emitter().context, description.argtypes[:-1]
     api, nothing = context.get_python_api(builder()), null(types.uint8)
     with when(count != len(parameters), likely=False):
         api.err_set_string("PyExc_TypeError", f"the kernel takes {len(parameters)} arguments")
         give(nothing)
     arguments = [_unbox(as_pointer(objects[i], types.uint8), t) for i, t in enumerate(parameters)]
-    frame = Value(stack_slot(llvm_type(types.int64), 3), FRAME)
+    frame = Value(stack_slot(llvm_type(types.int64), len(FRAME_WORDS)), FRAME)
     allocates = "PyList_Append" in kernel.module.globals
     owner = python_api("PyList_New", OBJECT, value(0)) if allocates else nothing
-    frame[NEW_ARRAYS], frame[HELD] = as_word(owner), 0
+    frame[NEW_ARRAYS], frame[HELD], frame[BINDING] = as_word(owner), 0, as_word(binding)
 
     def pass_on_exception() -> None:
         with when(as_word(python_api("PyErr_Occurred", OBJECT)) != 0, likely=False):
@@ -83,7 +78,7 @@ def _call(kernel: ir.Function, description: Any, objects: Value, count: Value) -
     pass_on_exception()
 
     def raised() -> Value:
-        api.raise_object(api.unserialize(status.excinfoptr))
+        python_api("PyErr_NoMemory", OBJECT)  # a kernel raises nothing else of its own
         return nothing
 
     def returned() -> Value:

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import types
 
-from .arrays import HELD, OBJECT, acquire_gil, make_array, python_api, release_gil, unbox_array
+from .arrays import (
+    BINDING,
+    HELD,
+    OBJECT,
+    acquire_gil,
+    make_array,
+    python_api,
+    release_gil,
+    unbox_array,
+)
 from .control import either
 from .datatypes import Global, itemsize
 from .entry import box_number, pack
 from .memory import as_pointer, as_word, null
-from .values import Value, call, emitter, value
+from .values import Operand, Value, builder, call, emitter, value
 
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
 
 
 class Callee(Global):
-    """A Python function that a kernel names as a global. It lives as long as the machine code."""
+    """A Python function that a kernel names as a global. It must pickle, for the disk cache."""
+
+    position = 0  # among the callees that the kernel is bound to
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
 
-@functools.cache
-def _pinned(callee: Callee) -> int:
-    return id(callee.function)
+def bound_callees(kernel: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    """Number the callees among a kernel's globals, and give their functions."""
+    callees = [item for item in kernel.__globals__.values() if isinstance(item, Callee)]
+    for position, callee in enumerate(callees):
+        callee.position = position
+    return tuple(callee.function for callee in callees)
+
+
+def _item(items: Value, position: Operand) -> Value:
+    """The address of an item, in the tuple at that address."""
+    return as_pointer(items, types.int64)[position + _TUPLE_ITEMS]
 
 
 def _boxed(operand: Any) -> Value:
@@ -45,7 +63,8 @@ def call_out(callee: Callee, *operands: Any) -> Value:
     An operand is a scalar, or `(pointer, *shape, *strides)` for a read-only array. If the callee
     raises, the kernel must return, and its entry point passes the exception on.
     """
-    frame, function = emitter().frame, as_pointer(_pinned(callee), types.uint8)
+    frame = emitter().frame
+    function = as_pointer(_item(_item(frame[BINDING], 1), callee.position), types.uint8)
     acquire_gil(frame)
     python_api("Py_DecRef", types.none, as_pointer(frame[HELD], types.uint8))
     arguments = pack([_boxed(operand) for operand in operands])
@@ -57,13 +76,13 @@ def call_out(callee: Callee, *operands: Any) -> Value:
     python_api("Py_DecRef", types.none, arguments)
     frame[HELD] = as_word(results)
     release_gil(frame)
-    return (as_word(results) != 0) & (as_word(results) != id(None))
+    none = Value(emitter().context.get_python_api(builder()).borrow_none(), OBJECT)
+    return (as_word(results) != 0) & (as_word(results) != as_word(none))
 
 
 def held(position: Value, ndim: Value, dtype: Any) -> Value:
     """One of the arrays that the last call-out gave."""
-    items = as_pointer(emitter().frame[HELD], types.int64)
-    array = as_pointer(items[position + _TUPLE_ITEMS], types.uint8)
+    array = as_pointer(_item(emitter().frame[HELD], position), types.uint8)
     return unbox_array(array, types.Array(dtype, ndim.literal, "C"))
 
 

@@ -12,16 +12,26 @@ from collections.abc import Sequence
 from llvmlite import ir
 from numba.core import types
 
+from ast_xform.native.loader.workers import MOST_CHUNKS
+
 from .arithmetic import floor_divide, fma, maximum, minimum
 from .arrays import OBJECT, python_api
 from .blas import Matrix
-from .control import Variable, compile_subroutine, either, loop, require_memory, subroutine, when
+from .control import (
+    Variable,
+    address_of,
+    compile_subroutine,
+    either,
+    loop,
+    require_memory,
+    subroutine,
+    when,
+)
 from .datatypes import Type, Vector, itemsize, llvm_type
 from .deferred import deferred
 from .host import CACHE_LINE, HAS_AVX512, LANES
-from .library import address_of
 from .memory import as_pointer, as_word, stack_buffer
-from .pool import MOST_CHUNKS, distribute, packed, threads, unpacked
+from .pool import distribute, packed, thread_count, unpacked
 from .values import Operand, Value, advance, builder, constant_vector, select, shuffle, value
 from .vectors import prefetch, read_masked, write_masked
 
@@ -195,7 +205,7 @@ def multiply_here(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
 @deferred
 def multiply_shared(*operands: Value) -> Operand:
     """A product with `k > 0`, in blocks of columns and then, if those are too few, of rows."""
-    (m, n, k), team = operands[:3], threads.read()
+    (m, n, k), team = operands[:3], thread_count()
     width = _Registers(operands[3].dtype).tile_width
     wanted = minimum(select(team > 1, 2 * team, 1), MOST_CHUNKS)
     wanted = maximum(minimum(wanted, floor_divide(m * n * k, _LEAST_CHUNK)), 1)

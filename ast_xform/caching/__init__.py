@@ -1,0 +1,1 @@
+"""Compiled code, kept on disk for later processes."""
