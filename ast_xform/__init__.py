@@ -48,7 +48,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.errors import UnsupportedError as UnsupportedError
 else:
     _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
-    __all__ = sorted(_HOMES)
+    __all__ = list(_HOMES)
 
     # The first import of a subpackage binds its name here, and this one's belongs to a function.
     importlib.import_module("ast_xform.autodiff")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
+from ast_xform.api.signatures import F
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request
 from ast_xform.dispatch.checkpoints import call_checkpointed
@@ -22,6 +23,10 @@ class Checkpoint(Transformed):
         return call_checkpointed(self.fn, args, kwargs)
 
 
+@overload
+def checkpoint(fn: F) -> F: ...
+@overload
+def checkpoint(fn: None = None) -> Callable[[F], F]: ...
 def checkpoint(fn: Callable[..., Any] | None = None) -> Any:
     """`fn`, which the backward sweep runs again instead of keeping what it computed inside.
 
@@ -44,7 +49,7 @@ class insert_grad_of:
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Any:
         # Rewritten code never gets here. In a plain call, only a trace function can skip a block.
         frame = sys._getframe(1)
         self._saved = frame, sys.gettrace(), frame.f_trace, frame.f_trace_opcodes

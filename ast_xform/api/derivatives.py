@@ -6,9 +6,10 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 from ast_xform.api.problems import Problem, describe, seeds
+from ast_xform.api.signatures import AddsDerivative, Compiled, KeepsParameters, P, R
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Wrt
 from ast_xform.core.wrt import check_wrt
@@ -51,8 +52,7 @@ class Gradient(Derivative):
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
         problem = Problem(self.fn, self.request.wrt, args, kwargs)
         trace = problem.trace(has_aux=self.request.has_aux)
-        problem.require_real_scalar(trace)
-        return self._answer(trace, problem.select(trace.pull([1.0])))
+        return self._answer(trace, problem.select(trace.pull([problem.unit_seed(trace)])))
 
 
 class Seeded(Derivative):
@@ -110,8 +110,12 @@ def transform(kind: type[Derivative], fn: Function | None, request: Request) -> 
     return functools.partial(kind, request=request) if fn is None else kind(fn, request)
 
 
+@overload
+def grad(fn: Callable[P, Any], wrt: Wrt = 0, *, has_aux: bool = False) -> Compiled[P, Any]: ...
+@overload
+def grad(fn: None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> KeepsParameters: ...
 def grad(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> Any:
-    """The gradient of a function that returns a real scalar.
+    """The gradient of a function that returns a real scalar, or an array of one real number.
 
     `wrt` is a position, a parameter's name, or a tuple of them, which gives a tuple. With
     `has_aux`, `fn` returns `(value, aux)` and the gradient returns `(gradient, aux)`.
@@ -119,6 +123,12 @@ def grad(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> 
     return transform(Gradient, fn, Request("grad", wrt, has_aux))
 
 
+@overload
+def value_and_grad(
+    fn: Callable[P, R], wrt: Wrt = 0, *, has_aux: bool = False
+) -> Compiled[P, tuple[R, Any]]: ...
+@overload
+def value_and_grad(fn: None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> AddsDerivative: ...
 def value_and_grad(fn: Function | None = None, wrt: Wrt = 0, *, has_aux: bool = False) -> Any:
     """As `grad`, returning `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     return transform(Gradient, fn, Request("grad", wrt, has_aux, preserve_result=True))

@@ -6,9 +6,10 @@ import functools
 import operator as op
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from ast_xform.api.inspecting import source
+from ast_xform.api.signatures import Compiled, KeepsSignature, P, R
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
@@ -86,6 +87,10 @@ class Jitted(Transformed):
         return refuse
 
 
+@overload
+def jit(f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]: ...
+@overload
+def jit(f: None = None, *, strict: bool = False) -> KeepsSignature: ...
 def jit(f: Callable[..., Any] | None = None, *, strict: bool = False) -> Any:
     """`f` in native code where that is possible, with Python's results and exceptions.
 

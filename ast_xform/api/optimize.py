@@ -5,13 +5,24 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack, overload
 
+from ast_xform.api.signatures import F
 from ast_xform.core.transforms import Transform
 from ast_xform.errors import SourceNotFoundError
 
 
+class Hints(TypedDict, total=False):
+    passes: Any
+    arg_values: Mapping[str, Any] | None
+    arg_types: Mapping[str, Any] | None
+
+
+@overload
+def optimize(f: F, **hints: Unpack[Hints]) -> F: ...
+@overload
+def optimize(f: None = None, **hints: Unpack[Hints]) -> Callable[[F], F]: ...
 def optimize(
     f: Any = None,
     *,
@@ -28,7 +39,9 @@ def optimize(
     from ast_xform.optimise.pipeline import optimised, resolved
 
     steps = resolved(passes)
-    again = functools.partial(optimize, passes=steps, arg_values=arg_values, arg_types=arg_types)
+    again: Any = functools.partial(
+        optimize, passes=steps, arg_values=arg_values, arg_types=arg_types
+    )
     if f is None:
         return again
     if isinstance(f, staticmethod | classmethod):

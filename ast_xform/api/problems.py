@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,14 @@ class Problem:
         return tuple(derivatives) if self.is_many else derivatives[0]
 
     def trace(
-        self, tangents: list[Any] | None = None, has_aux: bool = False, lasting: bool = False
+        self,
+        tangents: list[Any] | None = None,
+        has_aux: bool = False,
+        lasting: bool = False,
+        finish: Callable[[Any], Any] = lambda value: value,
     ) -> Trace:
+        """`finish` is applied to the function's value, as part of what is differentiated."""
+
         def body(*active: Any) -> Any:
             args, kwargs = self.args.copy(), self.kwargs.copy()
             for key, value in zip(self.keys, active):
@@ -59,7 +65,7 @@ class Problem:
             if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
                 cause = f"has_aux needs a pair (value, aux), and the result is {describe(result)}"
                 raise self.refusal(cause)
-            return result
+            return (finish(result[0]), result[1]) if has_aux else finish(result)
 
         trace = Trace(body, self.primals, tangents, has_aux=has_aux, lasting=lasting)
         self._refuse_shared_writes(trace)
@@ -83,16 +89,18 @@ class Problem:
                     "inside the function.",
                 )
 
-    def require_real_scalar(self, trace: Trace) -> None:
+    def unit_seed(self, trace: Trace) -> Any:
+        """The cotangent that gives a gradient. The result must be one real number."""
         value = bare(trace.value)
         if isinstance(value, float):
-            return
-        if not is_numeric(value) or np.ndim(value) or np.iscomplexobj(value):
+            return 1.0
+        if not is_numeric(value) or np.size(value) != 1 or np.iscomplexobj(value):
             raise self.refusal(
                 f"a gradient needs a real scalar result, and this one is {describe(value)}",
                 "Reduce it to one number, use jacobian or vjp, or pass has_aux=True if the "
                 "function returns (value, aux).",
             )
+        return np.ones(np.shape(value)) if np.ndim(value) else 1.0
 
 
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)

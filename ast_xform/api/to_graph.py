@@ -7,10 +7,11 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack, overload
 
 from ast_xform.api.inspecting import source
-from ast_xform.api.optimize import optimize
+from ast_xform.api.optimize import Hints, optimize
+from ast_xform.api.signatures import F
 from ast_xform.core.transforms import Transform
 from ast_xform.errors import SourceNotFoundError, UnsupportedError
 from ast_xform.frontend.source import caller_origin
@@ -20,6 +21,15 @@ _UNCONVERTED_METHODS = frozenset(
 )
 
 
+class _Options(Hints, total=False):
+    recursive: bool
+    verbose: bool
+
+
+@overload
+def to_graph(entity: F, **options: Unpack[_Options]) -> F: ...
+@overload
+def to_graph(entity: None = None, **options: Unpack[_Options]) -> Callable[[F], F]: ...
 def to_graph(
     entity: Any = None,
     *,
@@ -108,6 +118,10 @@ def _class(cls: type, converting: Callable[[Any], Any]) -> type:
     return types.new_class(cls.__name__, (cls,), exec_body=lambda body: body.update(members))
 
 
+@overload
+def convert(fn: F, **options: Unpack[_Options]) -> F: ...
+@overload
+def convert(fn: None = None, **options: Unpack[_Options]) -> Callable[[F], F]: ...
 def convert(fn: Any = None, *, recursive: bool = True, **options: Any) -> Any:
     """`to_graph` as a decorator that converts nothing until traced values may need it."""
     from ast_xform.staging import calls, entry
@@ -129,6 +143,10 @@ def convert(fn: Any = None, *, recursive: bool = True, **options: Any) -> Any:
     return functools.wraps(fn, updated=())(entry.Entry(fn, body, recursive).wrapper())
 
 
+@overload
+def do_not_convert(fn: F) -> F: ...
+@overload
+def do_not_convert(fn: None = None) -> Callable[[F], F]: ...
 def do_not_convert(fn: Any = None) -> Any:
     """Mark a function that converted code is to call as it is."""
     from ast_xform.staging.calls import opted_out

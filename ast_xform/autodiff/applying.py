@@ -182,9 +182,9 @@ class Call:
         program, seeds = self._trace(cotangent)
         if self.request.kind == "grad":
             type_ = numeric(typed(self.value)) if is_numeric(self.value) else None
-            if type_ is None or type_.shape or type_.dtype.kind != "f":
+            if type_ is None or any(n != 1 for n in type_.shape) or type_.dtype.kind != "f":
                 raise FaultyCallError("the result is not a real scalar")
-            seeds = [1.0]
+            seeds = [self.s.call(np.ones, type_.shape, type_.dtype) if type_.shape else 1.0]
         sweeps = pullback(self.s, program, list(self.sources), seeds, self._keeps(program))
         self._splice(sweeps.forward + sweeps.backward)
         return self._answer(sweeps.values, self._gradient(sweeps.gradients))

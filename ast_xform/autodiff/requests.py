@@ -10,9 +10,10 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
+from ast_xform.autodiff import blocks
 from ast_xform.autodiff.applying import Backward, Call
 from ast_xform.autodiff.directions import Directions, OneAtATimeError
-from ast_xform.autodiff.structures import derivative_like, holds_rows, numbers
+from ast_xform.autodiff.structures import derivative_like, numbers
 from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
@@ -83,34 +84,32 @@ class Differentiator(Specialiser):
         )
         if has_effects or Memory(Program(body, ())).written_inputs() or request.has_aux:
             raise NotStaticError("the function of a Jacobian does more than return its value")
-        primals = tuple(probe.primals)
-        if len(numbers(y)) != 1 or numbers(y)[0] is not y:
-            raise NotStaticError("the function of a Jacobian returns a structure")
-        if holds_rows(primals):
-            raise NotStaticError("a Jacobian is asked for each item of a long list")
+        primals, is_many = tuple(probe.primals), isinstance(request.wrt, tuple)
+        inputs, outputs = numbers(primals), numbers(y)
 
         def swept(kind: Any, *seeds: Any) -> Any:
             wrt = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
-            return self.call(replace(derived, request=Request(kind, wrt)), *args, *seeds, **kwargs)
+            found = self.call(replace(derived, request=Request(kind, wrt)), *args, *seeds, **kwargs)
+            return blocks.joined(self, numbers(found))
 
-        def block(k: int, x: Any) -> Any:
-            def column(unit: Any) -> Any:
-                zeros = [self.call(_zeros_like, leaf) for leaf in numbers(primals)]
-                return swept(
-                    "pushforward", *derivative_like(primals, [*zeros[:k], unit, *zeros[k + 1 :]])
-                )
+        def column(unit: Any) -> Any:
+            return swept("pushforward", *derivative_like(primals, blocks.parts(self, unit, inputs)))
 
-            def row(unit: Any) -> Any:
-                return numbers(swept("pullback", unit))[k]
+        def row(unit: Any) -> Any:
+            return swept("pullback", derivative_like(y, blocks.parts(self, unit, outputs)))
 
-            if not numeric(typed(y)).shape and request.mode != "forward":
-                return self.call(np.asarray, row(1.0))
-            by_columns = Callback(lambda: self._sweeps(column, x, y))
-            by_rows = Callback(lambda: self._sweeps(row, y, x))
-            return self.call(_matrix, by_columns, by_rows, x, y, request.mode)
-
-        blocks = derivative_like(primals, [block(k, x) for k, x in enumerate(numbers(primals))])
-        return blocks if isinstance(request.wrt, tuple) else blocks[0]
+        start, end = blocks.joined(self, inputs), blocks.joined(self, outputs)
+        if not numeric(typed(end)).shape and request.mode != "forward":
+            matrix = self.call(np.asarray, row(1.0))
+        else:
+            by_columns = Callback(lambda: self._sweeps(column, start, end))
+            by_rows = Callback(lambda: self._sweeps(row, end, start))
+            matrix = self.call(_matrix, by_columns, by_rows, start, end, request.mode)
+        if request.flat:
+            return self.call(
+                np.reshape, matrix, (self.call(np.size, end), self.call(np.size, start))
+            )
+        return blocks.arranged(self, matrix, y, primals if is_many else primals[0])
 
     def _sweeps(self, sweep: Callable[[Any], Any], start: Any, end: Any) -> Any:
         """What a sweep gives for each unit seed like `start`, in the rows of a matrix."""

@@ -35,6 +35,7 @@ class Request:
     has_aux: bool = False
     preserve_result: bool = False
     mode: str = "auto"  # of a Jacobian
+    flat: bool = False  # a Jacobian or a Hessian is one matrix, whatever the structures
 
 
 class Transform(ABC):
