@@ -11,6 +11,7 @@ from ast_xform.api.transformed import Transformed
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.origins import variant_maps
 from ast_xform.frontend.source import caller_origin, function_origin
+from ast_xform.highlighting import Source
 
 
 def _is_generated(fn: Any) -> bool:
@@ -28,6 +29,10 @@ def _generated_methods(cls: type) -> str:
 
 def source(g: Any, /, *args: Any, **kwargs: Any) -> str:
     """The source generated for a call of `g` with these arguments; with none, for the latest."""
+    return Source(_text(g, args, kwargs))
+
+
+def _text(g: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     if isinstance(g, types.MethodType) and isinstance(g.__func__, Transformed):
         g, args = g.__func__, (g.__self__, *args) if args or kwargs else ()
     if isinstance(g, types.MethodType):

@@ -120,6 +120,11 @@ class Writer:
             if not (signature and key in signature.parameters)
             or value is not signature.parameters[key].default
         }
+        return self.call_of(source, args, keywords)
+
+    def call_of(self, source: Op, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """The operation, applied to those expressions."""
+        fn = source.fn
         if kind := _SYNTAX.get(fn):
             if issubclass(kind, gast.cmpop):
                 return gast.Compare(args[0], [kind()], args[1:])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import raises_on_values
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import larger, smaller
@@ -24,21 +25,21 @@ _TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc)
 _WORD, _EXTENT = 63, 56  # bits
 
 
-def bits(low: Lowering, value: Any, depth: int = 0) -> int:
+def bits(flow: DefUse, value: Any, depth: int = 0) -> int:
     """A bound on the bits of an integer, which shows that most index arithmetic cannot overflow."""
     if not isinstance(value, Var):
         return abs(int(value)).bit_length()
-    defs = low.facts.flow.defs[value]
+    defs = flow.defs[value]
     if len(defs) != 1 or depth > 8:
         return _WORD
     made = defs[0].op
     if made is None:
-        return max(bits(low, bound, depth + 1) for bound in defs[0].span[:2])
+        return max(bits(flow, bound, depth + 1) for bound in defs[0].span[:2])
     if made.fn is extent:
         return _EXTENT
     if made.fn not in (op.add, op.sub, op.mul, op.floordiv, op.mod, larger, smaller):
         return _WORD
-    sizes = [bits(low, arg, depth + 1) for arg in made.args]
+    sizes = [bits(flow, arg, depth + 1) for arg in made.args]
     return min(_WORD, sum(sizes) if made.fn is op.mul else max(sizes) + 1)
 
 
@@ -47,9 +48,12 @@ def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
     fn, type_ = source.fn, source.target.type
     found = []
     if type_.python is not False and type_.dtype.kind == "i" and not source.is_unchecked:
-        if fn in _OVERFLOWS and bits(low, source.target) >= _WORD:
+        if fn in _OVERFLOWS and bits(low.facts.flow, source.target) >= _WORD:
             found.append(f"{_OVERFLOWS[fn]}({operands[0]}, {operands[1]})")
-        elif fn in (op.neg, abs, op.abs, op.floordiv) and bits(low, source.args[0]) >= _WORD:
+        elif (
+            fn in (op.neg, abs, op.abs, op.floordiv)
+            and bits(low.facts.flow, source.args[0]) >= _WORD
+        ):
             found.append(f"{operands[0]} < -{2**63 - 1}")
         elif fn in (op.pow, op.lshift):
             a, b = (low.scalar(arg, np.dtype(np.float64)) for arg in source.args)

@@ -1,0 +1,1 @@
+"""`export`: a transformed function as a module that stands alone."""

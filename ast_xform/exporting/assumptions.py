@@ -1,0 +1,213 @@
+"""Assuming as little as will compile, and checking that in code that people can read."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import gast
+import numpy as np
+
+from ast_xform.core.form import Block, Stmt, Var
+from ast_xform.core.records import lookup
+from ast_xform.core.types import INT, Array, NotStaticError, Size, numeric
+from ast_xform.errors import UnsupportedError
+from ast_xform.exporting.bundle import is_available
+from ast_xform.frontend.loading import load
+from ast_xform.frontend.printing import to_source
+from ast_xform.frontend.quoting import constant, quote, quote_expr
+from ast_xform.frontend.source import caller_origin
+from ast_xform.frontend.trees import copy_tree, walk
+from ast_xform.specialise.outside import Policy, Reader
+
+T = TypeVar("T")
+Choice = tuple[str, Any]  # the path of an input, and one of its axes or another of its properties
+_LONGEST_EXACT = 16
+_OPPOSITES = {gast.Eq: gast.NotEq, gast.Is: gast.IsNot, gast.In: gast.NotIn, gast.Gt: gast.LtE}
+_OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
+
+
+class Level(IntEnum):
+    """How much is assumed of an extent, an integer, a layout, or two arguments being one."""
+
+    NOTHING = 0
+    ABOVE_ONE = 1
+    EXACT = 2
+
+
+Levels = defaultdict[Choice, Level]  # a reader enters in it each choice that it meets
+
+
+def most_general(attempt: Callable[[Levels], T]) -> T:
+    """The outcome of an attempt that succeeds, and that would fail if it assumed any less."""
+    for start in Level:
+        levels: Levels = defaultdict(lambda start=start: start)  # type: ignore[misc]
+        try:
+            best = attempt(levels)
+            break
+        except NotStaticError:
+            if start is Level.EXACT:
+                raise
+
+    def relax(choices: list[Choice], level: Level) -> None:
+        nonlocal best, levels
+        trial = levels.copy()
+        trial.update(dict.fromkeys(choices, level))
+        try:
+            best, levels = attempt(trial), trial
+        except NotStaticError:
+            for half in (choices[::2], choices[1::2]) if len(choices) > 1 else ():
+                relax(half, level)
+
+    for level in (Level.NOTHING, Level.ABOVE_ONE):
+        if choices := [choice for choice, assumed in levels.items() if assumed > level]:
+            relax(choices, level)
+    return best
+
+
+def value_of(path: Any) -> Any:
+    """What an expression that mentions no parameter gives now."""
+    return load(quote("def read(): return path", path=path)).namespace["read"]()
+
+
+class ExportReader(Reader):
+    """Arguments are read as generally as `levels` says. All else keeps its present value.
+
+    With `keeps_ones`, an extent of 1 is a constant, so that broadcasting along it is known.
+    """
+
+    def __init__(self, parameters: Iterable[str], levels: Levels, keeps_ones: bool) -> None:
+        self.parameters, self.levels, self.keeps_ones = set(parameters), levels, keeps_ones
+        super().__init__(Policy(exact_extents=_LONGEST_EXACT), self.parameters)
+        self.classes: dict[type, Any] = {}  # the user's, each with the path of an instance
+        self.arguments: dict[Var, Any] = {}  # the path of each input that the caller gives
+
+    def is_given(self, path: Any) -> bool:
+        return any(type(node) is gast.Name and node.id in self.parameters for node in walk([path]))
+
+    def _level(self, path: Any, what: Any) -> Level:
+        return self.levels[to_source(path), what]
+
+    def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
+        if not self.is_given(path):
+            is_global = type(getattr(path, "value", None)) is gast.Constant
+            keeps_name = type(value) is float and is_global and not self._level(path, label)
+            return super().read(value, path, label, fold=fold and not keeps_name)
+        if inspect.isfunction(value) and not (lookup(value) or is_available(value)):
+            cause = f"{to_source(path)} is a function, which exported code cannot take as it runs"
+            advice = "Bind it before transforming, with a closure or functools.partial."
+            raise UnsupportedError(cause, caller_origin(), advice)
+        is_repeated = type(value) is np.ndarray and id(value) in self._by_identity
+        if is_repeated and not self._level(path, "identity"):
+            value = value.view()
+        if not is_available(type(value)):
+            self.classes.setdefault(type(value), path)
+        return super().read(value, path, label, fold=fold)
+
+    def _argument(self, type_: Any, path: Any, held: str, label: str) -> Var:
+        """An input whose guard, which has just tested its class, is for `checks` to write."""
+        var = self._input(type_, path, held, label)
+        self.guards[-1].checked = var
+        self.arguments[var] = path
+        return var
+
+    def number(self, value: Any, path: Any, held: str, label: str) -> Any:
+        if not self.is_given(path):
+            is_exact = type(value) is int  # it may be an axis or an extent
+            return value if is_exact else super().number(value, path, held, label)
+        if type(value) is not int:
+            return self._argument(numeric(value), path, held, label)
+        level = self._level(path, "value")
+        if level is Level.EXACT:
+            return self._constant(value, held)
+        least = 2 if level and value > 1 else 0 if level and value >= 0 else None
+        var = self._argument(replace(INT, size=Size(least)), path, held, label)
+        if least is not None:
+            self.require("held > floor", held=held, floor=least - 1)
+        return var
+
+    def array(self, value: Any, path: Any, held: str, label: str) -> Any:
+        if not (self.is_given(path) and value.dtype.kind in "biufc" and value.dtype.isnative):
+            return super().array(value, path, held, label)
+        tests, shape = [], []
+        for axis, length in enumerate(value.shape):
+            level = self._level(path, axis)
+            is_exact = level is Level.EXACT and length <= _LONGEST_EXACT
+            if is_exact or (length == 1 and self.keeps_ones):
+                shape.append(length)
+                tests.append(f"held.shape[{axis}] == {length}")
+            else:
+                shape.append(Size(2 if level and length > 1 else 0))
+                tests += [f"held.shape[{axis}] > 1"] * (shape[-1].least > 1)
+        is_ordered = value.flags.c_contiguous and self._level(path, "layout") is Level.EXACT
+        var = self._argument(Array(value.dtype, tuple(shape), is_ordered), path, held, label)
+        for test in tests + ["held.flags.c_contiguous"] * is_ordered:
+            self.require(test, held=held)
+        self.arrays[var] = value
+        return var
+
+    def checks(self, typed: Callable[[Var], Block], title: str) -> Block:
+        """The guards on the arguments, as statements that raise. `typed` checks one's type."""
+        block: Block = []
+        paths: dict[str, Any] = {}
+        for guard in self.guards:
+            if hasattr(guard, "checked"):
+                block += typed(guard.checked)
+            elif isinstance(guard, gast.Assign):
+                (target,), path = guard.targets, _Expand(paths).visit(copy_tree(guard.value))
+                if isinstance(target, gast.Name):
+                    paths[target.id] = path
+                for k, item in enumerate(getattr(target, "elts", ())):
+                    paths[item.id] = quote_expr("path[k]", path=path, k=k)
+            elif self.is_given(test := _Expand(paths).visit(copy_tree(guard.test.operand))):
+                block += self._refusal(test, title)
+        return block
+
+    def _refusal(self, test: Any, title: str) -> Block:
+        error: type[Exception] = ValueError
+        match test:
+            case gast.Compare(left=gast.Call(func=gast.Constant(value=call)), comparators=[kind]):
+                error = TypeError if call is type else error
+                if call is type and not is_available(kind.value):
+                    parts = {"kind": test.left, "title": constant(kind.value.__name__)}
+                    test = quote_expr("kind.__name__ == title", **parts)
+        if isinstance(test, gast.Compare):
+            test.comparators = [self.settled(part) for part in test.comparators]
+        message = f"{title} was exported for calls in which {to_source(test)}"
+        return refusal(_negated(test), error, message)
+
+    def settled(self, path: Any) -> Any:
+        """The expression, or its present value if it mentions no parameter."""
+        if self.is_given(path):
+            return path
+        value = path.value if isinstance(path, gast.Constant) else value_of(path)
+        if type(value) is list:
+            return gast.List([constant(item) for item in value], gast.Load())
+        return constant(value)
+
+
+def refusal(test: Any, error: type[Exception], message: str) -> Block:
+    return quote("if test: raise error(text)", test=test, error=error, text=constant(message))
+
+
+def _negated(test: Any) -> Any:
+    if isinstance(test, gast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in _OPPOSITES:
+        return gast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators)
+    return gast.UnaryOp(gast.Not(), test)
+
+
+class _Expand(gast.NodeTransformer):
+    """Write each variable of the guards as the path that it holds."""
+
+    def __init__(self, paths: Mapping[str, Any]) -> None:
+        self.paths = paths
+
+    def visit_Constant(self, node: Stmt) -> Any:
+        return node
+
+    def visit_Name(self, node: Stmt) -> Any:
+        return copy_tree(self.paths[node.id]) if node.id in self.paths else node

@@ -1,0 +1,336 @@
+"""A module's text, with a definition of each object that its functions reach, and of no other."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dataclasses
+import inspect
+import sys
+import textwrap
+import types
+from collections.abc import Hashable, Set
+from typing import Any, NamedTuple
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.scopes import COMPREHENSIONS, bound_names, local_names
+from ast_xform.core.form import Block, Stmt
+from ast_xform.core.types import is_number
+from ast_xform.errors import Origin, UnsupportedError
+from ast_xform.exporting.support import COMPILED
+from ast_xform.frontend.loading import identifiers
+from ast_xform.frontend.printing import render
+from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.frontend.references import References, is_member
+from ast_xform.frontend.source import parse_function
+from ast_xform.frontend.trees import copy_tree
+from ast_xform.optimise.syntax import is_docstring
+
+_LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
+_COMPILER = ("ast_xform.api", "ast_xform.dispatch", "ast_xform.native", "ast_xform.staging")
+_SEQUENCES = {tuple: gast.Tuple, list: gast.List}
+_MOST_ELEMENTS = 1_000_000
+_WIDTH = 100
+
+
+class Variable(NamedTuple):
+    """A variable of the exported module. `key` tells it from others of that name."""
+
+    name: str
+    value: Any
+    key: Hashable
+
+
+def is_available(value: Any) -> bool:
+    """Whether a module, or the home of a function or a class, may be imported."""
+    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
+    return str(home or "numpy").partition(".")[0] in _LIBRARIES  # a ufunc may have no module
+
+
+def docstring(text: str, indent: int = 4) -> Stmt:
+    """A statement that prints the text between triple quotes."""
+    escaped = "".join(
+        c if c == "\n" or (c.isprintable() and c not in '"\\') else repr(c)[1:-1] for c in text
+    )
+    first, *rest = escaped.replace('"', '\\"').split("\n")
+    lines = [first, *(line and " " * indent + line for line in rest), *[" " * indent] * bool(rest)]
+    return gast.Expr(name('"""' + "\n".join(lines) + '"""'))  # a name is printed as it is
+
+
+def module_text(title: str, body: Block, origin: Origin) -> str:
+    """The statements, after the imports, constants and helpers that they need."""
+    draft = Bundle(origin, *identifiers(body))
+    draft.text(body)  # this finds the helpers, whose variables must not hide a global
+    _, inner = identifiers(draft.helpers)
+    used, bound = identifiers(body)
+    bundle = Bundle(origin, used | inner, bound | inner)
+    own = bundle.text(body)
+    heading = "\n\n".join([bundle.text([docstring(title, 0)]), *bundle.preamble()])
+    return "\n\n\n".join([heading, *bundle.definitions, own]) + "\n"
+
+
+class Bundle(References):
+    """Imports what belongs to a library, and writes out the rest."""
+
+    def __init__(self, origin: Origin, used: Set[str], bound: Set[str]) -> None:
+        super().__init__(used, bound)
+        self.origin = origin
+        self.helpers: Block = []  # the insides of the functions that have been written out
+        self.definitions: list[str] = []  # each after those that it needs
+        self._variables: dict[Hashable, str] = {}
+
+    def header(self) -> str:
+        return ""
+
+    def preamble(self) -> list[str]:
+        """Imports, the standard library's first, and then plain data."""
+        members = [f"from {m} import {', '.join(sorted(n))}" for m, n in self._members.items()]
+        groups: tuple[list[str], ...] = ([], [], self._definitions)
+        for line in (*sorted(self._imports), *sorted(members)):
+            groups[line.split()[1].partition(".")[0] not in sys.stdlib_module_names].append(line)
+        return ["\n".join(group) for group in groups if group]
+
+    def text(self, tree: Any) -> str:
+        return render(tree, self).text.strip("\n")
+
+    def refusal(self, what: str) -> UnsupportedError:
+        advice = "An exported module holds numbers, arrays, containers and plain functions."
+        return UnsupportedError(f"{what} cannot be exported", self.origin, advice)
+
+    def expression(self, node: gast.Constant, as_index: bool = False) -> gast.expr:
+        value = node.value
+        if type(value) is Variable:
+            return name(self.variable(value))
+        if isinstance(value, np.generic) and is_number(value.item()):
+            return quote_expr("kind(x)", kind=type(value), x=value.item())
+        if type(value) is range:
+            return quote_expr(
+                "kind(a, b, c)", kind=range, a=value.start, b=value.stop, c=value.step
+            )
+        if type(value) is int and value.bit_length() > 64:
+            return name(f"({value:#x})")
+        return super().expression(node, as_index)
+
+    def variable(self, variable: Variable) -> str:
+        if variable.key not in self._variables:
+            value = variable.value
+            alias = self._variables[variable.key] = self._bind(variable.name, value)
+            if type(value) in (np.ndarray, list, dict, set) and id(value) not in self._paths:
+                self._paths[id(value)] = value, alias
+                self._define_data(alias, self._literal(value))
+            else:
+                self._define_data(alias, constant(value))
+        return self._variables[variable.key]
+
+    def _public_path(self, value: Any) -> str | None:
+        is_own = inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value)
+        if (is_own or hasattr(value, "__wrapped__")) and not is_available(value):
+            return None
+        label = getattr(value, "__name__", "") if callable(value) else ""
+        home = str(getattr(value, "__module__", ""))
+        if home.startswith(("scipy.", "numpy.")) and "._" in home:  # prefer its public home
+            public = home.partition("._")[0]
+            if is_member(public, label, value):
+                return f"{self._path(sys.modules[public])}.{label}"
+        return super()._public_path(value) if is_available(value) else None
+
+    def _private_path(self, value: Any, label: str | None) -> str:
+        if isinstance(value, np.dtype) and value.isbuiltin == 1 and value.kind in "biufc":
+            return super()._private_path(value, label)
+        is_named = inspect.isfunction(value) or inspect.isclass(value)
+        hint = value.__name__.replace("<lambda>", "function") if is_named else label or "TABLE"
+        alias = self._bind(hint, value)
+        self._paths[id(value)] = value, alias  # before its definition, which may mention it
+        if inspect.isfunction(value):
+            self.definitions.append(self.text(self._function(value, alias)))
+        elif inspect.isclass(value):
+            self.definitions.append(self.text(self._class(value, alias)))
+        else:
+            self._define_data(alias, self._literal(value))
+        return alias
+
+    # Data
+
+    def _define_data(self, alias: str, value: Any) -> None:
+        text = f"{alias} = {self.text(value)}"
+        if len(text) > _WIDTH and not set("\"'") & set(text):
+            options: Any = {"break_long_words": False, "break_on_hyphens": False}
+            text = textwrap.fill(text, _WIDTH, subsequent_indent=" " * 4, **options)
+        # Whatever follows a function or a class may mention it.
+        is_plain = not self.definitions or _is_numeric(self.namespace[alias])
+        (self._definitions if is_plain else self.definitions).append(text)
+
+    def _literal(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+            return self._array(value)
+        if kind in _SEQUENCES:
+            return _SEQUENCES[kind]([self._item(item) for item in value], gast.Load())
+        if kind is dict:
+            return gast.Dict([*map(self._item, value)], [*map(self._item, value.values())])
+        if kind in (set, frozenset):
+            return quote_expr(
+                "kind(items)", kind=kind, items=self._literal(sorted(value, key=repr))
+            )
+        if isinstance(value, tuple) and hasattr(kind, "_fields"):
+            return quote_expr("kind(items)", kind=kind, items=[*map(self._item, value)])
+        if is_number(value) or kind in (str, bytes):
+            return constant(value)
+        what = f"the module {value.__name__}" if inspect.ismodule(value) else f"a {kind.__name__}"
+        raise self.refusal(f"code that needs {what} as it runs")
+
+    def _item(self, value: Any) -> Any:
+        is_inline = type(value) in (list, dict) and id(value) not in self._paths
+        if is_inline and _is_numeric(value):
+            return self._literal(value)
+        return constant(value)
+
+    def _array(self, value: Any) -> Any:
+        if value.size > _MOST_ELEMENTS:
+            advice = "Pass it as an argument."
+            cause = f"an array of {value.size} elements is too large to write out"
+            raise UnsupportedError(cause, self.origin, advice)
+        dtype = value.dtype.type
+        if not value.size:
+            return quote_expr("make(shape, dtype)", make=np.zeros, shape=value.shape, dtype=dtype)
+        items = self._literal(value.tolist())
+        template = "make(items)" if dtype is np.float64 else "make(items, dtype)"
+        return quote_expr(template, make=np.array, items=items, dtype=dtype)
+
+    # Functions and classes
+
+    def _function(self, fn: Any, alias: str) -> Stmt:
+        if str(fn.__globals__.get("__name__")).startswith(_COMPILER):
+            raise self.refusal(f"code that calls {fn.__name__} of ast_xform as it runs")
+        tree = linked(fn, copy_tree(parse_function(fn, coroutines=True)), self.origin)
+        tree.name = alias
+        if fn in COMPILED:
+            tree.decorator_list = [njit()]
+        self.helpers += [tree.args, *tree.body]
+        return tree
+
+    def _class(self, cls: type, alias: str) -> Block:
+        """The class as a holder of data. Its methods have been inlined wherever they are called."""
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            fields = self._literal(list(cls._fields))
+            parts = {"make": collections.namedtuple, "title": constant(cls.__name__)}
+            return quote("alias = make(title, fields)", alias=alias, fields=fields, **parts)
+        if dataclasses.is_dataclass(cls):
+            (tree,) = quote("@made\nclass alias: pass", alias=alias, made=dataclasses.dataclass)
+            for field in dataclasses.fields(cls):
+                tree.body += quote("field: kind", field=field.name, kind=object)
+            del tree.body[: len(tree.body) > 1]
+            return [tree]
+        if issubclass(cls, BaseException) and cls.__module__.partition(".")[0] != "ast_xform":
+            return quote("class alias(bases): pass", alias=alias, bases=cls.__base__)
+        raise self.refusal(f"code that needs the class {cls.__name__} as it runs")
+
+
+def njit() -> Any:
+    import numba
+
+    return quote_expr("numba.njit", numba=numba)
+
+
+def _is_numeric(value: Any, depth: int = 0) -> bool:
+    """Whether it is plain data, which holds no function, no class and not itself."""
+    if type(value) in (tuple, list, dict) and depth < 8:
+        items = [*value, *value.values()] if type(value) is dict else value
+        return all(type(item) is not np.ndarray and _is_numeric(item, depth + 1) for item in items)
+    return is_number(value) or value is None or type(value) in (str, bytes, np.ndarray)
+
+
+def linked(fn: Any, tree: Any, origin: Origin) -> Any:
+    """The tree of a function, with its defaults, globals and cells as the objects that they are."""
+    tree.args.defaults = [constant(value) for value in fn.__defaults__ or ()]
+    given = fn.__kwdefaults__ or {}
+    tree.args.kw_defaults = [
+        constant(given[p.id]) if p.id in given else None for p in tree.args.kwonlyargs
+    ]
+    if is_docstring(tree.body[0]):
+        tree.body[0] = docstring(inspect.cleandoc(tree.body[0].value.value))
+    return _Link(fn, origin).visit(tree)
+
+
+class _Link(gast.NodeTransformer):
+    def __init__(self, fn: types.FunctionType, origin: Origin) -> None:
+        self.fn, self.origin = fn, origin
+        self.cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+        self.scopes: list[set[str]] = []
+
+    def _refusal(self, cause: str, node: Any) -> UnsupportedError:
+        return UnsupportedError(f"{cause} cannot be exported", getattr(node, "origin", self.origin))
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, gast.Constant):
+            return node
+        if isinstance(node, (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)):
+            return self._function(node)
+        if isinstance(node, COMPREHENSIONS):
+            first = node.generators[0]
+            items, first.iter = self.visit(first.iter), constant(None)
+            self._within(bound_names(clause.target for clause in node.generators), node)
+            first.iter = items
+            return node
+        return super().visit(node)
+
+    def _within(self, names: set[str], node: Any) -> Any:
+        self.scopes.append(names)
+        self.generic_visit(node)
+        self.scopes.pop()
+        return node
+
+    def _function(self, node: Any) -> Any:
+        body = node.body if isinstance(node.body, list) else [node.body]
+        names = local_names(types.SimpleNamespace(args=node.args, body=body))
+        args = node.args
+        args.defaults = [self.visit(default) for default in args.defaults]
+        args.kw_defaults = [default and self.visit(default) for default in args.kw_defaults]
+        return self._within(names, node)
+
+    def visit_ClassDef(self, node: Any) -> Any:
+        raise self._refusal("a class that is defined inside a function", node)
+
+    def visit_Global(self, node: Any) -> Any:
+        raise self._refusal("a change to a global variable", node)
+
+    def visit_Nonlocal(self, node: Any) -> Any:
+        if not all(any(id_ in scope for scope in self.scopes) for id_ in node.names):
+            raise self._refusal("a change to a variable of an enclosing function", node)
+        return node
+
+    def visit_Import(self, node: Any) -> Any:
+        is_member = isinstance(node, gast.ImportFrom)
+        homes = (
+            ["." * node.level + (node.module or "")] if is_member else [a.name for a in node.names]
+        )
+        if others := [home for home in homes if home.partition(".")[0] not in _LIBRARIES]:
+            raise self._refusal(f"code that imports {others[0]}", node)
+        return node
+
+    visit_ImportFrom = visit_Import
+
+    def visit_Name(self, node: Any) -> Any:
+        if type(node.ctx) is not gast.Load or any(node.id in scope for scope in self.scopes):
+            return node
+        if node.id in self.cells:
+            return _global(node.id, self.cells[node.id].cell_contents, self.cells[node.id])
+        if node.id in self.fn.__globals__:
+            return _global(node.id, self.fn.__globals__[node.id], self.fn.__globals__)
+        return constant(getattr(builtins, node.id)) if hasattr(builtins, node.id) else node
+
+    def visit_Attribute(self, node: Any) -> Any:
+        """A member of the user's own module is copied, as a global is."""
+        owner = getattr(self.generic_visit(node).value, "value", None)
+        is_copied = inspect.ismodule(owner) and not is_available(owner)
+        if is_copied and type(node.ctx) is gast.Load and hasattr(owner, node.attr):
+            return _global(node.attr, getattr(owner, node.attr), vars(owner))
+        return node
+
+
+def _global(identifier: str, value: Any, holder: Any) -> Any:
+    if callable(value) or inspect.ismodule(value):
+        return constant(value)
+    return constant(Variable(identifier, value, (id(holder), identifier)))

@@ -1,0 +1,142 @@
+"""The tree of an exported derivative, batch or `jit`."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.scopes import bound_names
+from ast_xform.api.compiling import Compilation
+from ast_xform.autodiff.requests import Differentiator
+from ast_xform.core.form import Block, Program, Stmt, Var, ops
+from ast_xform.core.transforms import Request, Transform
+from ast_xform.core.types import NotStaticError, Opaque, sample
+from ast_xform.emit.python import Writer
+from ast_xform.errors import UnsupportedError
+from ast_xform.exporting.assumptions import ExportReader, Levels, refusal, value_of
+from ast_xform.exporting.bundle import Variable
+from ast_xform.exporting.parameters import Example
+from ast_xform.exporting.support import as_number, check_array
+from ast_xform.frontend.naming import Names
+from ast_xform.frontend.printing import to_source
+from ast_xform.frontend.quoting import constant, quote, quote_expr
+from ast_xform.specialise.outside import Policy
+from ast_xform.specialise.values import Outside
+
+_TWINS = {float: np.float64, np.float64: float, int: np.int64, np.int64: int}
+
+
+class _PlainCall(Transform):
+    """A callable that is no transform, as the compiler takes one."""
+
+    def __init__(self, fn: Any) -> None:
+        self.fn, self.request = fn, Request("call")
+
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+
+class Export(Compilation):
+    """Making one specialises the call, or raises `NotStaticError`."""
+
+    def __init__(self, example: Example, title: str, levels: Levels, is_jit: bool) -> None:
+        super().__init__(_PlainCall(example.g), example.args, example.kwargs, Policy())
+        self.example, self.name, self.positional = example, title, example.positional
+        self.parameters = [parameter.name for parameter in example.parameters]
+        self.reader: ExportReader = ExportReader(self.parameters, levels, keeps_ones=is_jit)
+        self.s = Differentiator(self.reader)
+        self.program, self.result = self.trace()
+        if self.s.backward:
+            raise NotStaticError("the two halves of a split derivative share a tape")
+        self.names = Names([*self.parameters, title])
+        self.fixed, self._fetches = self._inputs(self.program.inputs(), self.names)
+
+    def _keep_apart(self, program: Program) -> None:
+        count = len(self.reader.guards)
+        super()._keep_apart(program)
+        del self.reader.guards[count:]  # `_overlaps` writes these more plainly
+
+    def _result(self, value: Any, spell: Any) -> Any:
+        if isinstance(value, Outside) and not self.reader.is_given(value.path):
+            return constant(value.value)
+        return super()._result(value, spell)
+
+    def returned(self, spell: Any) -> Stmt:
+        return gast.Return(self._result(self.result, lambda var: spell(self.outputs[var])))
+
+    def function(self, kernel_call: Block) -> Stmt:
+        """The definition: checks, the call of a kernel if there is one, and the NumPy code."""
+        writer = Writer(self.program, self.fixed, self.names)
+        work = [*kernel_call, *writer.body, self.returned(writer.operand)]
+        work[0].spaced = work[len(kernel_call)].spaced = True
+        start = [*self.example.checks(self.name), *self.reader.checks(self._typed, self.name)]
+        start += self._overlaps()
+        constants, assigned = {}, bound_names(work)
+        for var, identifier in self.fixed.items():
+            path = self.reader.inputs[var]
+            if var in self.reader.arguments:
+                continue
+            if not self.reader.is_given(path):
+                path = constant(Variable(var.hint or identifier, value_of(path), var))
+            if isinstance(path, gast.Constant) and identifier not in assigned:
+                constants[identifier] = path
+            else:
+                start += quote("var = path", var=identifier, path=path)
+        body = [_Relink(constants, self.reader.classes).visit(stmt) for stmt in start + work]
+        return gast.FunctionDef(self.name, self.example.arguments(), body, [], None, None, [])
+
+    def _typed(self, var: Var) -> Block:
+        """Check an argument's type, and give it its variable."""
+        path = self.reader.arguments[var]
+        parts = {"x": path, "text": constant(to_source(path)), "var": self.fixed.get(var)}
+        is_fetched = var in self.fixed and not isinstance(path, gast.Name)
+        if var.is_array:
+            parts |= {"check": check_array, "dtype": var.type.dtype.type, "n": len(var.type.shape)}
+            return quote("check(x, text, dtype, n)" + "\nvar = x" * is_fetched, **parts)
+        kinds = [type(sample(var.type))]
+        if kinds[0] in _TWINS and self._is_all_64_bits():
+            kinds.append(_TWINS[kinds[0]])
+        if kinds[0] is float and getattr(path, "id", None) in self.example.differentiated:
+            kinds.append(int)
+        template = "var = " * (var in self.fixed) + "convert(x, text, kinds)"
+        return quote(template, convert=as_number, kinds=kinds, **parts)
+
+    def _is_all_64_bits(self) -> bool:
+        """Whether Python's numbers and NumPy's promote alike."""
+        used = [var for use in ops(self.program.body) for var in (*use.reads, *use.targets)]
+        dtypes = {var.type.dtype for var in used if not isinstance(var.type, Opaque)}
+        return dtypes <= set(map(np.dtype, (bool, np.int64, np.float64, np.complex128)))
+
+    def _overlaps(self) -> Block:
+        reader, block = self.reader, []
+        changed = {*self.written, *reader.copied}
+        for a, b in itertools.combinations([var for var in reader.arguments if var.is_array], 2):
+            if a in changed or b in changed:
+                x, y = reader.arguments[a], reader.arguments[b]
+                test = quote_expr("overlap(x, y)", overlap=np.may_share_memory, x=x, y=y)
+                message = f"{to_source(x)} and {to_source(y)} must not share memory"
+                block += refusal(test, ValueError, message)
+        return block
+
+
+class _Relink(gast.NodeTransformer):
+    """Point at the module's constants, and at the classes of the arguments."""
+
+    def __init__(self, constants: dict[str, Any], classes: dict[type, Any]) -> None:
+        self.constants, self.classes = constants, classes
+
+    def visit_Name(self, node: Any) -> Any:
+        return self.constants.get(node.id, node)
+
+    def visit_Constant(self, node: Any) -> Any:
+        if isinstance(node.value, type) and node.value in self.classes:
+            return quote_expr("type(x)", type=type, x=self.classes[node.value])
+        return node
+
+    def visit_Raise(self, node: Any) -> Any:
+        if getattr(node.exc.func, "value", None) is UnsupportedError:  # a seed of the wrong shape
+            node.exc = gast.Call(constant(ValueError), node.exc.args[:1], [])
+        return self.generic_visit(node)
