@@ -233,7 +233,9 @@ class Compilation:
     def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
         """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
         from ast_xform.native.kernel import compile_program
+        from ast_xform.native.machine import LANES
 
+        self.s.lanes = LANES
         program, result = self.trace()
         test = "state.get() is usual or 'raise' not in settings().values()"
         parts = {"state": ERROR_STATE, "usual": constant(USUAL_ERROR_STATE), "settings": np.geterr}

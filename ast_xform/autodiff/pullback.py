@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ast_xform.analysis.activity import Dependence
 from ast_xform.analysis.memory import Memory
 from ast_xform.analysis.needs import Needs
 from ast_xform.autodiff import tape
+from ast_xform.autodiff.preaccumulation import preaccumulated
 from ast_xform.autodiff.preparing import MeasureLoops, MirrorShadows
 from ast_xform.autodiff.reverse import Reverse, Step
 from ast_xform.core.form import (
@@ -103,6 +105,17 @@ def _gradient(reverse: Reverse, var: Var) -> Any:
     return s.call(cast, value, var.type.dtype.type)
 
 
+@contextmanager
+def _deriving(s: Specialiser) -> Iterator[None]:
+    """What is emitted meanwhile is derivative arithmetic."""
+    outer = s.derived, s.frame, s.origin
+    s.derived, s.frame, s.origin = True, Frame(set(), hidden=True), None
+    try:
+        yield
+    finally:
+        s.derived, s.frame, s.origin = outer
+
+
 def pullback(
     s: Specialiser,
     program: Program,
@@ -119,6 +132,9 @@ def pullback(
     if any(op.fn is pop for op in ops(program.body)):
         raise NotStaticError("a tape is differentiated")
     program = differentiable(s, program, wrt, len(seeds))
+    if s.lanes and s.reader.policy.speculates and s.derivatives == 1:
+        with _deriving(s):
+            program = preaccumulated(s, program, lambda new: _active(new, wrt, len(seeds)))
     memory, active = _active(program, wrt, len(seeds))
     mirror = MirrorShadows(memory, memory.entangled & active)
     if mirror.shadows:
@@ -128,10 +144,9 @@ def pullback(
     program = MeasureLoops.run(program)
     memory = Memory(program)
 
-    reverse, outer = Reverse(s, memory, active, mirror), (s.derived, s.frame, s.origin)
+    reverse = Reverse(s, memory, active, mirror)
     reverse.adjoints.copies_shapes = not split
-    s.derived, s.frame, s.origin = True, Frame(set(), hidden=True), None
-    try:
+    with _deriving(s):
         with s.nested() as seeding:
             for output, seed in zip(program.outputs, seeds, strict=False):
                 if isinstance(output, Var) and output in active:
@@ -140,8 +155,6 @@ def pullback(
         s.origin = None
         with s.nested(steps[-1].code):
             gradients = tuple(_gradient(reverse, var) for var in wrt)
-    finally:
-        s.derived, s.frame, s.origin = outer
     if len(steps) > 1 and steps[0].forward:
         steps[0].code[:0] = seeding
     else:

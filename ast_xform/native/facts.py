@@ -13,6 +13,7 @@ from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import COPY, Op, Program, Stmt, Var, reads, typed, variables, walk
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import pop, push, require, throw
+from ast_xform.native import tangents
 from ast_xform.native.call_outs import is_call_out
 
 
@@ -37,6 +38,7 @@ class Facts:
     def __init__(self, program: Program) -> None:
         self.memory = memory = Memory(program)
         self.flow = memory.flow
+        self.widths = tangents.widths(program)
         self.pushed: dict[object, Var] = {}
         needs: dict[Var, list[Var]] = defaultdict(list)
         wanted = [*variables(program.outputs), *memory.written_inputs()]

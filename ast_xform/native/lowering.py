@@ -305,7 +305,8 @@ class Lowering:
 
     def _merge_parts(self, var: Var, model: Any, source: Any) -> list[tuple[str, str]]:
         if not var.is_array:
-            return [(model, self.scalar(source, var.type.dtype))]
+            value = self.scalar(source, var.type.dtype)
+            return [(model, f"splat({value})" if var in self.facts.widths else value)]
         given, code = self.view(source), self.code
         is_read = var in self.facts.wanted
         pointer = given.pointer(code) if is_read else f"null({dtype_name(var.type.dtype)})"

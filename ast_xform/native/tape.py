@@ -47,6 +47,10 @@ class Tape:
             pointer, *numbers = low.description(target, value, value.source.buffer.pointer)
             words = [(pointer, f"peek_pointer(top, {{}}, {dtype})")]
             words += [(name, "peek(top, {}, np.int64)") for name in numbers]
+        if width := low.facts.widths.get(target):
+            self._popped += width
+            low.code.line(f"{value} = peek_lanes(top, {-self._popped}, {width})")
+            return value
         self._popped += len(words)
         for k, (name, text) in enumerate(words):
             low.code.line(f"{name} = {text.format(k - self._popped)}")
@@ -57,10 +61,12 @@ class Tape:
         code = self.low.code
         words: list[str] = []
         for value, target in self._waiting:
-            is_array = target.is_array
-            words += (
-                self.low.description(target, value, value.pointer(code)) if is_array else [value]
-            )
+            if target.is_array:
+                words += self.low.description(target, value, value.pointer(code))
+            elif width := self.low.facts.widths.get(target):
+                words += [f"lane_of({value}, {k})" for k in range(width)]
+            else:
+                words.append(value)
         for start in range(0, len(words), 24):
             code.line(f"top = push(work, top, {', '.join(map(str, words[start : start + 24]))})")
         if self._popped:

@@ -46,6 +46,7 @@ class Specialiser(Control):
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
         self.derivatives = 0  # how many have been asked for so far
+        self.lanes = 0  # how many tangents one number may carry (see `core.tangents`)
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not

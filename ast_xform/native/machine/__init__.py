@@ -19,9 +19,9 @@ workspace
     release(work, position). An allocation that fails raises MemoryError.
 tape
     top = tape_start(work), top = push(work, top, *items), top = rewind(top, n),
-    peek(top, k, dtype), peek_pointer(top, k, dtype)
+    peek(top, k, dtype), peek_pointer(top, k, dtype), peek_lanes(top, k, count)
 vectors
-    LANES, lanes(remaining), iota(start), splat(x), load(p, offset, mask),
+    LANES, lanes(remaining), iota(start), splat(x), lane_of(v, k), load(p, offset, mask),
     store(p, offset, v, mask), load_strided(p, offset, stride, mask),
     store_strided(p, offset, stride, v, mask), gather(p, offsets, mask),
     scatter(p, offsets, v, mask), scatter_add(p, offsets, v, mask),
@@ -86,6 +86,7 @@ from .values import advance, cast, select, splat
 from .vectors import (
     gather,
     iota,
+    lane_of,
     lanes,
     load,
     load_strided,
@@ -109,6 +110,7 @@ from .workspace import (
     keep,
     mark,
     peek,
+    peek_lanes,
     peek_pointer,
     push,
     release,
@@ -157,6 +159,7 @@ __all__ = [
     "isinf",
     "isnan",
     "keep",
+    "lane_of",
     "lanes",
     "libm",
     "load",
@@ -173,6 +176,7 @@ __all__ = [
     "new_array",
     "null",
     "peek",
+    "peek_lanes",
     "peek_pointer",
     "power",
     "prefetch",

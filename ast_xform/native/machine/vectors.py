@@ -44,6 +44,10 @@ def lanes(remaining: Operand) -> Value:
     return _lane_numbers() < remaining
 
 
+def lane_of(vector: Value, number: Operand) -> Value:
+    return vector.lane(number) if vector.is_vector else vector
+
+
 def read_masked(pointer: Value, mask: ir.Value) -> ir.Value:
     type_ = ir.VectorType(llvm_type(stored(pointer.dtype)), mask.type.count)
     address = builder().bitcast(pointer.ir, type_.as_pointer())

@@ -27,6 +27,7 @@ from .datatypes import Pointer, Type
 from .host import CACHE_LINE
 from .memory import as_pointer, as_word, byte_count, get_word, put_word
 from .values import Operand, Value, advance, call, select, value
+from .vectors import lanes, load
 
 _PAGE = 4096
 _FIRST_CHUNK = _FIRST_TAPE = 16 * _PAGE
@@ -170,6 +171,11 @@ def rewind(top: Value, count: Value) -> Value:
 def peek(top: Value, index: Value, dtype: Type) -> Value:
     """One of the values just rewound over. `dtype` is the one that it was pushed with."""
     return get_word(top, index, dtype)
+
+
+def peek_lanes(top: Value, index: Value, count: Value) -> Value:
+    """A vector of floats that were pushed one by one."""
+    return load(as_pointer(as_word(top), types.float64), index, lanes(count))
 
 
 def peek_pointer(top: Value, index: Value, dtype: Type) -> Value:
