@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import operator as op
 import re
@@ -15,6 +14,7 @@ import numpy as np
 
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_number
+from ast_xform.frontend.signatures import signature_of
 
 _LARGEST = 4096  # items, characters, or 64-bit words
 _LARGEST_COUNT = 1024  # an exponent, a width, the length of an axis
@@ -74,7 +74,7 @@ def _leaves_arguments_alone(record: Record, count: int, keywords: Sequence[str])
         return _WRITING_OPTIONS.isdisjoint(keywords)
     if record.definition is None:
         return False
-    signature = inspect.signature(record.definition)
+    signature = signature_of(record.definition)
     try:
         given = signature.bind(*blanks[0], **blanks[1]).arguments
     except TypeError:

@@ -14,10 +14,12 @@ from ast_xform.api.optimize import Hints, optimize
 from ast_xform.api.signatures import F
 from ast_xform.core.transforms import Transform
 from ast_xform.errors import SourceNotFoundError, UnsupportedError
+from ast_xform.frontend.signatures import ANNOTATIONS, signature_of
 from ast_xform.frontend.source import caller_origin
 
 _UNCONVERTED_METHODS = frozenset(
     {"__new__", "__del__", "__init_subclass__", "__class_getitem__", "__getattribute__"}
+    | {"__annotate__", "__annotate_func__"}
 )
 
 
@@ -84,9 +86,9 @@ def _function(fn: types.FunctionType, recursive: bool) -> Any:
     body = converted(fn)
     new: Any = functools.wraps(fn)(entry.Entry(fn, body, recursive).function())
     new.__wrapped__ = body  # whose source `inspect` shows
-    body.__annotations__ = fn.__annotations__
+    setattr(body, ANNOTATIONS, getattr(fn, ANNOTATIONS))
     if hasattr(fn, "__wrapped__"):
-        new.__signature__ = inspect.signature(fn)
+        new.__signature__ = signature_of(fn)
     return new
 
 

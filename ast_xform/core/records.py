@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from ast_xform.frontend.signatures import signature_of
+
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
 
@@ -84,7 +86,7 @@ class Record:
 
     def cover(self, rule: Rule, leading: int) -> None:
         """Take the signature from a rule, whose first `leading` parameters are the engine's."""
-        parameters = list(inspect.signature(rule).parameters.values())[leading:]
+        parameters = list(signature_of(rule).parameters.values())[leading:]
         self.signature = inspect.Signature(parameters)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         required = [p for p in parameters if p.default is p.empty]

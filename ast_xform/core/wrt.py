@@ -8,6 +8,7 @@ from typing import Any
 
 from ast_xform.core.transforms import Wrt
 from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.source import function_origin
 
 Parameter = inspect.Parameter
@@ -75,9 +76,9 @@ def check_wrt(fn: Any, wrt: Any) -> Wrt:
 
 def _parameters(fn: Any) -> list[Parameter]:
     try:
-        return list(inspect.signature(fn).parameters.values())
+        return list(signature_of(fn).parameters.values())
     except (TypeError, ValueError):  # compiled functions may have no signature
-        return list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
+        return list(signature_of(lambda *args, **kwargs: None).parameters.values())
 
 
 def _is_variadic(parameter: Parameter) -> bool:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 import itertools
 import types
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.operators import OPERATORS
 from ast_xform.dispatch.reach import Survey
 from ast_xform.dispatch.subclasses import is_simple_subclass
+from ast_xform.frontend.signatures import signature_of
 
 _MISSING: Any = object()
 _PLAIN = ATOMS | {list, dict, tuple, set, types.FunctionType}
@@ -279,7 +279,7 @@ def _initialise_dataclass(cls: Any, init: Any, /, *args: Any, **kwargs: Any) -> 
         call(args[0].__post_init__, *[given.get(n, parameters[n].default) for n in extras])
 
 
-_signature = functools.lru_cache(maxsize=256)(inspect.signature)
+_signature = functools.lru_cache(maxsize=256)(signature_of)
 
 
 # Iteration

@@ -19,10 +19,11 @@ from ast_xform.frontend.loading import identifiers, register
 from ast_xform.frontend.origins import SourceMap, variant_maps
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References, is_member
+from ast_xform.frontend.signatures import ANNOTATIONS
 
 _SCOPE, _FUNCTION = "<scope>", "<function>"
 _INHERITED_FLAGS = inspect.CO_NESTED | inspect.CO_ITERABLE_COROUTINE
-_METADATA = ("__module__", "__qualname__", "__doc__", "__annotations__", "__type_params__")
+_METADATA = ("__module__", "__qualname__", "__doc__", ANNOTATIONS, "__type_params__")
 
 
 def variant(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator as op
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.references import is_singleton
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.optimise.chains import Chains, Version
 from ast_xform.optimise.facts import (
     ANYTHING,
@@ -49,7 +49,7 @@ def as_function(method: str) -> Any:
     """The NumPy function that an array's method forwards to, if it does no more than that."""
     record = lookup(getattr(np.ndarray, method, None))
     if record and record.definition:
-        forwards = list(inspect.signature(record.definition).parameters) == ["args", "kwargs"]
+        forwards = list(signature_of(record.definition).parameters) == ["args", "kwargs"]
         return getattr(np, method) if forwards else None
     return None
 

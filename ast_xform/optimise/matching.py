@@ -16,6 +16,7 @@ from ast_xform.core.form import Stmt
 from ast_xform.core.records import lookup
 from ast_xform.core.types import is_number
 from ast_xform.frontend.quoting import constant
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.trees import walk
 from ast_xform.optimise.chains import Version
 from ast_xform.optimise.expressions import as_function
@@ -297,7 +298,7 @@ def _signatures(fn: Any) -> Iterator[inspect.Signature]:
     if (record := lookup(fn)) and record.signature:
         yield record.signature
     with contextlib.suppress(TypeError, ValueError):
-        yield inspect.signature(fn)
+        yield signature_of(fn)
 
 
 def _bound(fn: Any, args: list[Node], keywords: list[Node]) -> dict[str, list[Node]] | None:

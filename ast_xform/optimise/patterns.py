@@ -13,6 +13,7 @@ import gast
 
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.quoting import constant
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.trees import walk
 from ast_xform.optimise.base import Pass, show
@@ -219,7 +220,7 @@ class _ApplyRules(Pass):
 
 def _ask(fn: Callable[..., Any], facts: dict[str, Fact]) -> Any:
     """Call with the captures that the function names, or else with the first ones."""
-    wanted = list(inspect.signature(fn).parameters)
+    wanted = list(signature_of(fn).parameters)
     if facts.keys() >= set(wanted):
         return fn(*(facts[name] for name in wanted))
     return fn(*list(facts.values())[: len(wanted)])

@@ -21,7 +21,7 @@ from ast_xform.staging.builtins import DISPATCHERS, OVERLOADS
 from ast_xform.staging.conversion import converted, is_converted
 from ast_xform.staging.looping import Collector
 from ast_xform.staging.methods import call_method
-from ast_xform.staging.purity import require_pure
+from ast_xform.staging.purity import KeptPure, require_pure
 from ast_xform.staging.session import running
 from ast_xform.staging.stores import own
 from ast_xform.staging.unconverted import module_of, package_of
@@ -169,8 +169,8 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Create an instance as `type.__call__` does, with a converted `__init__`."""
     session, initialise = running.session, cls.__init__
     if type(cls).__call__ is not type.__call__ or cls.__new__ is not object.__new__:
-        require_pure(cls, *args, *kwargs.values())
-        return cls(*args, **kwargs)  # which may give an instance that exists already
+        with KeptPure(cls, *args, *kwargs.values()):
+            return cls(*args, **kwargs)  # which may give an instance that exists already
     is_generated = getattr(getattr(initialise, "__code__", None), "co_filename", "") == "<string>"
     for field in getattr(cls, "__dataclass_fields__", {}).values() if is_generated else ():
         if callable(field.default_factory):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ast_xform.core.records import lookup
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.arithmetic import stop_gradient
 from ast_xform.staging.arithmetic import MATH, apply_ufunc
 from ast_xform.staging.assembling import as_array
@@ -149,7 +149,7 @@ def definition_of(fn: Any) -> Callable[..., Any] | None:
 def _call_own(fn: Any, own: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a stand-in, which may take fewer options than the function."""
     try:
-        inspect.signature(own).bind(*args, **kwargs)
+        signature_of(own).bind(*args, **kwargs)
     except TypeError as error:
         refuse_error(error, f"{name_of_function(fn)} cannot be staged with these arguments")
     return own(*args, **kwargs)

@@ -10,9 +10,10 @@ import dis
 import functools
 import inspect
 import itertools
+import re
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -42,6 +43,7 @@ _PURE_PACKAGES = frozenset(
     """.split()  # noqa: SIM905
 )
 _STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+_UNWRITABLE = re.compile("read-only|writeable|output array is not acceptable")
 _CACHED: Any = type(functools.cache(id))
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 # The special methods that a library may call on an object that it only reads.
@@ -60,6 +62,7 @@ class _Proof:
         self.names = set(_READERS)  # the attributes that the code may read
         self.seen: dict[int, Any] = {}
         self.holders: list[Any] = []  # the modules, classes and objects that it reaches
+        self.arrays: list[Any] = []  # the writable ones that it reaches
         self.writes = self.reaches_mutable = False
 
     def holds(self, *values: Any) -> bool:
@@ -83,6 +86,7 @@ class _Proof:
         if type(value) is Staged or isinstance(value, _INERT) or is_traced(value):
             return True  # a write to a staged array is followed, whatever code makes it
         if isinstance(value, np.ndarray):
+            self.arrays += [value] * value.flags.writeable
             self.reaches_mutable |= value.flags.writeable
             return value.dtype != object
         if is_users(value):
@@ -197,15 +201,41 @@ def _members(holder: Any, names: set[str]) -> Iterator[Any]:
         yield holder.random  # NumPy loads it on first use
 
 
-def require_pure(fn: Any, *args: Any) -> None:
-    """Refuse to call `fn` unconverted under traced control flow, unless that loses nothing."""
-    if running.session.region is not None and not _Proof().holds(fn, *args):
-        refuse(
-            f"{name_of_function(fn)} is not converted, and may have a side effect under a traced "
-            "condition or loop",
-            "It would happen once, while tracing. Let to_graph convert it, give it an "
-            "@ax.definition, or call it outside.",
-        )
+def _refuse_effect(fn: Any) -> NoReturn:
+    refuse(
+        f"{name_of_function(fn)} is not converted, and may have a side effect under a traced "
+        "condition or loop",
+        "It would happen once, while tracing. Let to_graph convert it, give it an "
+        "@ax.definition, or call it outside.",
+    )
+
+
+def require_pure(fn: Any, *args: Any) -> list[Any]:
+    """Refuse to call `fn` unconverted under traced control flow, unless that loses nothing.
+
+    Gives the NumPy arrays that the call can reach and must not write.
+    """
+    proof = _Proof()
+    if running.session.region is not None and not proof.holds(fn, *args):
+        _refuse_effect(fn)
+    return proof.arrays
+
+
+class KeptPure:
+    """Surrounds such a call. Bytecode does not show an output array that is given by position."""
+
+    def __init__(self, fn: Any, *args: Any) -> None:
+        self.fn, self.arrays = fn, require_pure(fn, *args)
+
+    def __enter__(self) -> None:
+        for array in self.arrays:
+            array.flags.writeable = False
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        for array in sorted(self.arrays, key=lambda array: array.base is not None):  # owners first
+            array.flags.writeable = True
+        if self.arrays and kind is ValueError and _UNWRITABLE.search(str(error)):
+            _refuse_effect(self.fn)
 
 
 def vouched(value: Any) -> Any:

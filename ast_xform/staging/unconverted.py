@@ -13,7 +13,7 @@ import numpy as np
 from ast_xform.staging import entry, library, masks, protocols
 from ast_xform.staging.library import name_of_function
 from ast_xform.staging.objects import compared
-from ast_xform.staging.purity import require_pure, vouched
+from ast_xform.staging.purity import KeptPure, require_pure, vouched
 from ast_xform.staging.session import entered, refuse, running
 from ast_xform.staging.stores import own
 from ast_xform.staging.values import NUMBERS, Staged, arrays_in, holds_traced, mapped, read
@@ -104,8 +104,8 @@ def slot_method(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 def cached(fn: Any, callee: Callee, /, *args: Any, **kwargs: Any) -> Any:
     if holds_traced((args, kwargs)):
         return callee(fn.__wrapped__)(*args, **kwargs)
-    require_pure(fn, *args, *kwargs.values())
-    return _outside(fn, args, kwargs)
+    with KeptPure(fn, *args, *kwargs.values()):
+        return _outside(fn, args, kwargs)
 
 
 def transform(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -114,8 +114,8 @@ def transform(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             f"ast_xform's {fn.request.kind} is called on traced values",
             "Use the framework's own transform here.",
         )
-    require_pure(fn.fn, *args, *kwargs.values())
-    return _outside(fn, args, kwargs)
+    with KeptPure(fn.fn, *args, *kwargs.values()):
+        return _outside(fn, args, kwargs)
 
 
 def _outside(fn: Any, args: Any, kwargs: Any) -> Any:
@@ -157,11 +157,11 @@ def as_written(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Code that the user keeps from conversion, or that has no source."""
     if holds_traced((args, kwargs)) and (definition := library.definition_of(fn)):
         return definition(*args, **kwargs)
-    require_pure(fn, *args, *kwargs.values())
     names = fn.__code__.co_names if type(fn) is types.FunctionType else ()
-    if any(_belongs_to_framework(fn.__globals__.get(name)) for name in names):
-        return entry.call_framework(fn, lambda called: called, *args, **kwargs)
-    return fn(*args, **kwargs)
+    with KeptPure(fn, *args, *kwargs.values()):
+        if any(_belongs_to_framework(fn.__globals__.get(name)) for name in names):
+            return entry.call_framework(fn, lambda called: called, *args, **kwargs)
+        return fn(*args, **kwargs)
 
 
 def _belongs_to_framework(value: Any) -> bool:

@@ -251,6 +251,11 @@ def lift(value: Any, dtype: Any = None, is_number: bool | None = None) -> Any:
         cause = f"NumPy computes this in {wanted}, but the framework would use {held}"
         refuse(cause, backend.widening_advice)
     value = read(value)
+    if is_number and type(value) is float and held.kind == "f" and not backend.narrows:
+        limits = np.finfo(held)
+        is_beyond = 0 < abs(value) < float(limits.tiny) or float(limits.max) < abs(value) < math.inf
+        if is_beyond and held != float:
+            refuse(f"{value} is outside the range of {held}", backend.widening_advice)
     if not backend.is_traced(value):
         try:
             value = np.array(value, wanted)  # a copy, because the original may change later

@@ -120,6 +120,8 @@ def sums_and_views(x):
     ],
 )
 def test_derivatives(fn):
+    if fn is rotations:
+        pytest.importorskip("scipy", "1.17")  # before which rotations have no source
     check_grads(fn, [X])
     forward, reverse = [ax.jacobian(fn, mode=mode).dispatched(X) for mode in ("forward", "reverse")]
     for a, b in zip(forward, reverse, strict=True):

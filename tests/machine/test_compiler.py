@@ -29,7 +29,8 @@ def test_results_are_ordinary_arrays_and_no_reference_leaks():
     assert_array_equal(out, x.astype(np.float32), strict=True)
     assert same is x and size == 5
     assert type(out) is np.ndarray and out.flags.owndata and out.flags.writeable
-    assert sys.getrefcount(out) == 2
+    alone = np.empty(1)
+    assert sys.getrefcount(out) == sys.getrefcount(alone)
     assert sys.getrefcount(x) == references + 1
     assert copy(-x) is None
 

@@ -176,6 +176,9 @@ def test_float64_is_not_silently_narrowed(jax):
     for widens in (lambda x: x + np.ones(6), lambda x: np.dot(x, np.ones(6))):
         with pytest.raises(ax.UnsupportedError, match="jax_enable_x64"):
             jax.jit(ax.to_graph(widens))(single)
+    for beyond in (lambda x: x * 1e-60 * 1e60, lambda x: (1e40 if x > 0 else 1.0) / 1e30):
+        with pytest.raises(ax.UnsupportedError, match="outside the range of float32"):
+            jax.jit(ax.to_graph(beyond))(1.0)
     register_backend(backend := JaxBackend(narrows=True))
     try:
         np.testing.assert_allclose(jax.jit(ax.to_graph(widens))(single), V.sum())

@@ -270,6 +270,20 @@ def _stores(holder):
     holder["n"] += 1
 
 
+TOTALS = np.zeros(2)
+
+
+@ax.do_not_convert
+def _adds_by_position(v):
+    np.add(TOTALS, 1, TOTALS)
+    return v
+
+
+@refused("_adds_by_position", "side effect")
+def unconverted_code_gives_an_output_by_position(x):
+    return _adds_by_position(x) if x[0] > 0 else x  # here
+
+
 @refused("_logs", "side effect")
 def unconverted_code_appends(x):
     return _logs(x) if x[0] > 0 else x  # here
