@@ -14,6 +14,7 @@ from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.simd.choosing import Vectorise
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
+from ast_xform.specialise.windows import CarryElements
 
 
 def simplified(s: Specialiser, program: Program) -> Program:
@@ -42,7 +43,10 @@ def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> P
         return program
     vectorising = Vectorise(s, program, reorders=reorders)
     new = vectorising.result()
-    if not vectorising.done:
-        return program
-    s.has_speculated = True
-    return HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))
+    if vectorising.done:
+        s.has_speculated = True
+        program = HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))
+    if (carrying := CarryElements(s, program)).windows:
+        s.has_speculated = True
+        program = simplified(s, carrying.result())
+    return program
