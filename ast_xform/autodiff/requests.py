@@ -18,6 +18,7 @@ from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import FaultyCallError, NotStaticError, numeric
+from ast_xform.specialise.labelled import unlabelled
 from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback, Derived
@@ -74,6 +75,8 @@ class Differentiator(Specialiser):
 
     def _jacobian(self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Forward or reverse sweeps, for a function that can be run again unseen."""
+        fn = derived.fn
+        derived = replace(derived, fn=Callback(lambda *a, **k: unlabelled(self.call(fn, *a, **k))))
         request, probe = derived.request, Call(self, derived, args, kwargs)
         start = len(self.block)
         y = probe.plain()

@@ -128,8 +128,10 @@ def _without_record(fn: Any) -> Any:
 
 
 def _portable_twin(fn: Any) -> Any:
-    """SciPy has each compiled routine of its rotations in Python too, for other array libraries."""
+    """A compiled routine in Python. SciPy has one for each of its rotations' routines."""
     home = str(getattr(fn, "__module__", None))
+    if home.startswith("pandas._libs."):
+        return definitions.PANDAS.get(getattr(fn, "__name__", ""))
     if not (home.startswith("scipy.spatial.transform.") and home.endswith("_cy")):
         return None
     return getattr(sys.modules.get(home.removesuffix("_cy") + "_xp"), fn.__name__, None)

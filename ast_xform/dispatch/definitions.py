@@ -66,6 +66,44 @@ def cached_by_pandas(compute: Any, holder: Any) -> Any:
     return holder._cache[compute.__name__]
 
 
+_OPERATOR_OF = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv"}
+_OPERATOR_OF |= {np.power: "pow", np.remainder: "mod", np.matmul: "matmul"}
+
+
+def _ufunc_as_operator(holder: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if kwargs or method != "__call__" or ufunc not in _OPERATOR_OF:
+        return NotImplemented
+    is_first = inputs[0] is holder
+    hook = getattr(holder, f"__{'' if is_first else 'r'}{_OPERATOR_OF[ufunc]}__")
+    return hook(inputs[1 if is_first else 0])
+
+
+def _unwrapped(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def _take_or_fill(
+    values: Any, indexer: Any, out: Any, fill_value: Any, allow_fill: bool = True
+) -> None:
+    """A label that is missing has position -1."""
+    out[:] = (np.append(values, fill_value) if allow_fill else values)[indexer]
+
+
+def _lagged_difference(values: Any, out: Any, lag: int, axis: int, datetimelike: bool) -> None:
+    values, out = (values.T, out.T) if axis else (values, out)
+    later = np.arange(max(lag, 0), len(values) + min(lag, 0))
+    out[later] = values[later] - values[later - lag]
+
+
+# The compiled helpers that the arithmetic and the alignment of Series pass their values through.
+PANDAS = {
+    "maybe_dispatch_ufunc_to_dunder_op": _ufunc_as_operator,
+    "item_from_zerodim": _unwrapped,
+    "take_1d_float64_float64": _take_or_fill,
+    "diff_2d": _lagged_difference,
+}
+
+
 def over_elements(kernel: Any, *args: Any) -> Any:
     """A ufunc that Numba has made from a function of scalars."""
     if all(isinstance(arg, (int, float)) for arg in args):

@@ -80,7 +80,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         )
         if not arithmetic and (isinstance(a, _CONTAINERS) or isinstance(b, _CONTAINERS)):
             return fn(bare(a), bare(b))
-        if left is np.ndarray and name in UFUNCS and python_method(b, "__array_ufunc__"):
+        is_numpys = left is np.ndarray or isinstance(bare(a), np.generic)
+        if is_numpys and name in UFUNCS and python_method(b, "__array_ufunc__"):
             return call(UFUNCS[name], a, b)
         return by_record(fn)(a, b)
 

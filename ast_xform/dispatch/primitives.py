@@ -23,7 +23,7 @@ from ast_xform.dispatch.shortcuts import SHORTCUTS, has_own_rules
 from ast_xform.dispatch.subclasses import is_simple_subclass, on_plain_views
 from ast_xform.runtime.arithmetic import cast
 
-_CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate)
+_CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate, np.dot, np.where)
 _PROCEDURES = (
     *("at", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place", "put"),
     *("put_along_axis", "putmask", "sort"),

@@ -15,9 +15,10 @@ from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, numeric
 from ast_xform.frontend.quoting import constant
-from ast_xform.specialise import iteration, lists, objects
+from ast_xform.specialise import iteration, labelled, lists, objects
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
+    Labelled,
     Method,
     Outside,
     Range,
@@ -150,6 +151,8 @@ def _item(s: Specialiser, a: Var) -> Any:
 
 @handles(len)
 def _len(s: Specialiser, value: Any, /) -> Any:
+    if labelled.is_frame(value):
+        return labelled.count_rows(s, value)
     if objects.is_instance(value):
         return s.call(objects.special_method(s, value, "__len__"))
     if objects.kind(value) not in (None, list, dict):
@@ -182,6 +185,8 @@ def _enumerate(s: Specialiser, iterable: Any, start: Any = 0) -> Any:
 
 @handles(reversed)
 def _reversed(s: Specialiser, sequence: Any, /) -> Any:
+    if isinstance(sequence, Labelled):
+        raise NotStaticError("a Series is reversed by its labels")
     can_grow = objects.kind(sequence) in (list, dict)
     checks = iteration.series(s, sequence).checks if can_grow else ()  # its start is fixed now
     return s.new(reversed, Adapter(reversed, (sequence,), checks))

@@ -16,7 +16,7 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
-from ast_xform.specialise import algebra, builtins, objects
+from ast_xform.specialise import algebra, builtins, labelled, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
 from ast_xform.specialise.iteration import Suspended
@@ -26,6 +26,7 @@ from ast_xform.specialise.values import (
     Closure,
     Derived,
     Frozen,
+    Labelled,
     Method,
     Outside,
     Ref,
@@ -133,6 +134,8 @@ def _is_integer(value: Any) -> bool:
 
 
 def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if any(isinstance(arg, Labelled) for arg in (*args, *kwargs.values())):
+        return labelled.call(s, record, args, kwargs)
     counts_floats = record.fn is np.arange and not all(map(_is_integer, args[:1]))
     if not counts_floats and (bound := record.bind(args, kwargs)):
         return primitive(s, record, *objects.operand(s, bound))

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from ast_xform.core.form import Span, Var, is_loop, next_serial, walk
 from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
-from ast_xform.specialise import lists, objects
+from ast_xform.specialise import labelled, lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.merging import same
-from ast_xform.specialise.values import Compound, Conflict, Range, Ref, is_constant
+from ast_xform.specialise.values import Compound, Conflict, Labelled, Range, Ref, is_constant
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -138,6 +138,8 @@ def series(s: Specialiser, value: Any) -> Series:
         return _adapted(s, value)
     if isinstance(value, Var) and value.is_array and value.type.shape:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
+    if isinstance(value, Labelled):
+        return _container(s, labelled.as_list(value))
     if isinstance(value, _LAZY):
         raise NotStaticError("a generator is run in step with something else")
     if isinstance(value, (tuple, str, frozenset)):

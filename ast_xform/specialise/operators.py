@@ -16,7 +16,7 @@ from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise import calls, iteration, lists, objects
-from ast_xform.specialise.values import Closure, Frozen, Method, Outside, Ref, is_constant
+from ast_xform.specialise.values import Closure, Frozen, Labelled, Method, Outside, Ref, is_constant
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -65,6 +65,8 @@ def _is_reflected_first(fn: Any, left: Any, right: Any) -> bool:
 
 
 def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
+    if Labelled in (type(left), type(right)):
+        return s.call(fn, left, right)
     sides = [(left, right, "__{}__"), (right, left, "__r{}__")]
     for own, other, hook in sides[::-1] if _is_reflected_first(fn, left, right) else sides:
         if objects.is_instance(own) and not _is_array(left):
@@ -136,7 +138,7 @@ def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
     if isinstance(operator, (gast.In, gast.NotIn)):
         if is_constant((left, right)):
             return calls.evaluated(op.contains, (right, left), {}) is not negated
-        if _is_array(right):
+        if _is_array(right) or isinstance(right, Labelled):
             raise NotStaticError("`in` is applied to an array")
         if iteration.runs_code(s, right):
             raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
@@ -153,6 +155,8 @@ def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
 
 def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
     """`old op= operand`: an array or a list changes, and anything else gives a new value."""
+    if isinstance(old, Labelled) or (isinstance(operand, Labelled) and not _is_numeric(old)):
+        raise NotStaticError("an update in place involves a Series")
     if _is_array(old):
         s.emit(op.setitem, old, ..., _in_place(s, fn, old, operand))
         return old
@@ -170,6 +174,8 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
 
 def _in_place(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
     new = binary(s, fn, old, operand)
+    if isinstance(new, Labelled):
+        raise NotStaticError("an update in place involves a Series")
     if old.is_array and not np.can_cast(new.type.dtype, old.type.dtype, "same_kind"):
         raise NotStaticError(f"{new.type.dtype} cannot be stored in place in {old.type.dtype}")
     return new

@@ -112,6 +112,33 @@ class Outside:
 
 
 @dataclass(frozen=True, eq=False)
+class Labels:
+    """The index of a Series from outside, or of the part that `choice` picks from a `whole`."""
+
+    index: Any = None
+    path: Any = None
+    held: str = ""  # what the guards call that Series
+    whole: Labels | None = None
+    choice: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled(Compound):
+    """A pandas Series."""
+
+    values: Var
+    labels: Labels
+    name: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Positions(Compound):
+    """The `iloc` of a Series."""
+
+    series: Labelled
+
+
+@dataclass(frozen=True, eq=False)
 class Maybe(Compound):
     """A variable that has a value only if `bound` is true at run time."""
 
