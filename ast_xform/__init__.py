@@ -1,7 +1,10 @@
 """A source-to-source compiler for Python and NumPy: derivatives and native code."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING
+
+_imported_at = time.time_ns()  # the disk cache distrusts files of ours that change after this
 
 # Each public name is imported from its module when it is first used.
 _EXPORTS = {

@@ -1,9 +1,19 @@
+import itertools
 import os
 import tempfile
+
+import pytest
 
 # Set before any test module is imported, and inherited by the processes that tests start.
 _cache_folder = tempfile.TemporaryDirectory(prefix="ast_xform-tests-")
 os.environ["AST_XFORM_CACHE_DIR"] = _cache_folder.name
+_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def empty_disk_cache():
+    """No test runs code that another has compiled, perhaps with a part of the compiler patched."""
+    os.environ["AST_XFORM_CACHE_DIR"] = os.path.join(_cache_folder.name, str(next(_numbers)))
 
 
 def pytest_unconfigure():

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gast
@@ -16,10 +14,13 @@ import ast_xform.api.handlers
 import ast_xform.specialise.generators  # noqa: F401 (both register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
+from ast_xform.api.specialisations import ERROR_STATE, USUAL_ERROR_STATE, Entry
+from ast_xform.api.specialisations import Specialisation as Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.autodiff.structures import settled
 from ast_xform.core.form import Block, Program, Stmt, Var, walk
+from ast_xform.core.records import registry
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.emit.python import Writer
@@ -27,6 +28,7 @@ from ast_xform.frontend.loading import load
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.source import function_origin
+from ast_xform.frontend.trees import walk as walk_tree
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise.control import PathEndsError
@@ -34,21 +36,7 @@ from ast_xform.specialise.outside import MISS, Policy, Reader
 from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
 
-# NumPy keeps `errstate` in a context variable, which is far quicker to read than `np.geterr`.
-ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
-USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
-Entry = Callable[..., Any]
 _GUARDS_OF_A_FAILURE = 200
-
-
-@dataclass(frozen=True)
-class Specialisation:
-    """`entry(args, kwargs)` makes the call, or returns `MISS` if an assumption no longer holds."""
-
-    entry: Entry
-    function: Callable[..., Any]  # takes the user's arguments, and checks nothing
-    source: str | None  # None if the call is not specialised
-    failure: NotStaticError | None = None
 
 
 def _positional_names(fn: Any, count: int, taken: Mapping[str, Any]) -> list[str]:
@@ -86,6 +74,7 @@ class Compilation:
             self.positional[-1] = Names([*self.positional[:-1], *kwargs]).fresh("cotangent")
         self.parameters = [*self.positional, *kwargs]
         self.reader = Reader(policy, self.parameters)
+        self._kwargs = self.reader.names.fresh("kwargs")
         self.s = Differentiator(self.reader)
 
     def trace(self) -> tuple[Program, Any]:
@@ -234,6 +223,7 @@ class Compilation:
         """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
         from ast_xform.native.kernel import compile_program
         from ast_xform.native.machine import LANES
+        from ast_xform.native.machine.checks import array_check
 
         self.s.lanes = LANES
         program, result = self.trace()
@@ -254,42 +244,76 @@ class Compilation:
         body, values = kernel.call(fixed, self.written, again, names)
         spelled = dict(zip(self.outputs, values, strict=True))
         returned = self._result(result, spelled.__getitem__)
-        function, source = self._define([*fetches, *body, gast.Return(returned)])
-        return Specialisation(self.entry(function), function, f"{kernel.source}\n\n{source}")
+        body = [*fetches, *body, gast.Return(returned)]
+        entry = self._entry(_with_array_check(self.reader.guards, array_check), body)
+        function, source = self._define(body)
+        return Specialisation(entry, function, f"{kernel.source}\n\n{source}")
 
     def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
         del self.reader.guards[_GUARDS_OF_A_FAILURE:]  # they only say when to try again
+        self.reader.require("rules.version == now", rules=constant(registry), now=registry.version)
         return Specialisation(self.entry(function), function, None, why)
 
     def entry(self, function: Callable[..., Any]) -> Entry:
         """`function` behind the guards of all that has been assumed so far."""
-        args, kwargs = self.reader.names.fresh("args"), self.reader.names.fresh("kwargs")
-        keys = [key for key in self.kwargs if Names().fresh(key) == key]
+        keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
+        if not all(Names().fresh(key) == key for key in self.kwargs):
+            keywords = [gast.keyword(None, name(self._kwargs))]
+        call = gast.Call(constant(function), list(map(name, self.positional)), keywords)
+        return self._entry(self.reader.guards, [gast.Return(call)])
+
+    def _entry(self, guards: Block, body: Block) -> Entry:
+        args, kwargs = self.reader.names.fresh("args"), self._kwargs
         unpack = quote("positional = args", positional=self.positional, args=args)
-        unpack = unpack if self.positional else []
-        for key in keys:
-            unpack += quote("key = kwargs[text]", key=key, kwargs=kwargs, text=constant(key))
-        call = "function(*args, **kwargs)" if self.kwargs else "function(*args)"
+        for key in self.kwargs:
+            target = key if Names().fresh(key) == key else self.reader.names.fresh("keyword")
+            unpack += quote("key = kwargs[text]", key=target, kwargs=kwargs, text=constant(key))
         (definition,) = quote(
             f"""
             def entry(args, kwargs, only_checks=False):
-                if len(args) != count or len(kwargs) != named:
+                if {"len(kwargs) != named" if self.kwargs else "kwargs"}:
                     return miss
                 try:
                     checks
-                except gone:  # a global, a cell or an attribute no longer exists
+                except gone:  # an argument, a global, a cell or an attribute is missing
                     return miss
-                return only_checks or {call}
+                if only_checks:
+                    return True
+                body
             """,
             args=args,
             kwargs=kwargs,
             only_checks=self.reader.names.fresh("only_checks"),
             len=len,
-            count=len(self.args),
             named=len(self.kwargs),
             miss=constant(MISS),
-            checks=[*unpack, *self.reader.guards],
+            checks=[*unpack, *guards],
             gone=constant((AttributeError, LookupError, TypeError, ValueError)),
-            function=constant(function),
+            body=body,
         )
         return load([definition], f"entry of {self.name}").namespace["entry"]
+
+
+def _with_array_check(guards: Block, array_check: Callable[..., Any]) -> Block:
+    """The guards, with one call in place of those that `Reader` has put as facts about arrays."""
+    places = [k for k, guard in enumerate(guards) if hasattr(guard, "fact")]
+    if not places:
+        return guards
+    arrays = {held: k for k, held in enumerate(dict.fromkeys(guards[k].fact[1] for k in places))}
+    facts = [("array", position) for position in arrays.values()]
+    for kind, *operands in (guards[k].fact for k in places):
+        if kind != "array":
+            facts.append((kind, *[arrays.get(operand, operand) for operand in operands]))
+    check = constant(array_check(facts))
+    check.label = "has_layouts"
+    parts = {"check": check, "arrays": list(arrays), "miss": constant(MISS)}
+    call = quote("if not check(arrays): return miss", **parts)
+    kept: Block = []
+    read: set[str] = set()
+    for guard in reversed([*guards[: places[-1]], *call, *guards[places[-1] + 1 :]]):
+        names = {node.id for node in walk_tree([guard]) if type(node) is gast.Name}
+        is_unread = getattr(guard, "serves_facts", False) and read.isdisjoint(names - set(arrays))
+        if not (hasattr(guard, "fact") or is_unread):
+            kept.append(guard)
+            read |= names
+    return kept[::-1]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Jitted(Transformed):
     def __init__(self, fn: Callable[..., Any], strict: bool) -> None:
         super().__init__(fn, Request("call"))
-        self.strict = strict
+        self.strict, self._may_fall_back = strict, not strict
         self._speculates = True
         self._wary: Jitted | None = None
 

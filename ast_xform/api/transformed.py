@@ -6,26 +6,28 @@ import contextlib
 import copy
 import functools
 import operator as op
-import threading
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
+from ast_xform.api.progress import progress
+from ast_xform.api.specialisations import ERROR_STATE, USUAL_ERROR_STATE, Entry, Specialisation
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
-from ast_xform.dispatch.showing import rewritten_source
+from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.specialise.outside import MISS, Policy
 
 if TYPE_CHECKING:
-    from ast_xform.api.compiling import Compilation, Entry, Specialisation
+    from ast_xform.api.compiling import Compilation
+    from ast_xform.caching.calls import StoredCall
 
 _MOST_SPECIALISATIONS, _MOST_COMPILATIONS = 32, 128
 _MOST_SEPARATE = 2  # objects for one function that compile it for themselves
-_compiling = threading.RLock()
+_Named = tuple[str | None, Specialisation]  # with its name on disk, if it is there
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Transformed(Transform):
     """Keeps the function's name, docstring and signature, and binds as a method does."""
 
     _recipe: tuple[tuple[Any, ...], dict[str, Any]]  # the arguments that made it
+    _is_copy = False  # whether it was unpickled, as it is for each task that a worker gets
+    _may_fall_back = True  # whether it may run through a relay that compiles no more
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -72,13 +76,14 @@ class Transformed(Transform):
         self._known: tuple[Specialisation, ...] = ()  # the newest first
         self._entries: tuple[Entry, ...] = ()
         self._compilations = 0
+        self._stored: set[str] = set()  # the names of those among them that are on disk
         self._relay: Transformed | None = None
         self._is_separate = False  # whether it has left a relay that compiles no more
-        self._version = registry.version
+        self._revision = registry.revision
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._version == registry.version:
+            if self._revision == registry.revision:
                 for entry in self._entries:
                     if (result := entry(args, kwargs)) is not MISS:
                         return result
@@ -88,13 +93,14 @@ class Transformed(Transform):
             raise
 
     def _missed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (self._known or self._relay) and self._is_made_anew():
-            self._relay = self._family().relay
-        if self._relay:
-            relay = self._relay
+        if not (self._known or self._relay):
+            with compiling:
+                if not (self._known or self._relay) and self._is_made_anew():
+                    self._relay = self._family().relay
+        if relay := self._relay:
             if relay._compilations >= _MOST_COMPILATIONS:  # a second call shows that it lasts
                 self._relay, self._is_separate = None, True
-            if self._relay or not getattr(self, "strict", False):
+            if self._relay or self._may_fall_back:
                 return relay(self._relayed, *args, **kwargs)
         if self._compilations >= _MOST_COMPILATIONS:
             return self._general(NotStaticError("it keeps being compiled again"))(*args, **kwargs)
@@ -111,7 +117,7 @@ class Transformed(Transform):
         requests = []
         fn: Any = self
         while isinstance(fn, Transform):
-            requests.append((fn.request, getattr(fn, "strict", None)))
+            requests.append((fn.request, getattr(fn, "_may_fall_back", None)))
             fn = fn.fn
         family = _family(tuple(requests), _code_of(fn))
         family.relay = family.relay or self._new_relay()
@@ -122,7 +128,7 @@ class Transformed(Transform):
             return False
         family = self._family()
         family.members += 1
-        return family.members > _MOST_SEPARATE
+        return family.members > _MOST_SEPARATE or self._is_copy
 
     def _new_relay(self) -> Transformed:
         return _Relay(op.call, Request("call"))
@@ -143,6 +149,7 @@ class Transformed(Transform):
         from ast_xform.api.pickling import restore
 
         restore(self, *state)
+        self._is_copy = True
 
     @functools.cached_property
     def _recipe_by_name(self) -> Callable[[], Any]:
@@ -176,11 +183,11 @@ class Transformed(Transform):
             return self._relay.specialisation((), {})
         if not (args or kwargs) and self._known:
             return self._known[0]
-        if self._version == registry.version:
-            for known in self._known:
-                if known.entry(args, kwargs, True) is not MISS:
-                    return known
-        return self._specialised(args, kwargs)
+        return self._fitting(args, kwargs) or self._specialised(args, kwargs)
+
+    def _fitting(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation | None:
+        fitting = (known for known in self._known if known.entry(args, kwargs, True) is not MISS)
+        return next(fitting, None) if self._revision == registry.revision else None
 
     @property
     def has_been_called(self) -> bool:
@@ -188,6 +195,8 @@ class Transformed(Transform):
 
     def general_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """The code that runs when a call is not specialised."""
+        from ast_xform.dispatch.showing import rewritten_source
+
         return rewritten_source(self.fn)
 
     def _policy(self) -> Policy:
@@ -199,35 +208,67 @@ class Transformed(Transform):
         )
 
     def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        with _compiling, deep_recursion():
-            self._remember(new := self._compile(args, kwargs))
-            self._compilations += 1
+        with compiling, deep_recursion():
+            if known := self._fitting(args, kwargs):  # another thread was first
+                return known
+            name, new = self._loaded(args, kwargs) or self._compiled(args, kwargs)
+            self._remember(new)
+            self._compilations += name not in self._stored
+            self._stored.update([name] if name else [])
             return new
 
+    def _on_disk(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StoredCall:
+        from ast_xform.caching.calls import StoredCall
+
+        settings: list[Any] = [policy := self._policy()]
+        if policy.native:
+            from ast_xform.native.loader import processor
+
+            settings.append(processor.identity())
+        constants = MISS, ERROR_STATE, USUAL_ERROR_STATE
+        return StoredCall(self, args, kwargs, settings, constants, with_place=not policy.native)
+
+    def _loaded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Named | None:
+        for name, known in self._on_disk(args, kwargs).candidates():
+            if known.entry(args, kwargs, True) is not MISS:
+                return name, known
+        return None
+
+    def _compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Named:
+        with progress(str(getattr(self.fn, "__name__", "a function"))):
+            new, compilation = self._compile(args, kwargs)
+        if new.failure:  # it may be due to something that passes, such as a missing import
+            return None, new
+        return self._on_disk(args, kwargs).keep(
+            new, compilation.reader, compilation.parameters
+        ), new
+
     def _remember(self, new: Specialisation) -> None:
-        kept = self._known if self._version == registry.version else ()
+        kept = self._known if self._revision == registry.revision else ()
         self._known = (new, *[old for old in kept if old is not new][: _MOST_SPECIALISATIONS - 1])
         self._entries = tuple(known.entry for known in self._known)
-        self._version = registry.version
+        self._revision = registry.revision
 
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Compilation]:
         from ast_xform.api.compiling import Compilation
 
         policy = self._policy()
         compilation = Compilation(self, args, kwargs, policy)
         try:
-            return self._finish(compilation)
+            return self._finish(compilation), compilation
         except NotStaticError as error:
             failure = error
         except RecursionError:
             too_deep = NotStaticError("the code is nested too deeply")
-            return compilation.unspecialised(self._general(too_deep), too_deep)
+            return compilation.unspecialised(self._general(too_deep), too_deep), compilation
         # An integer argument may be an axis, or a position in a tuple.
         if compilation.reader.has_integers and self._compilations < _MOST_SPECIALISATIONS // 2:
             with contextlib.suppress(NotStaticError):
-                exact = replace(policy, constant_integers=True)
-                return self._finish(Compilation(self, args, kwargs, exact))
-        return compilation.unspecialised(self._general(failure), failure)
+                exact = Compilation(self, args, kwargs, replace(policy, constant_integers=True))
+                return self._finish(exact), exact
+        return compilation.unspecialised(self._general(failure), failure), compilation
 
     def _finish(self, compilation: Compilation) -> Specialisation:
         return compilation.as_python()

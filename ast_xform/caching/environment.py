@@ -7,11 +7,10 @@ import hashlib
 import importlib.util
 import os
 import sys
-import time
 
+import ast_xform
 from ast_xform.caching.digests import digest
 
-_imported_at = time.time_ns()
 _LIBRARIES = ("numpy", "scipy", "numba", "llvmlite", "gast", "astor")
 _VERSION_FILES = ("__init__.py", "version.py", "_version.py", "__config__.py")
 _SETTINGS, _HARMLESS = ("AST_XFORM_", "NUMBA_"), ("_CACHE_DIR", "_CACHE_MB", "_NUM_THREADS")
@@ -35,7 +34,7 @@ def is_unchanged() -> bool:
     After an edit or an upgrade, a running process holds a mix of old and new modules.
     """
     try:
-        return all(os.stat(file).st_ctime_ns < _imported_at for file in _files())
+        return all(os.stat(file).st_ctime_ns < ast_xform._imported_at for file in _files())
     except OSError:
         return False
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from ast_xform.frontend.origins import is_own_file
 from ast_xform.frontend.signatures import signature_of
 
 Rule: TypeAlias = Callable[..., Any]
@@ -97,7 +98,9 @@ class Record:
 class _Registry:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}  # by identity; each record keeps its function alive
-        self.version = 0  # changes with every registration, which outdates compiled code
+        self.version = 0  # changes with every registration
+        self.custom: dict[int, Record] = {}  # the records that the program has added or changed
+        self.revision = 0  # changes with each of those, which outdates compiled code
         self._load_topics: Callable[[], None] | None = None
 
     def load(self) -> None:
@@ -126,7 +129,20 @@ def declare(fn: Any, **facts: Any) -> Record:
             raise TypeError(f"a record has no field {name!r}")
         setattr(record, name, fact)
     registry.version += 1
+    if not _is_built_in():
+        registry.custom[id(fn)] = record
+        registry.revision += 1
     return record
+
+
+def _is_built_in() -> bool:
+    """Whether the registration in progress is part of importing one of this package's modules."""
+    frame: Any = inspect.currentframe()
+    while frame and is_own_file(frame.f_code.co_filename):
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _registers(

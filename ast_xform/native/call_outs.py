@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ast_xform.analysis.effects import is_pure
-from ast_xform.core.form import Op, Var, substitute, typed
+from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import machine
 from ast_xform.native.arrays import Source, View
 from ast_xform.native.code import dtype_name
 from ast_xform.native.formulas import is_known
+from ast_xform.native.loader.callers import Caller
 from ast_xform.native.operations import RULES
 
 if TYPE_CHECKING:
@@ -32,38 +30,6 @@ def is_call_out(source: Op) -> bool:
     is_new = bool(source.targets) and not source.record.view
     is_native = source.fn in RULES or is_known(source.fn)
     return not is_native and is_numeric and is_new and is_pure(source)
-
-
-def _caller(source: Op, inputs: Sequence[Var]) -> Callable[..., Any]:
-    """A function from the inputs' values to the results as arrays, or to None if the call fails."""
-    fn, types = source.fn, [target.type for target in source.targets]
-    classes = {v: v.type.dtype.type for v in inputs if not (v.is_array or v.type.python)}
-    is_flat = source.args == tuple(inputs) == source.reads and not classes
-
-    @np.errstate(all="ignore")  # as in the rest of the kernel
-    def evaluate(values: Sequence[Any]) -> Any:
-        args, keywords = values, source.keywords
-        if not is_flat:
-            given = dict(zip(inputs, values, strict=True))
-            given |= {var: kind(given[var]) for var, kind in classes.items()}
-            args, keywords = substitute((source.args, dict(keywords)), given.__getitem__)
-        found, arrays = fn(*args, **keywords), []
-        for part, type_ in zip(found if source.unpacks else [found], types, strict=True):
-            arrays.append(array := np.asarray(part, order="C"))
-            if array.dtype != type_.dtype or array.ndim != len(type_.shape):
-                return None
-        return tuple(arrays)
-
-    def call(*values: Any) -> Any:
-        try:
-            return evaluate(values)
-        except Exception:  # the call runs again in Python, which raises this at the user's line
-            return None
-        except BaseException as interruption:
-            del values  # they borrow the kernel's memory, so no traceback may keep them
-            raise interruption.with_traceback(None) from None
-
-    return call
 
 
 def _operand(low: Lowering, var: Var) -> str:
@@ -104,7 +70,7 @@ def call_out(low: Lowering, source: Op) -> None:
         if var.is_array:
             low.schedule.store(low.view(var))
     low.flush()
-    callee = code.define(source.record.name, machine.Callee(_caller(source, inputs)))
+    callee = code.define(source.record.name, machine.Callee(Caller(source, inputs)))
     operands = ", ".join([callee, *(_operand(low, var) for var in inputs)])
     code.line(f"if not call_out({operands}): return None")
     for position, target in enumerate(source.targets):

@@ -16,6 +16,7 @@ from ast_xform.native import machine
 from ast_xform.native.arrays import Buffer, Source, View
 from ast_xform.native.classes import TagClasses, classes_of, is_mixed
 from ast_xform.native.code import KERNEL_GLOBALS
+from ast_xform.native.loader.workspace import Workspace
 from ast_xform.native.lowering import Lowering
 from ast_xform.native.preparing import check_dtype, prepared
 from ast_xform.specialise.specialiser import Specialiser
@@ -60,7 +61,7 @@ class Kernel:
             results=(packed := names.fresh("results")),
             idle=idle,
             empty=IndexError,
-            new=machine.Workspace,
+            new=Workspace,
             slots=self.slots,
             kernel=kernel,
             inputs=[fixed[var] for var in self.inputs],

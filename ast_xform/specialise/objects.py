@@ -213,7 +213,7 @@ def _class_attribute(s: Specialiser, value: Any, cls: type, attribute: str) -> A
         raise NotStaticError(f"a {cls.__name__} has no attribute {attribute!r}")
     member = s.reader.member(cls, attribute)
     if isinstance(found, property):
-        return s.call(s.reader.fixed(found.fget), value)
+        return s.call(s.reader.accessor(cls, attribute, "fget"), value)
     if isinstance(found, (types.FunctionType, types.MethodDescriptorType, Transform)):
         return Method(member, (value,))
     if hasattr(found, "__get__") and not isinstance(found, (staticmethod, classmethod)):
@@ -319,7 +319,7 @@ def set_attribute(s: Specialiser, holder: Any, attribute: str, value: Any) -> No
         raise NotStaticError("an attribute of this kind of object is assigned")
     found = inspect.getattr_static(cls, attribute, None)
     if isinstance(found, property) and found.fset:
-        s.call(s.reader.fixed(found.fset), holder, value)
+        s.call(s.reader.accessor(cls, attribute, "fset"), holder, value)
     elif isinstance(holder, Outside) or (
         hasattr(found, "__set__") and not isinstance(found, types.MemberDescriptorType)
     ):

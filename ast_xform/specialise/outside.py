@@ -14,7 +14,7 @@ import gast
 import numpy as np
 
 from ast_xform.core.form import Block, Var
-from ast_xform.core.records import lookup
+from ast_xform.core.records import lookup, registry
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import (
     INT,
@@ -76,7 +76,9 @@ class Reader:
         self.held: dict[Var, str] = {}  # the name that the guards give it
         self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
+        self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.names = Names(parameters)
+        self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
         self._by_key: dict[Any, Any] = {}
         self._by_identity: dict[int, tuple[Any, Any, str]] = {}
         self._sizes: dict[int, tuple[Size, Any]] = {}
@@ -88,6 +90,10 @@ class Reader:
 
     def require(self, template: str, **parts: Any) -> None:
         self.guards += quote(f"if not ({template}): return miss", miss=constant(MISS), **parts)
+
+    def _means(self, *fact: Any) -> None:
+        """Say what the last guard asks of an array, so that machine code can ask it instead."""
+        self.guards[-1].fact = fact
 
     def hold(self, path: Any) -> str:
         held = self.names.fresh("found")
@@ -114,6 +120,8 @@ class Reader:
             return found
         if not isinstance(path, gast.Constant):
             self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
+            if type(value) is np.ndarray:
+                self._means("array", held)
         is_fixed = type(value) is int and self.policy.constant_integers
         if type(value) is str or (is_number(value) and (fold or is_fixed) and value == value):
             return self._constant(value, held)
@@ -159,21 +167,29 @@ class Reader:
             return None
         size, first = self._sizes[value]
         self.require("node == first", node=node, first=first)
+        if node.id in self._axes and first.id in self._axes:
+            self._means("same", *self._axes[node.id], *self._axes[first.id])
         return size
 
     def array(self, value: np.ndarray[Any, Any], path: Any, held: str, label: str) -> Any:
         self.require("held.dtype == dtype", held=held, dtype=constant(value.dtype))
         if value.dtype.kind not in "biufc" or not value.dtype.isnative:
             return Conflict(f"is an array of {value.dtype}")
+        self._means("dtype", held, value.dtype.type)
         self.require("held.ndim == rank", held=held, rank=value.ndim)
+        self._means("rank", held, value.ndim)
         flags = self.hold(quote_expr("held.flags", held=held))
+        self.guards[-1].serves_facts = True
         for flag in ("c_contiguous", "aligned"):
             self.require(f"{'' if getattr(value.flags, flag) else 'not '}flags.{flag}", flags=flags)
+            self._means("flag", held, flag, getattr(value.flags, flag))
         if not value.flags.aligned:
             return Conflict("is not aligned in memory")
         extents = [self.names.fresh("n") for _ in value.shape]
+        self._axes |= {extent: (held, axis) for axis, extent in enumerate(extents)}
         if extents:
             self.guards += quote("extents = held.shape", extents=extents, held=held)
+            self.guards[-1].serves_facts = True
         shape = tuple(map(self._extent, value.shape, map(name, extents)))
         var = self._input(Array(value.dtype, shape, value.flags.c_contiguous), path, held, label)
         for length, size, node in zip(value.shape, var.type.shape, extents, strict=True):
@@ -185,8 +201,10 @@ class Reader:
     def _extent(self, length: int, node: Any) -> Extent:
         if length <= self.policy.exact_extents:
             self.require("node == length", node=node, length=length)
+            self._means("extent", *self._axes[node.id], length, True)
             return length
         self.require("node > limit", node=node, limit=self.policy.exact_extents)
+        self._means("extent", *self._axes[node.id], self.policy.exact_extents + 1, False)
         known = self._known_size(length, node) or Size()
         return replace(known, least=self.policy.exact_extents + 1)
 
@@ -207,6 +225,12 @@ class Reader:
         if type(value) is types.FunctionType:
             self.require("held.__code__ is code", held=held, code=constant(value.__code__))
             self.require("held.__globals__ is g", held=held, g=constant(value.__globals__))
+            for record in registry.custom.values():  # a closure's twin may have a rule
+                if (
+                    getattr(record.fn, "__code__", None) is value.__code__
+                    and record.fn is not value
+                ):
+                    self.require("held is not twin", held=held, twin=constant(record.fn))
         outside = Outside(value, path)
         if type(value) is types.MethodType:
             return Method(self.field(outside, "__func__"), (self.field(outside, "__self__"),))
@@ -280,9 +304,17 @@ class Reader:
         if not hasattr(owner, attribute):
             raise NotStaticError(f"{owner.__name__} has no attribute {attribute!r}")
         if is_library(module):
+            if inspect.ismodule(owner) and not module.startswith("ast_xform."):
+                self.library_reads[module, attribute] = getattr(owner, attribute)
             return self.trusted(getattr(owner, attribute))
         outside = self._by_key.setdefault(id(owner), Outside(owner, constant(owner)))
         return self.field(outside, attribute, fold=self.policy.constant_globals)
+
+    def accessor(self, cls: type, attribute: str, which: str) -> Any:
+        """The `fget` or the `fset` of a property."""
+        found = self.member(cls, attribute)
+        is_guarded = isinstance(found, Outside)
+        return self.field(found, which) if is_guarded else self.fixed(getattr(found, which))
 
     def fixed(self, value: Any) -> Any:
         """The value of an object that the generated code refers to directly."""
@@ -321,7 +353,8 @@ class Reader:
                 raise NotStaticError(f"{identifier!r} has no value") from error
             path = quote_expr("fn.__closure__[k].cell_contents", fn=function.path, k=position)
             cell = (function, identifier)
-            return self.trusted(value) if ours else self.cached(cell, value, path, identifier)
+            is_fixed = ours and type(function.path) is gast.Constant
+            return self.trusted(value) if is_fixed else self.cached(cell, value, path, identifier)
         namespace, key = fn.__globals__, (id(fn.__globals__), identifier)
         if identifier not in namespace and identifier not in fn.__builtins__:
             raise FaultyCallError(f"{identifier!r} is not defined")
@@ -334,7 +367,7 @@ class Reader:
             path = quote_expr("table[key]", table=table, key=constant(identifier))
             return self.cached(key, value, path, identifier, fold=self.policy.constant_globals)
         if key not in self._by_key:
-            self._by_key[key] = value
+            self._by_key[key] = self.library_reads["builtins", identifier] = value
             self.require("key not in table", key=constant(identifier), table=table)
         return value
 

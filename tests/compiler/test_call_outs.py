@@ -97,6 +97,7 @@ def test_an_interruption_is_passed_on_at_once():
 def test_nothing_leaks():
     a, native = matrix(20, 5), ax.jit(ranked, strict=True)
     native(a)
+    gc.collect()
     references = sys.getrefcount(a)
     tracemalloc.start()
     try:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.types import containers, misc
 
 from .arrays import (
@@ -31,21 +33,29 @@ _METH_FASTCALL = 0x80
 
 
 def add_entry(context: Any, kernel: ir.Function, description: Any) -> None:
-    """Add the entry point to the kernel's module, and export its `PyMethodDef`."""
-    module, pointer, word = kernel.module, llvm_type(OBJECT), llvm_type(types.int64)
-    prototype = ir.FunctionType(pointer, [pointer, llvm_type(FRAME), word])
-    entry = ir.Function(module, prototype, f"entry.{kernel.name}")
-    entry.linkage = kernel.linkage = "internal"
+    """Add the entry point to the kernel's module."""
+    kernel.linkage = "internal"
     kernel.attributes.add("noinline")  # or LLVM would optimise it a second time
+    body = functools.partial(_call, kernel, description)
+    add_builtin(kernel.module, description.qualname, body, context)
+
+
+def add_builtin(
+    module: ir.Module, title: str, body: Callable[..., None], context: Any = None
+) -> None:
+    """Export the `PyMethodDef` of `body(binding, arguments, count)`, which gives an object."""
+    parameters = (OBJECT, FRAME, types.int64)
+    prototype = ir.FunctionType(pointer := llvm_type(OBJECT), map(llvm_type, parameters))
+    entry = ir.Function(module, prototype, "entry")
     first, start = entry.append_basic_block("entry"), entry.append_basic_block("start")
     ir.IRBuilder(first).branch(start)
     with emitting(Emitter(ir.IRBuilder(start), context)):
-        _call(kernel, description, *map(Value, entry.args, (OBJECT, FRAME, types.int64)))
-    name = context.insert_const_string(module, description.qualname)
-    fields = [name, entry, ir.IntType(32)(_METH_FASTCALL), pointer(None)]
-    method = ir.Constant.literal_struct(fields)
-    definition = ir.GlobalVariable(module, method.type, EXPORTED)
-    definition.initializer = method
+        body(*map(Value, entry.args, parameters))
+    name = cgutils.global_constant(module, "title", cgutils.make_bytearray(f"{title}\0".encode()))
+    method = ir.Constant.literal_struct(
+        [name, entry, ir.IntType(32)(_METH_FASTCALL), pointer(None)]
+    )
+    ir.GlobalVariable(module, method.type, EXPORTED).initializer = method
 
 
 def _call(

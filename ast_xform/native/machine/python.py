@@ -44,7 +44,7 @@ def bound_callees(kernel: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
     return tuple(callee.function for callee in callees)
 
 
-def _item(items: Value, position: Operand) -> Value:
+def tuple_item(items: Value, position: Operand) -> Value:
     """The address of an item, in the tuple at that address."""
     return as_pointer(items, types.int64)[position + _TUPLE_ITEMS]
 
@@ -64,7 +64,7 @@ def call_out(callee: Callee, *operands: Any) -> Value:
     raises, the kernel must return, and its entry point passes the exception on.
     """
     frame = emitter().frame
-    function = as_pointer(_item(_item(frame[BINDING], 1), callee.position), types.uint8)
+    function = as_pointer(tuple_item(tuple_item(frame[BINDING], 1), callee.position), types.uint8)
     acquire_gil(frame)
     python_api("Py_DecRef", types.none, as_pointer(frame[HELD], types.uint8))
     arguments = pack([_boxed(operand) for operand in operands])
@@ -82,7 +82,7 @@ def call_out(callee: Callee, *operands: Any) -> Value:
 
 def held(position: Value, ndim: Value, dtype: Any) -> Value:
     """One of the arrays that the last call-out gave."""
-    array = as_pointer(_item(emitter().frame[HELD], position), types.uint8)
+    array = as_pointer(tuple_item(emitter().frame[HELD], position), types.uint8)
     return unbox_array(array, types.Array(dtype, ndim.literal, "C"))
 
 

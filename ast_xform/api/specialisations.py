@@ -1,0 +1,31 @@
+"""What a compilation leaves, which is all that a later call needs."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ast_xform.core.types import NotStaticError
+
+# NumPy keeps `errstate` in a context variable, which is far quicker to read than `np.geterr`.
+ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
+Entry = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    """`entry(args, kwargs)` makes the call, or returns `MISS` if an assumption no longer holds.
+
+    `entry(args, kwargs, True)` only checks. The disk cache keeps all the fields, so a field that
+    `caching/freezing` cannot pickle keeps the call out of it.
+    """
+
+    entry: Entry
+    function: Callable[..., Any]  # takes the user's arguments, and checks nothing
+    source: str | None  # None if the call is not specialised
+    failure: NotStaticError | None = None
