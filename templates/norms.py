@@ -1,16 +1,18 @@
-"""Norms of vectors and matrices. Like `abs`, they have slope zero at the origin."""
+"""Norms, and the squares of other sizes. Like `abs`, they have slope zero at the origin."""
 
 from __future__ import annotations
 
+import math
+import operator as op
 from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import adjoint, definition, loops, result
+from ast_xform.core.records import adjoint, declare, definition, loops, result
 from ast_xform.core.types import NotStaticError, as_axes, numeric, sample, value_of
 
 from .reductions import with_kept_axes
-from .support import always, as_rows, conj, inexact, keeping_axes, positions, squared_size
+from .support import always, as_rows, conj, inexact, keeping_axes, operand, positions, squared_size
 
 
 @result(np.linalg.norm, safe=always)
@@ -23,9 +25,32 @@ def _norm_type(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
     return value_of(np.linalg.norm(sample(numeric(x))).dtype, kept, len(kept) < 2)
 
 
-@loops(np.linalg.norm)
+def _squared_norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.sum(squared_size(inexact(x)), axis, keepdims=keepdims)
+
+
+def _squared_hypot(a: Any, b: Any) -> Any:
+    return squared_size(operand(a)) + squared_size(operand(b))
+
+
+def _squared_absolute(a: Any) -> Any:
+    return squared_size(operand(a))
+
+
+def _squared_root(a: Any) -> Any:
+    return operand(a) * 1  # in memory of its own
+
+
+declare(np.hypot, squared=_squared_hypot)
+for _fn in (np.absolute, np.fabs, abs, op.abs, math.fabs):
+    declare(_fn, squared=_squared_absolute)
+for _fn in (np.sqrt, math.sqrt):
+    declare(_fn, squared=_squared_root)
+
+
+@loops(np.linalg.norm, squared=_squared_norm)
 def _norm_loops(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sqrt(np.sum(squared_size(inexact(x)), axis, keepdims=keepdims))
+    return np.sqrt(_squared_norm(x, axis=axis, keepdims=keepdims))
 
 
 @adjoint(np.linalg.norm)

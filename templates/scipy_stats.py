@@ -25,6 +25,10 @@ def _log_exponential_density(x: Any) -> Any:
     return -x
 
 
+def _log_logistic_density(x: Any) -> Any:
+    return -np.logaddexp(0, x) - np.logaddexp(0, -x)  # SciPy's own formula has a kink at zero
+
+
 def _log_poisson_mass(k: Any, mu: Any) -> Any:
     return np.where(k == np.floor(k), log_gamma_density(mu, k + 1), -np.inf)
 
@@ -33,6 +37,7 @@ def _log_poisson_mass(k: Any, mu: Any) -> Any:
 _FAMILIES = {
     type(stats.norm): ((), None, None, log_normal_density),
     type(stats.t): (("df",), None, None, log_t_density),
+    type(stats.logistic): ((), None, None, _log_logistic_density),
     type(stats.expon): ((), 0, None, _log_exponential_density),
     type(stats.gamma): (("a",), 0, None, log_gamma_density),
     type(stats.chi2): (("df",), 0, None, log_chi2_density),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ast_xform.core.records import adjoint, declare, definition, loops, result
 from ast_xform.core.types import Array, NotStaticError, broadcast, sample, value_of
-from ast_xform.runtime.arithmetic import unbroadcast
+from ast_xform.runtime.arithmetic import stop_gradient, unbroadcast
 
 from .support import (
     array_type,
@@ -227,14 +227,28 @@ def _is_well_conditioned(a: Any, inverse: Any) -> Any:
     return np.max(np.absolute(a)) * np.max(np.absolute(inverse)) < limit
 
 
+def _lift_from_singular(a: Any) -> Any:
+    """A constant of rank one that brings the least singular value near the next, if it is not."""
+    left, values, right = np.linalg.svd(stop_gradient(a))
+    size = np.where(8 * values[..., -1] < values[..., -2], values[..., -2] / 2, 0)
+    return per_matrix(size) * left[..., :, -1:] * right[..., -1:, :]
+
+
 @adjoint(np.linalg.det)
 def _det(dy: Any, y: Any, a: Any) -> Any:
     a = np.asarray(a)
     if np.all(y != 0):
         inverse = np.linalg.inv(a)
         # The derivative of this product cancels badly near a singular matrix.
-        if a.size == 0 or a.shape[-1] > _FEW_ROWS or _is_well_conditioned(a, inverse):
+        if a.size == 0 or not np.all(np.isfinite(y)) or _is_well_conditioned(a, inverse):
             return per_matrix(dy * y) * flipped(inverse)
+    if a.shape[-1] > _FEW_ROWS:
+        # Cofactors are affine along a direction of rank one, so they are the mean of two sides.
+        lift = _lift_from_singular(a)
+        sides = np.stack([a + lift, a - lift])
+        determinants = np.linalg.det(sides)
+        if np.all(determinants != 0):
+            return np.mean(per_matrix(dy * determinants) * flipped(np.linalg.inv(sides)), 0)
     # Cofactor (i, j) is the determinant with row i replaced by the unit vector j.
     unit = np.eye(a.shape[-1], dtype=a.dtype)
     replaced = np.where(unit[:, None, :, None] == 1, unit[:, None, :], a[..., None, None, :, :])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import definition
+from ast_xform.core.records import declare, definition
 from ast_xform.runtime.arithmetic import stop_gradient
 
 from .reductions import count_selected, is_set
@@ -56,11 +56,17 @@ def _var(
 
 
 def _root_of(fn: Any, variance: Any) -> None:
-    @definition(fn)
+    def squared(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        return variance(a, axis, dtype, None, *rest, **options)
+
     def deviation(
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any, **options: Any
     ) -> Any:
-        return delivered(_root(variance(a, axis, dtype, None, *rest, **options)), out)
+        return delivered(_root(squared(a, axis, dtype, None, *rest, **options)), out)
+
+    declare(fn, definition=deviation, squared=squared)
 
 
 def _root(square: Any) -> Any:

@@ -30,6 +30,27 @@ def halvings(tree: Any) -> Iterator[tuple[Any, tuple[str, ...]]]:
                 yield store, tuple(sorted(_names(loop)))
 
 
+def iterates(loop: Any) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    """Each assignment of the next point, in a loop that may bisect in place of a better step.
+
+    A midpoint comes with the names of its bracket's ends.
+    """
+    stores = [n for n in walk([loop]) if isinstance(n, gast.Assign) and len(_targets(n)) == 1]
+    brackets = {store: ends for store in stores if (ends := _bracket(store))}
+    if not brackets:
+        return
+    copies = {(_targets(s).pop(), s.value.id) for s in stores if isinstance(s.value, gast.Name)}
+    points = set()
+    for store, ends in brackets.items():
+        (point,) = _targets(store)
+        held = {point} | {name for name, source in copies if source == point}
+        if all(any((end, name) in copies for name in held) for end in ends):
+            points.add(point)
+    for store in stores:
+        if _targets(store) <= points:
+            yield store, tuple(sorted(brackets.get(store, ())))
+
+
 class _Loop:
     """How a loop's variables are made from each other."""
 
@@ -221,17 +242,25 @@ def _halved(node: Any) -> Any:
     return node.right if isinstance(node.op, gast.Mult) and _halves(node.op, node.left) else None
 
 
-def _is_midpoint(store: Any, stores: list[Any]) -> bool:
-    """`m = (a + b) / 2` or `m = a + (b - a) / 2`, where nothing else gives `m`, nor either end."""
+def _bracket(store: Any) -> set[str]:
+    """`a` and `b`, in `m = (a + b) / 2` or `m = a + (b - a) / 2`."""
     value = store.value
     if isinstance(value, gast.BinOp) and isinstance(value.op, gast.Add):
         value = value.right
     span = _halved(value)
     if not (isinstance(span, gast.BinOp) and isinstance(span.op, (gast.Add, gast.Sub))):
-        return False
+        return set()
     ends, middle = _names(store.value), _targets(store)
     if len(ends) != 2 or len(middle) != 1 or middle <= ends or isinstance(store, gast.AugAssign):
+        return set()
+    return ends
+
+
+def _is_midpoint(store: Any, stores: list[Any]) -> bool:
+    """Whether it halves a bracket, and nothing else gives its point, nor either end."""
+    if not (ends := _bracket(store)):
         return False
+    middle = _targets(store)
     for other in stores:
         if _targets(other) & middle and gast.dump(other) != gast.dump(store):
             return False

@@ -22,7 +22,7 @@ _MEMBERSHIP = (gast.In, gast.NotIn)
 
 
 class Memo(NamedTuple):
-    entry: Any  # the expression that is stored
+    entry: Any  # the expression that is stored, if this function stores it
     reads: list[Any]  # the expressions that fetch an entry
     sources: tuple[str, ...]  # the variables that reach both the key and, unrounded, the entry
 
@@ -169,6 +169,13 @@ def _asked(nodes: list[Any]) -> set[Any]:
     blanks = [n.left for n in nodes if isinstance(getattr(n, "ops", [0])[0], (gast.Is, gast.IsNot))]
     blanks += [n.args[0] for n in nodes if _is_call(n, "isnan") and n.args]
     asked += [n.value for n in blanks if isinstance(n, gast.Subscript)]
+    for branch in (n for n in nodes if isinstance(n, gast.If)):
+        # As in `if not known[k]: table[k] = f(x); known[k] = True`.
+        flag = getattr(branch.test, "operand", branch.test)
+        block = [*branch.body, *branch.orelse] if isinstance(flag, gast.Subscript) else []
+        stored = [n for n in walk(block) if isinstance(getattr(n, "ctx", None), gast.Store)]
+        if stored and _spelling(flag) in map(_spelling, stored):
+            asked += [n.value for n in stored if isinstance(n, gast.Subscript)]
     return set(map(_spelling, asked))
 
 

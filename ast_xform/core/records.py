@@ -45,6 +45,8 @@ class Record:
     singular: bool = False  # finite arguments can give a result or a partial that is not finite
     selects: bool = False  # some elements of an argument may not reach the result
 
+    squared: Rule | None = None  # the smooth square of a result that has a kink at zero
+
     definition: Rule | None = None  # stands in for each call that `signature` does not cover
     loops: Rule | None = None  # stands in for the call in native code, and where a rule is missing
     outruns_loops: Rule | None = None  # whether, on such operands, native code calls `fn` instead

@@ -15,7 +15,16 @@ import numpy as np
 
 from ast_xform.core.records import lookup, registry
 from ast_xform.core.transforms import Transform
-from ast_xform.dispatch import builtins, caches, definitions, edges, memory, methods, objects
+from ast_xform.dispatch import (
+    builtins,
+    caches,
+    definitions,
+    edges,
+    memory,
+    methods,
+    objects,
+    searches,
+)
 from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, bare, call, state
 from ast_xform.dispatch.builtins import HANDLERS
 from ast_xform.dispatch.forwarders import only_forwards_to
@@ -30,7 +39,6 @@ from ast_xform.dispatch.primitives import apply
 from ast_xform.dispatch.reach import Survey, peel
 from ast_xform.dispatch.steps import Hook
 from ast_xform.errors import Error
-from ast_xform.runtime.kinks import squared
 
 partial = functools.partial
 _MEMOISED = type(functools.cache(len))
@@ -152,7 +160,7 @@ def _function(fn: types.FunctionType) -> Any:
         if namespace["__name__"].startswith(_WORKER_PACKAGES):
             return partial(edges.elsewhere, fn)
         if namespace["__name__"].startswith("scipy.optimize") and fn.__name__ in _DIRECT_SEARCHES:
-            return partial(edges.direct_search, fn)
+            return partial(searches.direct_search, fn)
         if namespace["__name__"] == "logging":
             return fn
         return partial(_call_library, fn, partial(enter, fn))
@@ -314,20 +322,13 @@ def _frozen(level: Level, fn: Any) -> Any:
     return types.FunctionType(fn.__code__, fn.__globals__, closure=tuple(cells))
 
 
-def _squaring(fn: Any, power: Any) -> Any:
-    """What gives `fn(...) ** power`, for a square of what may be a size."""
-    if state.level is not None and state.level.outer is not None:
-        return functools.partial(call, squared, power, fn)
-    return lambda *args, **kwargs: OPERATORS["pow"](call(fn, *args, **kwargs), power)
-
-
 vars(hooks).update(
     OPERATORS,
     callee=callee,
-    bisected=edges.bisected,
+    bisected=searches.bisected,
+    iterated=searches.iterated,
     memorised=caches.memorised,
     recalled=caches.recalled,
-    squaring=_squaring,
     compared_difference=caches.compared_difference,
     slice=slice,
     is_=HANDLERS[id(op.is_)],

@@ -1,4 +1,4 @@
-"""Calls at the edge of what is followed: output, `eval`, threads, bisection and `stop_gradient`."""
+"""Calls at the edge of what is followed: output, `eval`, threads and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Box, bare, is_inexact, state
+from ast_xform.dispatch.boxes import Box, bare, state
 from ast_xform.dispatch.builtins import Handler, handles
-from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import call_opaque, opaque
 from ast_xform.dispatch.reach import Survey
@@ -22,8 +21,6 @@ from ast_xform.dispatch.trees import map_leaves
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import caller_origin
 from ast_xform.runtime.arithmetic import stop_gradient
-
-_SEARCH = "a search, such as a bisection, follows its inputs only through comparisons"
 
 
 @handles(print)
@@ -89,31 +86,6 @@ def _evaluating(fn: Any) -> Handler:
 
 handles(eval)(_evaluating(eval))
 handles(exec)(_evaluating(exec))
-
-
-def bisected(value: Any, names: tuple[str, ...]) -> Any:
-    """The next point or step of a bisection, in a loop that reads those variables."""
-    frame, level = sys._getframe(1), state.level
-    read = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
-    while level is not None and not Survey(level, read.copy()).active:
-        level = level.outer
-    if level is None:
-        return value
-    advice = "Find the root, or that of the slope, with scipy.optimize.brentq, which has a rule."
-    loss = Loss(_SEARCH, advice)
-    if type(value) in (tuple, list):
-        return tuple(_searched(level, item, loss) for item in value)
-    return _searched(level, value, loss)
-
-
-def _searched(level: Level, value: Any, loss: Loss) -> Any:
-    """A search among integers ends at an index, which is a true constant."""
-    return level.poison(value, loss) if is_inexact(bare(value)) else value
-
-
-def direct_search(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call one of SciPy's minimisers that move by comparing values."""
-    return call_opaque(fn, args, kwargs, _SEARCH)
 
 
 def elsewhere(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,8 @@ import numpy as np
 from numpy._core._exceptions import _UFuncOutputCastingError as UFuncOutputCastingError
 
 from ast_xform.core.records import Record, registry
-from ast_xform.dispatch.boxes import ATOMS, bare, call, quietly, state
+from ast_xform.core.sizes import Sizes
+from ast_xform.dispatch.boxes import ATOMS, bare, call, is_inexact, quietly, state
 from ast_xform.dispatch.level import Level
 from ast_xform.dispatch.opaque import is_lazy, opaque
 from ast_xform.dispatch.operands import Operands, python_method
@@ -21,6 +22,7 @@ from ast_xform.dispatch.reach import Survey
 from ast_xform.dispatch.recording import DECLINED, apply_briefly, apply_rule
 from ast_xform.dispatch.shortcuts import SHORTCUTS, has_own_rules
 from ast_xform.dispatch.subclasses import is_simple_subclass, on_plain_views
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.arithmetic import cast
 
 _CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate, np.dot, np.where)
@@ -32,9 +34,25 @@ _PROCEDURES = (
 
 def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a known function. `fallback` makes the calls that its record does not cover."""
-    fn, level = record.fn, state.level
+    level = state.level
     if level is None:
-        return fn(*args, **kwargs)
+        return record.fn(*args, **kwargs)
+    y = _apply(level, record, fallback, args, kwargs)
+    if level.outer is None or not (record.squared or Sizes in level.memos):
+        return y
+    if not (level.follows(y) and is_inexact(bare(y)) and np.any(bare(y) == 0)):
+        return y
+    if Sizes not in level.memos:
+        level.memos[Sizes] = Sizes(call, functools.partial(_is_written, level))
+    return level.memos[Sizes].follow(record, args, kwargs, y) if np.isrealobj(bare(y)) else y
+
+
+def _is_written(level: Level, value: Any) -> bool:
+    return type(value) is np.ndarray and level.buffer_of(value).written
+
+
+def _apply(level: Level, record: Record, fallback: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    fn = record.fn
     if level.outer is None and args and type(args[0]) is np.ndarray and id(fn) in SHORTCUTS:  # noqa: SIM102
         if not args[0].dtype.hasobject and has_own_rules(record, registry.version):
             result = SHORTCUTS[id(fn)](level, fn, *args, **kwargs)
@@ -90,7 +108,7 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
     if (result := _apply_stand_in(level, record, args, kwargs)) is not DECLINED:
         return result
     if (shorter := _without_defaults(fn, args, kwargs)) is not None:
-        return apply(record, fallback, *shorter[0], **shorter[1])
+        return _apply(level, record, fallback, *shorter)
     return fallback(*args, **kwargs)
 
 
@@ -165,7 +183,7 @@ def accepts(fn: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _names(fn: Any, count: int, names: tuple[str, ...]) -> inspect.BoundArguments | None:
     try:
-        return inspect.signature(fn).bind(*[None] * count, **dict.fromkeys(names))
+        return signature_of(fn).bind(*[None] * count, **dict.fromkeys(names))
     except (TypeError, ValueError):  # the latter if a compiled function has no signature
         return None
 

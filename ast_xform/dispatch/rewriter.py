@@ -7,9 +7,9 @@ from typing import Any
 
 import gast
 
-from ast_xform.analysis.bisection import halvings
-from ast_xform.analysis.kinks import squares_a_size
+from ast_xform.analysis.bisection import halvings, iterates
 from ast_xform.analysis.memos import memos
+from ast_xform.analysis.recalls import recalls
 from ast_xform.frontend.trees import walk
 
 HOOKS = "<ast_xform hooks>"  # a constant that loading replaces with the dispatcher's functions
@@ -74,22 +74,23 @@ class Rewriter(gast.NodeTransformer):
 
     def __init__(self, inserts_gradient: Callable[[Any], bool]) -> None:
         self.inserts_gradient = inserts_gradient
-        self.searches: dict[Any, tuple[str, ...]] = {}
+        self.searches: dict[Any, tuple[str, tuple[str, ...]]] = {}
         self.memo_hooks: dict[Any, tuple[str, tuple[str, ...]]] = {}
         self.is_comparing = False
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, (gast.While, gast.For)):
-            self.searches |= dict(halvings(node))
+            self.searches |= {store: ("iterated", ends) for store, ends in iterates(node)}
+            self.searches |= {store: ("bisected", names) for store, names in halvings(node)}
         if isinstance(node, gast.FunctionDef):
-            for entry, reads, sources in memos(node):
+            for entry, reads, sources in (*recalls(node), *memos(node)):
                 self.memo_hooks |= dict.fromkeys(reads, ("recalled", sources))
                 self.memo_hooks[entry] = "memorised", sources
         new = super().visit(node)
         if node in self.searches:
             store = new[0] if isinstance(new, list) else new
-            marked = _hook("bisected", store.value, _constant(self.searches.pop(node)))
-            store.value = gast.copy_location(marked, node)
+            hook, names = self.searches.pop(node)
+            store.value = gast.copy_location(_hook(hook, store.value, _constant(names)), node)
         if node in self.memo_hooks:
             name, sources = self.memo_hooks.pop(node)
             new = _hook(name, gast.copy_location(new, node), _constant(sources))
@@ -109,10 +110,6 @@ class Rewriter(gast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: Any) -> Any:
-        if squares_a_size(node):
-            size = self.generic_visit(node.left)
-            size.func = _hook("squaring", size.func, node.right)
-            return size
         name = _OPERATORS[type(node.op).__name__]
         if name == "sub" and self.is_comparing:
             name = "compared_difference"  # as in `abs(x - last) < tolerance`

@@ -69,3 +69,10 @@ def stop_gradient(value: Any) -> Any:
 def unchanged(array: Any) -> Any:
     """The array, where a copy stands for it. Specialising fails if it is written afterwards."""
     return array
+
+
+def at_zeros(value: Any, equivalent: Any) -> Any:
+    """`value`, taken from `equivalent` where both are zero, and so with its derivatives."""
+    if np.ndim(value):
+        return np.where((value == 0) & (equivalent == 0), equivalent, value)
+    return equivalent if value == 0 and equivalent == 0 else value

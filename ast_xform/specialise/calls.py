@@ -73,7 +73,9 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         _bound(inspect.signature(handler), fn, (s, *args), kwargs)
         return handler(s, *args, **kwargs)
     if record := lookup(fn):
-        return _known(s, record, args, kwargs)
+        value = _known(s, record, args, kwargs)
+        is_curved = s.derivatives > 1 and not s.derived and _is_real(value)
+        return s.sizes.follow(record, args, kwargs, value) if is_curved else value
     module = getattr(fn, "__module__", None) or ""
     if isinstance(fn, type) and not is_library(module):
         return objects.instantiate(s, fn, args, kwargs)
@@ -117,6 +119,9 @@ def _inline(
     if s.derivatives and not frame.hidden and code.bisects:
         raise NotStaticError(f"{code.tree.name} searches by bisection")
     given = _bound(code.signature, code.tree.name, args, kwargs)
+    keys = [given.get(key) for key in code.cache_keys] if s.derivatives and not frame.hidden else []
+    if any(map(_is_real, variables(keys))):
+        raise NotStaticError(f"{code.tree.name} may answer from a cache")
     for name, parameter in code.signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             s.state[frame, name] = s.new(dict, given.get(name, {}))
@@ -127,6 +132,11 @@ def _inline(
             if isinstance(value, Var) and not frame.hidden:
                 value.hint = value.hint or name
     return s.new(types.GeneratorType, Suspended(frame)) if code.is_generator else s.activate(frame)
+
+
+def _is_real(value: Any) -> bool:
+    dtype = getattr(value.type, "dtype", None) if isinstance(value, Var) else None
+    return dtype is not None and dtype.kind == "f"
 
 
 def _is_integer(value: Any) -> bool:

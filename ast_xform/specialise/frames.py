@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 import weakref
@@ -14,6 +15,8 @@ import gast
 from ast_xform.analysis.bisection import halvings
 from ast_xform.analysis.cfg import CFG
 from ast_xform.analysis.liveness import LiveNames
+from ast_xform.analysis.memos import memos
+from ast_xform.analysis.recalls import recalls
 from ast_xform.analysis.scopes import local_names, own_nodes, shared_names
 from ast_xform.core.form import next_serial
 from ast_xform.core.types import FaultyCallError, NotStaticError
@@ -50,6 +53,13 @@ class Code:
         )
         self.bisects = any(halvings(function))
         self.signature = _signature(function.args)
+        self._function = function
+
+    @functools.cached_property
+    def cache_keys(self) -> set[str]:
+        """The variables by which the function looks up results that it may have stored earlier."""
+        found = (*memos(self._function), *recalls(self._function))
+        return {source for memo in found for source in memo.sources}
 
 
 def _signature(arguments: Any) -> inspect.Signature:

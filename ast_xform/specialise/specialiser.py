@@ -11,15 +11,14 @@ from typing import Any
 import gast
 import numpy as np
 
-from ast_xform.analysis.kinks import squares_a_size
 from ast_xform.analysis.scopes import bound_names
 from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
+from ast_xform.core.sizes import Sizes
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.passes.jumps import RESULT, is_synthetic
-from ast_xform.runtime.kinks import squared
 from ast_xform.specialise import calls, iteration, objects, operators
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
@@ -47,6 +46,7 @@ class Specialiser(Control):
         self.reader, self.native = reader, reader.policy.native
         self.derivatives = 0  # how many have been asked for so far
         self.lanes = 0  # how many tangents one number may carry (see `core.tangents`)
+        self.sizes = Sizes(self.call, lambda var: var.is_array and self.writes)
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
@@ -408,9 +408,6 @@ class Specialiser(Control):
         return calls.call(self, fn, *self._arguments(node))
 
     def visit_BinOp(self, node: Any) -> Any:
-        if self.derivatives > 1 and not self.frame.hidden and squares_a_size(node):
-            fn, (args, kwargs) = self.visit(node.left.func), self._arguments(node.left)
-            return self.call(squared, node.right.value, fn, *args, **kwargs)
         left, right = self.visit(node.left), self.visit(node.right)
         return operators.binary(self, OPERATORS[type(node.op)], left, right)
 

@@ -4,10 +4,31 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ast_xform as ax
 
+
+def named(x):
+    r = np.linalg.norm(x)
+    return r**2 + 3 * r * r - np.square(r / 2)
+
+
+def handed_on(x):
+    sizes = {"each": np.abs(x), "all": math.sqrt(x @ x)}
+    return np.sum(-sizes["each"] * np.arange(4.0) * sizes["each"]) + (lambda r: r * r)(sizes["all"])
+
+
+def overwritten(x):
+    r = np.abs(x)
+    r[:] = 0
+    return np.sum(r * r)
+
+
 SQUARES = [
+    named,
+    handed_on,
+    overwritten,
     lambda x: np.linalg.norm(x) ** 2,
     lambda x: np.linalg.norm(x - 1, 2) ** 2.0,
     lambda x: np.sum(np.linalg.norm(x.reshape(2, 2), axis=1) ** 2),
@@ -27,6 +48,30 @@ def test_the_hessian_of_a_square_of_a_size(f, x):
     expected = [[f(x + a + b) - f(x + a) - f(x + b) + f(x) for a in units] for b in units]
     np.testing.assert_allclose(ax.hessian(f)(x), expected, atol=1e-12)
     np.testing.assert_allclose(ax.hessian(f).dispatched(x), expected, atol=1e-12)
+
+
+def test_a_gaussian_of_a_distance():
+    hessian = ax.hessian(lambda x, width: np.exp(-0.5 * (np.linalg.norm(x) / width) ** 2))
+    for h in (hessian, hessian.dispatched, ax.jit(hessian, strict=True)):
+        np.testing.assert_allclose(h(np.zeros(2), 0.5), -4 * np.eye(2))
+
+
+def test_the_logistic_density_is_smooth_at_its_mode():
+    assert ax.hessian(lambda x: stats.logistic.logpdf(x))(0.0) == pytest.approx(-0.5)
+
+
+@pytest.mark.parametrize("least", [1e-14, 0.0])
+def test_the_hessian_of_a_large_determinant_near_singularity(least):
+    left, right = np.linalg.qr(np.random.default_rng(0).normal(size=(2, 14, 14)))[0]
+    a = left * [*np.linspace(1, 2, 13), least] @ right
+
+    def f(v):  # which is affine in each element, so that its second differences are exact
+        return np.linalg.det(a + np.diag(v))
+
+    x, units = np.zeros(14), np.eye(14)
+    expected = [[f(u + v) - f(u) - f(v) + f(x) for u in units] for v in units]
+    for h in (ax.hessian(f), ax.hessian(f).dispatched):
+        np.testing.assert_allclose(h(x), expected, atol=1e-10)
 
 
 def test_another_function_of_the_same_name_is_left_alone():

@@ -291,3 +291,54 @@ def test_knots_bins_and_workspaces_are_not_caches_of_the_input():
 
     for _ in range(2):
         np.testing.assert_allclose(ax.grad(fn)(X), [2.25, 4.1])
+
+
+class Surrogate:
+    """Other code fills it."""
+
+    def returns(self, x):
+        if self.x is not None and np.array_equal(x, self.x):
+            return self.y.sum()
+        return cubes(x)
+
+    def falls_through(self, x):
+        if (x != self.x).any():
+            return cubes(x)
+        return np.sum(self.y)
+
+    def chooses(self, x):
+        return np.sum(self.y if np.allclose(self.x, x) else x**3)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", ["returns", "falls_through", "chooses"])
+def test_an_entry_that_unrelated_code_has_stored(kind, mode):
+    model = Surrogate()
+    model.x, model.y = X + 1, (X + 1) ** 3
+    assert MODES[mode](getattr(model, kind)) == pytest.approx(3 * cubes(X))
+    model.x, model.y = X.copy(), X**3
+    with pytest.raises(ax.NoDerivativeError, match="cache"):
+        MODES[mode](getattr(model, kind))
+
+
+@pytest.mark.parametrize("kind", ["blanks", "flags"])
+def test_a_table_in_an_array(kind):
+    table, known = np.full(1000, np.nan), np.zeros(1000, bool)
+
+    def blanks(x):
+        k = int(x * 1000)
+        if np.isnan(table[k]):
+            table[k] = x**3
+        return table[k]
+
+    def flags(x):
+        k = int(x * 1000)
+        if not known[k]:
+            table[k] = x**3
+            known[k] = True
+        return table[k]
+
+    gradient = ax.grad(blanks if kind == "blanks" else flags)
+    assert gradient(0.5) == 0.75
+    with pytest.raises(ax.NoDerivativeError, match="cache"):
+        gradient(0.5)

@@ -172,3 +172,31 @@ def backtracking(x, point=1.0, step=4.0):
 @pytest.mark.parametrize("fn", [false_position, binary_search, adaptive_steps, backtracking])
 def test_other_loops_keep_their_derivatives(fn):
     check_grads(fn, (0.7,))
+
+
+def safeguarded(x, accepts):
+    low, high, point = 0.0, 2 * x + 1, x
+    for _ in range(60):
+        excess = point * point - x
+        if abs(excess) < 1e-13:
+            break
+        if excess < 0:
+            low = point
+        else:
+            high = point
+        point = point - excess / (2 * point)
+        if not accepts(low, point, high):
+            point = (low + high) / 2
+    return point
+
+
+def test_a_safeguarded_solver_is_refused_only_if_it_ends_up_bisecting():
+    def at_times(x):
+        return safeguarded(x, lambda low, point, high: low < point < min(high, 0.5))
+
+    def always(x):
+        return safeguarded(x, lambda low, point, high: False)
+
+    assert ax.grad(at_times).dispatched(0.01) == pytest.approx(5)
+    with pytest.raises(ax.NoDerivativeError, match="only through comparisons"):
+        ax.grad(always).dispatched(0.01)

@@ -1,0 +1,1 @@
+"""Differential fuzzing: random programs through the transforms, against the plain function."""
