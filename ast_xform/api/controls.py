@@ -9,7 +9,6 @@ from typing import Any, overload
 from ast_xform.api.signatures import F
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request
-from ast_xform.dispatch.checkpoints import call_checkpointed
 from ast_xform.runtime.arithmetic import stop_gradient
 
 __all__ = ["checkpoint", "insert_grad_of", "stop_gradient"]
@@ -20,6 +19,8 @@ class Checkpoint(Transformed):
         return self.fn(*args, **kwargs)
 
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        from ast_xform.dispatch.checkpoints import call_checkpointed
+
         return call_checkpointed(self.fn, args, kwargs)
 
 

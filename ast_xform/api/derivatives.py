@@ -6,18 +6,20 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from ast_xform.api.problems import Problem, describe, seeds
 from ast_xform.api.signatures import AddsDerivative, Compiled, KeepsParameters, P, R
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Wrt
 from ast_xform.core.wrt import check_wrt
-from ast_xform.dispatch.boxes import call, state
-from ast_xform.dispatch.tracing import Trace
 from ast_xform.errors import UnsupportedError
-from ast_xform.frontend.source import caller_origin
+from ast_xform.frontend.origins import caller_origin
 from ast_xform.runtime.structures import Recording
+
+# The dispatcher is imported where it is used, since compiled code that is on disk needs none of it.
+if TYPE_CHECKING:
+    from ast_xform.api.problems import Problem
+    from ast_xform.dispatch.tracing import Trace
 
 Function = Callable[..., Any]
 
@@ -27,12 +29,19 @@ class Derivative(Transformed):
 
     def __init__(self, fn: Function, request: Request) -> None:
         if not callable(fn):
+            from ast_xform.api.problems import describe
+
             raise UnsupportedError(
                 f"only a function can be differentiated, and this is {describe(fn)}",
                 caller_origin(),
                 "As a decorator, give the options by keyword: @ax.grad(wrt=1).",
             )
         super().__init__(fn, replace(request, wrt=check_wrt(fn, request.wrt)))
+
+    def _problem(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Problem:
+        from ast_xform.api.problems import Problem
+
+        return Problem(self.fn, self.request.wrt, args, kwargs)
 
     def _answer(self, trace: Trace, derivative: Any) -> Any:
         """The derivative, with the value and the auxiliary data that were asked for."""
@@ -50,7 +59,7 @@ class Derivative(Transformed):
 
 class Gradient(Derivative):
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
-        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        problem = self._problem(args, kwargs)
         trace = problem.trace(has_aux=self.request.has_aux)
         return self._answer(trace, problem.select(trace.pull([problem.unit_seed(trace)])))
 
@@ -65,8 +74,10 @@ class Seeded(Derivative):
 
 class Pullback(Seeded):
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        from ast_xform.api.problems import seeds
+
         args, (cotangent,) = self._split_off(args, 1, "cotangent")
-        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        problem = self._problem(args, kwargs)
         trace = problem.trace(has_aux=self.request.has_aux)
         return self._answer(
             trace, problem.select(trace.pull(seeds(cotangent, trace.value, "cotangent")))
@@ -75,11 +86,13 @@ class Pullback(Seeded):
 
 class Pushforward(Seeded):
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        from ast_xform.api.problems import seeds
+
         wrt = self.request.wrt
         args, tangents = self._split_off(
             args, len(wrt) if isinstance(wrt, tuple) else 1, "tangents"
         )
-        problem = Problem(self.fn, wrt, args, kwargs)
+        problem = self._problem(args, kwargs)
         trace = problem.trace(seeds(tangents, problem.primals, "tangent"), self.request.has_aux)
         return self._answer(trace, trace.push())
 
@@ -88,7 +101,7 @@ class ForwardSweep(Derivative):
     """Gives the value and a `Recording`."""
 
     def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
-        problem = Problem(self.fn, self.request.wrt, args, kwargs)
+        problem = self._problem(args, kwargs)
         trace = problem.trace(None, self.request.has_aux, lasting=True)
 
         def backward(tape: Trace, *given: Any) -> Any:
@@ -98,10 +111,15 @@ class ForwardSweep(Derivative):
 
 
 def _pull(recording: Recording, cotangent: Any) -> Any:
+    from ast_xform.api.problems import seeds
+    from ast_xform.dispatch.boxes import call
+
     return call(recording.backward, recording.tape, *seeds(cotangent, recording.value, "cotangent"))
 
 
 def _once(derivative: Derivative, *args: Any) -> Any:
+    from ast_xform.dispatch.boxes import state
+
     return (derivative.once if state.level is None else derivative.dispatched)(*args)
 
 
@@ -138,6 +156,8 @@ def jvp(
     fn: Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`(value, tangent)` by forward mode, followed by `aux` with `has_aux`."""
+    from ast_xform.api.problems import seeds
+
     if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
         cause = "jvp takes its primals and its tangents as tuples"
         raise UnsupportedError(cause, caller_origin(), "Write jvp(f, (x,), (dx,)).")
@@ -194,6 +214,8 @@ def autodiff(
 def _split(fn: Function, request: Request) -> tuple[Function, Function]:
     def backward(tape: Any, cotangent: Any) -> Any:
         if not isinstance(tape, Recording):
+            from ast_xform.api.problems import describe
+
             cause = f"backward takes the tape that forward returned, and this is {describe(tape)}"
             raise UnsupportedError(cause, caller_origin())
         derivative = _pull(tape, cotangent)

@@ -9,8 +9,7 @@ from typing import Any
 
 from ast_xform.api.transformed import Transformed
 from ast_xform.errors import UnsupportedError
-from ast_xform.frontend.origins import variant_maps
-from ast_xform.frontend.source import caller_origin, function_origin
+from ast_xform.frontend.origins import caller_origin, function_origin, variant_maps
 from ast_xform.highlighting import Source
 
 

@@ -14,8 +14,8 @@ from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import NotNativeError
-from ast_xform.frontend.source import function_origin
-from ast_xform.specialise.outside import Policy
+from ast_xform.frontend.origins import function_origin
+from ast_xform.specialise.policy import Policy
 
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation, Specialisation

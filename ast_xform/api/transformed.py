@@ -19,7 +19,7 @@ from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
-from ast_xform.specialise.outside import MISS, Policy
+from ast_xform.specialise.policy import MISS, Policy
 
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation

@@ -8,17 +8,20 @@ import functools
 import pickle
 import types
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ast_xform.caching import folder
-from ast_xform.caching.assumptions import Assumptions, Objects, assumptions_of
+from ast_xform.caching.assumptions import Assumptions, Objects
 from ast_xform.caching.descriptions import NotStorableError, description, outline, shared_name
 from ast_xform.caching.digests import digest
 from ast_xform.caching.freezing import frozen, thawed
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Transform
 from ast_xform.frontend.origins import is_own_file
-from ast_xform.specialise.outside import Reader, is_library
+from ast_xform.specialise.policy import is_library
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.outside import Reader
 
 _MOST_VERSIONS = 16  # under one key; they differ in what only their guards tell apart
 _EVALUATED_RULES = ("result", "safe", "view", "outruns_loops")  # the others are inlined
@@ -68,11 +71,13 @@ class StoredCall:
 
     def keep(self, compiled: Any, reader: Reader, parameters: Sequence[str]) -> str | None:
         """Store the result of a compilation if that is possible, and name it."""
+        from ast_xform.caching.guards import assumptions_of
+
         if self.key is None:
             return None
         objects = self._objects()
         try:
-            assumptions = assumptions_of(reader.guards, parameters, reader.library_reads, objects)
+            assumptions = assumptions_of(reader, parameters, objects)
             contents = frozen(compiled, objects)
         except NotStorableError:
             return None

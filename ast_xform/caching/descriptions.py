@@ -12,7 +12,7 @@ import numpy as np
 
 from ast_xform.caching.digests import code_digest
 from ast_xform.core.transforms import Transform
-from ast_xform.specialise.outside import is_library
+from ast_xform.specialise.policy import is_library
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not written in C
 _PLAIN = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes)

@@ -16,7 +16,7 @@ import numpy as np
 from ast_xform.caching.assumptions import Objects
 from ast_xform.caching.descriptions import NotStorableError, found_at, is_shared, shared_name
 from ast_xform.core.transforms import Transform
-from ast_xform.frontend.loading import reloaded
+from ast_xform.frontend.listings import reloaded
 from ast_xform.frontend.origins import SOURCE_MAP, SourceMap
 
 _DATA = (

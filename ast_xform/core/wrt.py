@@ -8,8 +8,8 @@ from typing import Any
 
 from ast_xform.core.transforms import Wrt
 from ast_xform.errors import UnsupportedError
+from ast_xform.frontend.origins import function_origin
 from ast_xform.frontend.signatures import signature_of
-from ast_xform.frontend.source import function_origin
 
 Parameter = inspect.Parameter
 

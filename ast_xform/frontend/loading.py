@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import builtins
-import itertools
-import linecache
-import weakref
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
 from typing import Any
 
 import gast
 
 from ast_xform.frontend.bytecode import quietly
-from ast_xform.frontend.origins import SOURCE_MAP, SourceMap
+from ast_xform.frontend.listings import forget_with
+from ast_xform.frontend.listings import register as register
+from ast_xform.frontend.origins import SOURCE_MAP
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References
 from ast_xform.frontend.trees import walk
-
-_serial_numbers = itertools.count(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,40 +34,10 @@ def load(functions: list[gast.FunctionDef], title: str = "generated") -> Module:
     with quietly():
         code = compile(source, filename, "exec", dont_inherit=True)
 
-    _forget_with(source_map, filename)
+    forget_with(source_map, filename)
     namespace = {**references.namespace, SOURCE_MAP: source_map}
     exec(code, namespace)
     return Module(source, namespace, filename)
-
-
-def reloaded(
-    functions: Mapping[str, tuple[CodeType, Any]], namespace: dict[str, Any]
-) -> dict[str, Any]:
-    """Add their code and defaults to the other globals of a module that another process loaded."""
-    source_map = namespace[SOURCE_MAP]
-    _forget_with(source_map, filename := register(source_map.text, next(iter(functions))))
-    namespace["__builtins__"] = vars(builtins)
-
-    def moved(code: Any) -> Any:
-        if not isinstance(code, CodeType):
-            return code
-        return code.replace(co_filename=filename, co_consts=tuple(map(moved, code.co_consts)))
-
-    for name, (code, defaults) in functions.items():
-        namespace[name] = FunctionType(moved(code), namespace, None, defaults)
-    return namespace
-
-
-def _forget_with(source_map: SourceMap, filename: str) -> None:
-    """The functions' globals keep the source map alive, and it keeps the lines in the cache."""
-    weakref.finalize(source_map, linecache.cache.pop, filename, None).atexit = False
-
-
-def register(source: str, title: str) -> str:
-    """A new file name, under which `linecache` has the source."""
-    filename = f"<ast_xform {title} {next(_serial_numbers)}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    return filename
 
 
 def identifiers(functions: list[gast.FunctionDef]) -> tuple[set[str], set[str]]:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import types
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import gast
@@ -28,13 +28,14 @@ from ast_xform.core.types import (
 )
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.specialise.policy import MISS as MISS
+from ast_xform.specialise.policy import Policy as Policy
+from ast_xform.specialise.policy import is_library as is_library
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
-MISS = object()  # what an entry returns when a guard fails
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
 _MOST_GUARDS = 5000
 _MUTABLE = (np.ndarray, list, dict)
-_LIBRARIES = frozenset({"numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
 _TUPLE_HOOKS = (
     *("__add__", "__radd__", "__iadd__", "__mul__", "__rmul__", "__imul__", "__eq__", "__ne__"),
     *("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__array__"),
@@ -43,27 +44,6 @@ _IMMUTABLE = (
     *(types.NoneType, types.EllipsisType, types.ModuleType, types.CodeType, type, enum.Enum),
     *(bool, np.bool_, np.dtype, np.ufunc),
 )
-
-
-def is_library(module: str | None) -> bool:
-    """Whether nobody rebinds the names of this module, so that reading them needs no guard."""
-    package = (module or "").partition(".")[0]
-    return package in _LIBRARIES or package in ("builtins", "ast_xform", "warnings")
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How much to assume. A function that keeps being specialised again assumes less."""
-
-    native: bool = False
-    strict: bool = False  # native code must not spend its time in calls to Python
-    # Native code may give up on what is rare, such as broadcasting an extent that is not a
-    # constant, because code that does not speculate stands behind it.
-    speculates: bool = False
-    exact_extents: int = 4  # extents up to this are constants
-    equal_sizes: bool = False  # sizes that are equal now are taken to stay so
-    constant_globals: bool = True  # numbers in global variables are constants
-    constant_integers: bool = False  # so are all Python ints
 
 
 class Reader:
