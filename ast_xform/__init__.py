@@ -17,6 +17,7 @@ _EXPORTS = {
     "api.to_graph": "convert converted_call do_not_convert to_code to_graph",
     "core.records": "adjoint definition elementwise linear tangent",
     "errors": "Error NoDerivativeError NotNativeError SourceNotFoundError UnsupportedError",
+    "explaining.calls": "explain",
     "exporting.module": "export",
 }
 
@@ -50,6 +51,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.errors import NotNativeError as NotNativeError
     from ast_xform.errors import SourceNotFoundError as SourceNotFoundError
     from ast_xform.errors import UnsupportedError as UnsupportedError
+    from ast_xform.explaining.calls import explain as explain
     from ast_xform.exporting.module import export as export
 else:
     _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}

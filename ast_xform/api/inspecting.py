@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import textwrap
 import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ast_xform.api.transformed import Transformed
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.origins import caller_origin, function_origin, variant_maps
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.highlighting import Source
 
 
@@ -24,6 +26,17 @@ def _generated_methods(cls: type) -> str:
     members = (getattr(m, "fget", getattr(m, "__func__", m)) for m in vars(cls).values())
     bodies = (inspect.unwrap(m, stop=_is_generated) for m in members if inspect.isfunction(m))
     return "\n".join(inspect.getsource(body) for body in bodies if _is_generated(body))
+
+
+def misfit(g: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    """Why example arguments make no call of `g`, if its signature shows that."""
+    try:
+        signature_of(g).bind(*args, **kwargs)
+    except TypeError as error:
+        return f"the example arguments do not fit the function: {error}"
+    except ValueError:  # compiled functions may have no signature
+        pass
+    return None
 
 
 def source(g: Any, /, *args: Any, **kwargs: Any) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -16,7 +18,8 @@ from ast_xform.core.form import Block, Stmt, Var
 from ast_xform.core.records import lookup
 from ast_xform.core.types import INT, Array, NotStaticError, Size, numeric
 from ast_xform.errors import UnsupportedError
-from ast_xform.exporting.bundle import is_available
+from ast_xform.exporting.bundle import MUTABLE, shared_argument
+from ast_xform.exporting.linking import is_available
 from ast_xform.frontend.loading import load
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
@@ -27,6 +30,7 @@ from ast_xform.specialise.outside import Policy, Reader
 T = TypeVar("T")
 Choice = tuple[str, Any]  # the path of an input, and one of its axes or another of its properties
 _LONGEST_EXACT = 16
+_MOST_GROWTH, _SLACK = 1.2, 16  # what code may pay, in operations, to take extents of 0 and 1
 _OPPOSITES = {gast.Eq: gast.NotEq, gast.Is: gast.IsNot, gast.In: gast.NotIn, gast.Gt: gast.LtE}
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
@@ -42,30 +46,28 @@ class Level(IntEnum):
 Levels = defaultdict[Choice, Level]  # a reader enters in it each choice that it meets
 
 
-def most_general(attempt: Callable[[Levels], T]) -> T:
-    """The outcome of an attempt that succeeds, and that would fail if it assumed any less."""
-    for start in Level:
-        levels: Levels = defaultdict(lambda start=start: start)  # type: ignore[misc]
-        try:
-            best = attempt(levels)
-            break
-        except NotStaticError:
-            if start is Level.EXACT:
-                raise
+def most_general(attempt: Callable[[Levels], T], length: Callable[[T], int]) -> T:
+    """The outcome of an attempt that would fail, or be much longer, if it assumed any less."""
+    levels: Levels = defaultdict(lambda: Level.ABOVE_ONE)
+    try:
+        best = attempt(levels)
+    except NotStaticError:
+        best = attempt(levels := defaultdict(lambda: Level.EXACT))
 
-    def relax(choices: list[Choice], level: Level) -> None:
+    def relax(choices: list[Choice], level: Level, longest: float) -> None:
         nonlocal best, levels
         trial = levels.copy()
         trial.update(dict.fromkeys(choices, level))
-        try:
-            best, levels = attempt(trial), trial
-        except NotStaticError:
-            for half in (choices[::2], choices[1::2]) if len(choices) > 1 else ():
-                relax(half, level)
+        with contextlib.suppress(NotStaticError):
+            if length(outcome := attempt(trial)) <= longest:
+                best, levels = outcome, trial
+                return
+        for half in (choices[::2], choices[1::2]) if len(choices) > 1 else ():
+            relax(half, level, longest)
 
-    for level in (Level.NOTHING, Level.ABOVE_ONE):
+    for level in (Level.ABOVE_ONE, Level.NOTHING):
         if choices := [choice for choice, assumed in levels.items() if assumed > level]:
-            relax(choices, level)
+            relax(choices, level, math.inf if level else _MOST_GROWTH * length(best) + _SLACK)
     return best
 
 
@@ -95,14 +97,15 @@ class ExportReader(Reader):
     def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
         if not self.is_given(path):
             is_global = type(getattr(path, "value", None)) is gast.Constant
-            keeps_name = type(value) is float and is_global and not self._level(path, label)
+            keeps_name = type(value) is float and is_global
+            keeps_name = keeps_name and self._level(path, label) < Level.EXACT
             return super().read(value, path, label, fold=fold and not keeps_name)
         if inspect.isfunction(value) and not (lookup(value) or is_available(value)):
             cause = f"{to_source(path)} is a function, which exported code cannot take as it runs"
             advice = "Bind it before transforming, with a closure or functools.partial."
             raise UnsupportedError(cause, caller_origin(), advice)
         is_repeated = type(value) is np.ndarray and id(value) in self._by_identity
-        if is_repeated and not self._level(path, "identity"):
+        if is_repeated and self._level(path, "identity") < Level.EXACT:
             value = value.view()
         if not is_available(type(value)):
             self.classes.setdefault(type(value), path)
@@ -175,8 +178,12 @@ class ExportReader(Reader):
                 if call is type and not is_available(kind.value):
                     parts = {"kind": test.left, "title": constant(kind.value.__name__)}
                     test = quote_expr("kind.__name__ == title", **parts)
+            case gast.Compare(left=a, ops=[gast.Is()], comparators=[b]):
+                others = [value_of(side) for side in (a, b) if not self.is_given(side)]
+                if any(type(other) in MUTABLE for other in others):
+                    raise shared_argument(caller_origin())
         if isinstance(test, gast.Compare):
-            test.comparators = [self.settled(part) for part in test.comparators]
+            test.left, *test.comparators = map(self.settled, [test.left, *test.comparators])
         message = f"{title} was exported for calls in which {to_source(test)}"
         return refusal(_negated(test), error, message)
 

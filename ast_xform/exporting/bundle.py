@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import builtins
 import collections
 import dataclasses
 import inspect
 import sys
 import textwrap
-import types
-from collections.abc import Hashable, Set
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence, Set
+from typing import Any
 
 import gast
 import numpy as np
 
-from ast_xform.analysis.scopes import COMPREHENSIONS, bound_names, local_names
 from ast_xform.core.form import Block, Stmt
 from ast_xform.core.types import is_number
 from ast_xform.errors import Origin, UnsupportedError
+from ast_xform.exporting.linking import Variable, docstring, is_available, linked
 from ast_xform.exporting.support import COMPILED
 from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.printing import render
@@ -26,43 +24,23 @@ from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.references import References, is_member
 from ast_xform.frontend.source import parse_function
 from ast_xform.frontend.trees import copy_tree
-from ast_xform.optimise.syntax import is_docstring
 
-_LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
 _COMPILER = ("ast_xform.api", "ast_xform.dispatch", "ast_xform.native", "ast_xform.staging")
 _SEQUENCES = {tuple: gast.Tuple, list: gast.List}
+MUTABLE = (np.ndarray, list, dict, set)
 _MOST_ELEMENTS = 1_000_000
 _WIDTH = 100
 
 
-class Variable(NamedTuple):
-    """A variable of the exported module. `key` tells it from others of that name."""
+def module_text(title: str, body: Block, origin: Origin, apart: Sequence[Any] = ()) -> str:
+    """The statements, after the imports, constants and helpers that they need.
 
-    name: str
-    value: Any
-    key: Hashable
-
-
-def is_available(value: Any) -> bool:
-    """Whether a module, or the home of a function or a class, may be imported."""
-    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-    return str(home or "numpy").partition(".")[0] in _LIBRARIES  # a ufunc may have no module
-
-
-def docstring(text: str, indent: int = 4) -> Stmt:
-    """A statement that prints the text between triple quotes."""
-    escaped = "".join(
-        c if c == "\n" or (c.isprintable() and c not in '"\\') else repr(c)[1:-1] for c in text
-    )
-    first, *rest = escaped.replace('"', '\\"').split("\n")
-    lines = [first, *(line and " " * indent + line for line in rest), *[" " * indent] * bool(rest)]
-    return gast.Expr(name('"""' + "\n".join(lines) + '"""'))  # a name is printed as it is
-
-
-def module_text(title: str, body: Block, origin: Origin) -> str:
-    """The statements, after the imports, constants and helpers that they need."""
+    A copy would not do for the objects in `apart`, so it is an error to need one.
+    """
     draft = Bundle(origin, *identifiers(body))
     draft.text(body)  # this finds the helpers, whose variables must not hide a global
+    if any(id(item) in draft.copied for item in apart):
+        raise shared_argument(origin)
     _, inner = identifiers(draft.helpers)
     used, bound = identifiers(body)
     bundle = Bundle(origin, used | inner, bound | inner)
@@ -79,6 +57,7 @@ class Bundle(References):
         self.origin = origin
         self.helpers: Block = []  # the insides of the functions that have been written out
         self.definitions: list[str] = []  # each after those that it needs
+        self.copied: set[int] = set()  # the identities of the mutable data
         self._variables: dict[Hashable, str] = {}
 
     def header(self) -> str:
@@ -117,7 +96,7 @@ class Bundle(References):
         if variable.key not in self._variables:
             value = variable.value
             alias = self._variables[variable.key] = self._bind(variable.name, value)
-            if type(value) in (np.ndarray, list, dict, set) and id(value) not in self._paths:
+            if type(value) in MUTABLE and id(value) not in self._paths:
                 self._paths[id(value)] = value, alias
                 self._define_data(alias, self._literal(value))
             else:
@@ -164,6 +143,8 @@ class Bundle(References):
 
     def _literal(self, value: Any) -> Any:
         kind = type(value)
+        if kind in MUTABLE:
+            self.copied.add(id(value))
         if kind is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
             return self._array(value)
         if kind in _SEQUENCES:
@@ -228,6 +209,11 @@ class Bundle(References):
         raise self.refusal(f"code that needs the class {cls.__name__} as it runs")
 
 
+def shared_argument(origin: Origin) -> UnsupportedError:
+    cause = "an argument is also reached as a global, of which an exported module has only a copy"
+    return UnsupportedError(cause, origin, "Give a copy of it as the example.")
+
+
 def njit() -> Any:
     import numba
 
@@ -240,97 +226,3 @@ def _is_numeric(value: Any, depth: int = 0) -> bool:
         items = [*value, *value.values()] if type(value) is dict else value
         return all(type(item) is not np.ndarray and _is_numeric(item, depth + 1) for item in items)
     return is_number(value) or value is None or type(value) in (str, bytes, np.ndarray)
-
-
-def linked(fn: Any, tree: Any, origin: Origin) -> Any:
-    """The tree of a function, with its defaults, globals and cells as the objects that they are."""
-    tree.args.defaults = [constant(value) for value in fn.__defaults__ or ()]
-    given = fn.__kwdefaults__ or {}
-    tree.args.kw_defaults = [
-        constant(given[p.id]) if p.id in given else None for p in tree.args.kwonlyargs
-    ]
-    if is_docstring(tree.body[0]):
-        tree.body[0] = docstring(inspect.cleandoc(tree.body[0].value.value))
-    return _Link(fn, origin).visit(tree)
-
-
-class _Link(gast.NodeTransformer):
-    def __init__(self, fn: types.FunctionType, origin: Origin) -> None:
-        self.fn, self.origin = fn, origin
-        self.cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
-        self.scopes: list[set[str]] = []
-
-    def _refusal(self, cause: str, node: Any) -> UnsupportedError:
-        return UnsupportedError(f"{cause} cannot be exported", getattr(node, "origin", self.origin))
-
-    def visit(self, node: Any) -> Any:
-        if isinstance(node, gast.Constant):
-            return node
-        if isinstance(node, (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)):
-            return self._function(node)
-        if isinstance(node, COMPREHENSIONS):
-            first = node.generators[0]
-            items, first.iter = self.visit(first.iter), constant(None)
-            self._within(bound_names(clause.target for clause in node.generators), node)
-            first.iter = items
-            return node
-        return super().visit(node)
-
-    def _within(self, names: set[str], node: Any) -> Any:
-        self.scopes.append(names)
-        self.generic_visit(node)
-        self.scopes.pop()
-        return node
-
-    def _function(self, node: Any) -> Any:
-        body = node.body if isinstance(node.body, list) else [node.body]
-        names = local_names(types.SimpleNamespace(args=node.args, body=body))
-        args = node.args
-        args.defaults = [self.visit(default) for default in args.defaults]
-        args.kw_defaults = [default and self.visit(default) for default in args.kw_defaults]
-        return self._within(names, node)
-
-    def visit_ClassDef(self, node: Any) -> Any:
-        raise self._refusal("a class that is defined inside a function", node)
-
-    def visit_Global(self, node: Any) -> Any:
-        raise self._refusal("a change to a global variable", node)
-
-    def visit_Nonlocal(self, node: Any) -> Any:
-        if not all(any(id_ in scope for scope in self.scopes) for id_ in node.names):
-            raise self._refusal("a change to a variable of an enclosing function", node)
-        return node
-
-    def visit_Import(self, node: Any) -> Any:
-        is_member = isinstance(node, gast.ImportFrom)
-        homes = (
-            ["." * node.level + (node.module or "")] if is_member else [a.name for a in node.names]
-        )
-        if others := [home for home in homes if home.partition(".")[0] not in _LIBRARIES]:
-            raise self._refusal(f"code that imports {others[0]}", node)
-        return node
-
-    visit_ImportFrom = visit_Import
-
-    def visit_Name(self, node: Any) -> Any:
-        if type(node.ctx) is not gast.Load or any(node.id in scope for scope in self.scopes):
-            return node
-        if node.id in self.cells:
-            return _global(node.id, self.cells[node.id].cell_contents, self.cells[node.id])
-        if node.id in self.fn.__globals__:
-            return _global(node.id, self.fn.__globals__[node.id], self.fn.__globals__)
-        return constant(getattr(builtins, node.id)) if hasattr(builtins, node.id) else node
-
-    def visit_Attribute(self, node: Any) -> Any:
-        """A member of the user's own module is copied, as a global is."""
-        owner = getattr(self.generic_visit(node).value, "value", None)
-        is_copied = inspect.ismodule(owner) and not is_available(owner)
-        if is_copied and type(node.ctx) is gast.Load and hasattr(owner, node.attr):
-            return _global(node.attr, getattr(owner, node.attr), vars(owner))
-        return node
-
-
-def _global(identifier: str, value: Any, holder: Any) -> Any:
-    if callable(value) or inspect.ismodule(value):
-        return constant(value)
-    return constant(Variable(identifier, value, (id(holder), identifier)))

@@ -30,6 +30,7 @@ from ast_xform.core.form import (
     make_op,
     ops,
     typed,
+    variables,
     walk,
 )
 from ast_xform.core.indexing import items_of, parts_of
@@ -69,9 +70,11 @@ _WORD, _STEP = 62, 2**12  # bits of a bounded integer; a constant that can be ad
 def kernel_of(made: Export) -> tuple[Block, Block]:
     """The definitions, and the statements that return the kernel's result if there is one."""
     s, count = made.s, len(made.program.outputs)
+    if any(isinstance(var.type, Opaque) for var in variables(made.program.outputs)):
+        raise NotStaticError("text is returned")
     program = Loops(s, prepared(s, made.program)).result()
     program = TagClasses.run(DropDeadCode.run(ShareResults.run(program)))
-    inputs = [var for var in made.fixed if var in program.inputs()]
+    inputs = sorted(program.inputs(), key=hash)
     title, names = made.names.fresh(f"{made.name}_kernel"), Names(made.fixed.values())
     _name_by_type(program, made.fixed)
     writer = _KernelWriter(program, {var: made.fixed[var] for var in inputs}, names, made.names)
@@ -87,7 +90,8 @@ def kernel_of(made: Export) -> tuple[Block, Block]:
         results=_one_or_many([writer.operand(var) for var in outputs]),
     )
 
-    results = {var: made.names.fresh(f"{var.label or 'result'}") for var in outputs}
+    taken = Names([*made.parameters, *made.fixed.values(), title, made.name])
+    results = {var: taken.fresh(var.label or "result") for var in outputs}
     tags = iter(program.outputs[count:])
 
     def spelled(output: Any) -> Any:
@@ -102,7 +106,7 @@ def kernel_of(made: Export) -> tuple[Block, Block]:
         return value if is_ready else _converted(value, output.type.dtype)
 
     values = dict(zip(made.program.outputs, map(spelled, program.outputs[:count]), strict=True))
-    backups = {made.fixed[v]: made.names.fresh(f"old_{made.fixed[v]}") for v in made.written}
+    backups = {made.fixed[v]: taken.fresh(f"old_{made.fixed[v]}") for v in made.written}
     operands = [
         _call(support.bounded, name(made.fixed[v])) if _is_integer(v) else name(made.fixed[v])
         for v in inputs
@@ -131,6 +135,17 @@ def _call(fn: Any, *args: Any) -> Any:
     return gast.Call(constant(fn), list(args), [])
 
 
+def _less_one(node: Any) -> Any:
+    match node:
+        case gast.Constant(value=n):
+            return constant(n - 1)
+        case gast.BinOp(op=gast.Sub(), right=gast.Constant(value=n)):
+            return gast.BinOp(node.left, node.op, constant(n + 1))
+        case gast.BinOp(op=gast.Add(), right=gast.Constant(value=1)):
+            return node.left
+    return gast.BinOp(node, gast.Sub(), constant(1))
+
+
 def _converted(node: Any, dtype: np.dtype[Any]) -> Any:
     return quote_expr(
         "np.kind(x)".replace("kind", dtype.name.replace("bool", "bool_")), np=np, x=node
@@ -149,12 +164,17 @@ def _kind(type_: Any) -> Any:
 def _name_by_type(program: Program, fixed: Mapping[Var, str]) -> None:
     """Let only variables of one type share a name, since Numba gives a name one type."""
     names, chosen = Names(fixed.values()), {(n, _kind(var.type)): n for var, n in fixed.items()}
+    for loop, outer in DefUse(program).loops.items():
+        if isinstance(loop, gast.For) and not loop.target.var.label:
+            loop.target.var.hint = "ijklmn"[len(outer) % 6]
     for var in dict.fromkeys(var for stmt in walk(program.body) for var in assigns(stmt)):
         if not isinstance(var.type, Opaque) and (
             var.type.dtype.kind == "c" or var.type.dtype.char in "eg"
         ):
             raise NotStaticError(f"{var.type.dtype} has no native form")
         key = var.label or var.hint or ("array" if var.is_array else "tmp"), _kind(var.type)
+        if isinstance(var.type, Opaque):  # the tape, which is written as other lists
+            key = "_", None
         var.hint = chosen[key] = chosen.get(key) or names.fresh(key[0])
         var.label = var.label and var.hint
 
@@ -216,7 +236,7 @@ class _KernelWriter(Writer):
         start, stop, step = (self.operand(bound, loop) for bound in loop.span[:3])
         template = "range(a + (len(range(a, b, c)) - 1) * c, a - c, -c)"
         if loop.span.step == 1:
-            template = f"range(b - 1, {'-1' if loop.span.start == 0 else 'a - 1'}, -1)"
+            return _call(range, _less_one(stop), _less_one(start), constant(-1))
         return quote_expr(template, range=range, len=len, a=start, b=stop, c=step)
 
     def _place(self, stmt: Stmt) -> Any:
@@ -224,8 +244,6 @@ class _KernelWriter(Writer):
         array, index = stmt.op.args[:2]
         parts = parts_of(typed(index), len(array.type.shape))
         items = [part.item(items_of(index)) for part in parts]
-        if stmt.op.targets and stmt.op.target.is_array and not stmt.op.target.type.shape:
-            raise NotStaticError("a view has no axes")
         while items[1:] and items[-1] == slice(None):
             items.pop()
         place = self._index(tuple(items), stmt)
@@ -277,6 +295,7 @@ class _KernelWriter(Writer):
             if isinstance(arg, Var) and _is_integer(arg) and wanted.kind in "iu" and wanted != own:
                 raise NotStaticError(f"an integer may not fit in {wanted}", stmt.origin)
             is_exact = own in _WIDE and (wanted in _WIDE or fn in (bool, op.truth, op.not_))
+            is_exact &= own == wanted or k > 0 or fn not in (op.pow, np.power, np.reciprocal)
             args.append(self.operand(arg, stmt) if is_exact else self._as(arg, wanted, stmt))
         first = numeric(typed(source.args[0])).dtype
         if fn is cast or fn is np.copy or (fn in _ROUNDINGS and dtype.kind != "f"):

@@ -133,7 +133,14 @@ class Loops(Rerun):
             given = self._given(source.args[0])
             shape = s.shape(given) if fn is not _MAKERS[fn] else self._extents(given)
             return self._new(_MAKERS[fn], shape, type_.dtype)
-        if fn is op.getitem and is_advanced(typed(source.args[1])):
+        is_bare = source.target.is_array and not type_.shape  # Numba would give a number
+        if fn is op.getitem and is_bare and not source.args[0].type.shape:
+            return self._given(source.args[0])
+        if fn is op.getitem and (is_bare or is_advanced(typed(source.args[1]))):
+            if is_bare and self.memory.written_after(
+                source.target, self.memory.flow.birth(source.target)
+            ):
+                raise NotStaticError("a view with no axes sees a write")
             array, place = self._place(*self._given(source.args))
             picked = Elements(place.shape, lambda index: self._load(array, place.at(index)))
             return self._made(picked, type_.dtype)

@@ -9,11 +9,12 @@ import gast
 
 from ast_xform.analysis.scopes import local_names, mentioned_names
 from ast_xform.core.form import Stmt
-from ast_xform.exporting.bundle import linked
+from ast_xform.exporting.linking import linked
 from ast_xform.exporting.parameters import annotation
 from ast_xform.frontend.origins import variant_maps
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import quote_expr
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.source import function_origin, parse_function
 from ast_xform.frontend.trees import copy_tree
 from ast_xform.optimise.syntax import is_docstring, parameters
@@ -24,12 +25,12 @@ def plain_function(fn: types.FunctionType, title: str) -> Stmt:
     if fn.__code__.co_filename in variant_maps:
         _cut_guard(fn, tree)
     tree = linked(fn, tree, function_origin(fn))
-    tree.name, hints = title, fn.__annotations__
+    signature = signature_of(fn)
+    hints = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     for parameter in parameters(tree):
         if parameter.id in hints:
             parameter.annotation = annotation(hints[parameter.id], fn.__globals__)
-    if "return" in hints:
-        tree.returns = annotation(hints["return"], fn.__globals__)
+    tree.name, tree.returns = title, annotation(signature.return_annotation, fn.__globals__)
     return tree
 
 

@@ -18,9 +18,10 @@ from ast_xform.core.types import is_number
 from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
 from ast_xform.exporting.assumptions import refusal
-from ast_xform.exporting.bundle import is_available
+from ast_xform.exporting.linking import is_available
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, quote_expr
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.source import function_origin
 
 _SEEDED = ("pullback", "pushforward")
@@ -63,7 +64,7 @@ def _by_keyword(parameter: Parameter) -> Parameter:
 
 def _signature(fn: Any) -> inspect.Signature:
     try:
-        return inspect.signature(fn)
+        return signature_of(fn)
     except ValueError:  # compiled functions may have none
         return inspect.signature(lambda *args, **kwargs: None)
 

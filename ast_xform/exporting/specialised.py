@@ -17,12 +17,13 @@ from ast_xform.core.types import NotStaticError, Opaque, sample
 from ast_xform.emit.python import Writer
 from ast_xform.errors import UnsupportedError
 from ast_xform.exporting.assumptions import ExportReader, Levels, refusal, value_of
-from ast_xform.exporting.bundle import Variable
+from ast_xform.exporting.linking import Variable
 from ast_xform.exporting.parameters import Example
 from ast_xform.exporting.support import as_number, check_array
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
+from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise.outside import Policy
 from ast_xform.specialise.values import Outside
 
@@ -53,6 +54,9 @@ class Export(Compilation):
             raise NotStaticError("the two halves of a split derivative share a tape")
         self.names = Names([*self.parameters, title])
         self.fixed, self._fetches = self._inputs(self.program.inputs(), self.names)
+
+    def length(self) -> int:
+        return sum(use.fn is not extent for use in ops(self.program.body))
 
     def _keep_apart(self, program: Program) -> None:
         count = len(self.reader.guards)

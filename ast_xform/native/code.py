@@ -45,6 +45,8 @@ class Code:
         self.globals: dict[str, Any] = {}  # beside the instructions
         self.names = Names([*_RESERVED, "state", "work", "top", "clock"])
         self.parts: dict[str, str] = {}  # the source of each function that threads share
+        self.is_in_part = False
+        self.groups: list[tuple[Any, list[str]]] = []  # each that was written, and how it runs
         self.loop_depth = 0
         self.has_clock = False  # whether a loop lets signals in
         self._depth = 1
@@ -80,7 +82,9 @@ class Code:
         outer, older = (self.lines, self._depth, self._facts), len(self._issued)
         self.lines, self._depth, self._facts = [], 1, self._facts.new_child()
         name, chunk = self.fresh("part"), self.fresh("chunk")
+        was_in_part, self.is_in_part = self.is_in_part, True
         yield chunk, (call := [name])
+        self.is_in_part = was_in_part
         body = "\n".join(self.lines)
         used = dict.fromkeys([chunks, *_NAME.findall(body)])
         call += [word for word in used if self._issued.get(word, older) < older]

@@ -121,13 +121,15 @@ def _check_results(low: Lowering, computed: Sequence[Var]) -> None:
         seen |= roots
 
 
-def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
-    count, program = len(program.outputs), TagClasses.run(prepared(s, program))
-    low = Lowering(program, not s.reader.policy.speculates)
+def lowered(
+    s: Specialiser, program: Program, kind: type[Lowering] = Lowering
+) -> tuple[Lowering, dict[Var, str], list[Var]]:
+    """The kernel's body, the parameter for each input, and the variables that it returns."""
+    program = TagClasses.run(prepared(s, program))
+    low = kind(program, not s.reader.policy.speculates)
     low.is_strict = s.reader.policy.strict
     code, flow = low.code, low.facts.flow
-    inputs = sorted(program.inputs(), key=hash)
-    parameters = [_receive(low, var) for var in inputs]
+    parameters = {var: _receive(low, var) for var in sorted(program.inputs(), key=hash)}
     computed = [
         var for var in dict.fromkeys(program.outputs) if isinstance(var, Var) and flow.defs[var]
     ]
@@ -148,11 +150,17 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         low.schedule.flush([low.schedule.store(view)])
         returned.append(low.allocator.returned[var])
     code.line(f"return ({''.join(f'{item}, ' for item in returned or ['0'])})")
+    return low, parameters, computed
 
+
+def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
+    low, parameters, computed = lowered(s, program)
+    code, inputs, count = low.code, list(parameters), len(program.outputs)
+    outputs = low.facts.memory.program.outputs
     function_name = code.fresh(f"{title}_kernel")
     start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
     start += ["    clock = start_clock()"] * code.has_clock
-    header = f"def {function_name}({', '.join(['state', *parameters])}):"
+    header = f"def {function_name}({', '.join(['state', *parameters.values()])}):"
     source = "\n".join([header, *start, *code.lines, ""])
     source = "\n\n".join([source, *code.parts.values()])
     namespace = KERNEL_GLOBALS | code.globals
@@ -171,8 +179,8 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         source,
         low.allocator.slots,
         inputs,
-        program.outputs[:count],
-        program.outputs[count:],
+        outputs[:count],
+        outputs[count:],
         computed,
         code.has_assumed,
     )

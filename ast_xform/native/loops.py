@@ -97,7 +97,7 @@ class Nest:
                 order.remove(outer)
         return _best_last(order, strides)
 
-    def _is_vector(self) -> bool:
+    def is_vector(self) -> bool:
         sources = [access.source for access in self.group.accesses if access.source]
         dtypes = {source.dtype for source in (*sources, *self.nodes)}
         dtypes |= {dtype for node in self.nodes for dtype in node.dtypes}
@@ -206,7 +206,7 @@ class Nest:
         body.write_out()
 
     def write(self) -> None:
-        code, is_vector, mask = self.code, self._is_vector(), None
+        code, is_vector, mask = self.code, self.is_vector(), None
         with ExitStack() as stack:
             for depth, loop in enumerate(self.order):
                 self._start_totals(depth, is_vector)

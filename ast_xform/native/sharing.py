@@ -36,10 +36,13 @@ def write_group(
     task = group.tasks[0]
     if isinstance(task, Product):
         task.write(code, rows)
+        is_shared = code.is_in_part or not task.has_vector  # a large product divides itself
+        code.groups.append((group, ["SIMD", *["threads"] * is_shared]))
     elif isinstance(task, Action):
         task.write()
     else:
-        Nest(code, group, in_registers, rows).write()
+        (nest := Nest(code, group, in_registers, rows)).write()
+        code.groups.append((group, ["SIMD"] * nest.is_vector() + ["threads"] * code.is_in_part))
 
 
 class _Private(NamedTuple):

@@ -6,6 +6,7 @@ from ast_xform.optimise.base import Pass
 from ast_xform.optimise.facts import Effect, Fact
 from ast_xform.optimise.patterns import rewrite
 from ast_xform.optimise.values import Values
+from ast_xform.toolkit.program_graph import program_graph
 from ast_xform.toolkit.trees import cfg, def_use, parse
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "cfg",
     "def_use",
     "parse",
+    "program_graph",
     "quote",
     "quote_expr",
     "rewrite",

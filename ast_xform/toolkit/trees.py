@@ -27,7 +27,7 @@ def parse(source: Any) -> gast.AST:
     return module
 
 
-def _tree(source: Any) -> Any:
+def tree_of(source: Any) -> Any:
     if isinstance(source, Unit):
         return source.tree
     return source if isinstance(source, ast.AST) else parse(source)
@@ -35,9 +35,9 @@ def _tree(source: Any) -> Any:
 
 def cfg(source: Any) -> PythonCFG:
     """The control-flow graph of a tree, or of what `parse` takes. A pass may list it in `needs`."""
-    return PythonCFG(_tree(source).body)
+    return PythonCFG(tree_of(source).body)
 
 
 def def_use(source: Any) -> Chains:
     """The def-use chains of a function, given as for `cfg`. A pass may list it in `needs`."""
-    return source.analysis(values.def_use) if isinstance(source, Unit) else Chains(_tree(source))
+    return source.analysis(values.def_use) if isinstance(source, Unit) else Chains(tree_of(source))

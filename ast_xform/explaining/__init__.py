@@ -1,0 +1,1 @@
+"""`explain`: what becomes of each line of a function."""
