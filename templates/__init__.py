@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import sys
-import threading
+
+from ast_xform.frontend.exclusion import compiling
 
 # A library's topics load once the program has imported it, so SciPy is never imported for them.
 _TOPICS = {
@@ -30,7 +31,6 @@ _TOPICS = {
 }
 _waiting = dict(_TOPICS)
 _loading: set[str] = set()
-_lock = threading.RLock()
 
 
 def _is_imported(library: str) -> bool:
@@ -41,7 +41,7 @@ def _is_imported(library: str) -> bool:
 def load_topics() -> None:
     for library in tuple(_waiting):
         if library in sys.modules and _is_imported(library):
-            with _lock:
+            with compiling:
                 if library in _waiting and not _loading:
                     _load(library)
 

@@ -28,11 +28,11 @@ from ast_xform.frontend.loading import load
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.source import function_origin
-from ast_xform.frontend.trees import walk as walk_tree
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise.control import PathEndsError
-from ast_xform.specialise.outside import MISS, Policy, Reader
+from ast_xform.specialise.outside import Reader
+from ast_xform.specialise.policy import MISS, Policy
 from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
 
@@ -221,9 +221,9 @@ class Compilation:
 
     def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
         """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
+        from ast_xform.native.guards import quick_guards, quick_input
         from ast_xform.native.kernel import compile_program
         from ast_xform.native.machine import LANES
-        from ast_xform.native.machine.checks import array_check
 
         self.s.lanes = LANES
         program, result = self.trace()
@@ -233,6 +233,7 @@ class Compilation:
         self._check(holds, "NumPy is set to raise floating-point errors", test, **parts)
         kernel = compile_program(self.s, program, self.name)
         names = Names([*self.parameters, self.name])
+        self.reader.inputs |= {var: quick_input(self.reader.inputs[var]) for var in kernel.inputs}
         fixed, fetches = self._inputs(kernel.inputs, names)
         keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
         again = gast.Call(
@@ -245,7 +246,7 @@ class Compilation:
         spelled = dict(zip(self.outputs, values, strict=True))
         returned = self._result(result, spelled.__getitem__)
         body = [*fetches, *body, gast.Return(returned)]
-        entry = self._entry(_with_array_check(self.reader.guards, array_check), body)
+        entry = self._entry(quick_guards(self.reader.guards), body)
         function, source = self._define(body)
         return Specialisation(entry, function, f"{kernel.source}\n\n{source}")
 
@@ -292,28 +293,3 @@ class Compilation:
             body=body,
         )
         return load([definition], f"entry of {self.name}").namespace["entry"]
-
-
-def _with_array_check(guards: Block, array_check: Callable[..., Any]) -> Block:
-    """The guards, with one call in place of those that `Reader` has put as facts about arrays."""
-    places = [k for k, guard in enumerate(guards) if hasattr(guard, "fact")]
-    if not places:
-        return guards
-    arrays = {held: k for k, held in enumerate(dict.fromkeys(guards[k].fact[1] for k in places))}
-    facts = [("array", position) for position in arrays.values()]
-    for kind, *operands in (guards[k].fact for k in places):
-        if kind != "array":
-            facts.append((kind, *[arrays.get(operand, operand) for operand in operands]))
-    check = constant(array_check(facts))
-    check.label = "has_layouts"
-    parts = {"check": check, "arrays": list(arrays), "miss": constant(MISS)}
-    call = quote("if not check(arrays): return miss", **parts)
-    kept: Block = []
-    read: set[str] = set()
-    for guard in reversed([*guards[: places[-1]], *call, *guards[places[-1] + 1 :]]):
-        names = {node.id for node in walk_tree([guard]) if type(node) is gast.Name}
-        is_unread = getattr(guard, "serves_facts", False) and read.isdisjoint(names - set(arrays))
-        if not (hasattr(guard, "fact") or is_unread):
-            kept.append(guard)
-            read |= names
-    return kept[::-1]

@@ -134,10 +134,13 @@ def convert(fn: Any = None, *, recursive: bool = True, **options: Any) -> Any:
     if isinstance(fn, type | staticmethod | classmethod | property):
         return to_graph(fn, recursive=recursive, **options)
 
-    @functools.cache
+    converted = None if isinstance(fn, types.FunctionType) else fn
+
     def target() -> Any:
-        is_function = isinstance(fn, types.FunctionType)
-        return to_graph(fn, recursive=recursive, **options) if is_function else fn
+        nonlocal converted
+        if converted is None:
+            converted = to_graph(fn, recursive=recursive, **options)
+        return converted
 
     def body(*args: Any, **kwargs: Any) -> Any:
         return calls.callee(target())(*args, **kwargs)

@@ -58,6 +58,13 @@ def _code_of(fn: Any, depth: int = 3) -> Any:
     return getattr(fn, "__code__", type(fn)), *inner
 
 
+def _loaded(stored: StoredCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Named | None:
+    for name, known in stored.candidates():
+        if known.entry(args, kwargs, True) is not MISS:
+            return name, known
+    return None
+
+
 class Transformed(Transform):
     """Keeps the function's name, docstring and signature, and binds as a method does."""
 
@@ -211,8 +218,10 @@ class Transformed(Transform):
         with compiling, deep_recursion():
             if known := self._fitting(args, kwargs):  # another thread was first
                 return known
-            name, new = self._loaded(args, kwargs) or self._compiled(args, kwargs)
+            revision, stored = registry.revision, self._on_disk(args, kwargs)
+            name, new = _loaded(stored, args, kwargs) or self._compiled(stored, args, kwargs)
             self._remember(new)
+            self._revision = revision  # another thread may have registered a rule since
             self._compilations += name not in self._stored
             self._stored.update([name] if name else [])
             return new
@@ -228,20 +237,14 @@ class Transformed(Transform):
         constants = MISS, ERROR_STATE, USUAL_ERROR_STATE
         return StoredCall(self, args, kwargs, settings, constants, with_place=not policy.native)
 
-    def _loaded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Named | None:
-        for name, known in self._on_disk(args, kwargs).candidates():
-            if known.entry(args, kwargs, True) is not MISS:
-                return name, known
-        return None
-
-    def _compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Named:
+    def _compiled(
+        self, stored: StoredCall, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Named:
         with progress(str(getattr(self.fn, "__name__", "a function"))):
             new, compilation = self._compile(args, kwargs)
         if new.failure:  # it may be due to something that passes, such as a missing import
             return None, new
-        return self._on_disk(args, kwargs).keep(
-            new, compilation.reader, compilation.parameters
-        ), new
+        return stored.keep(new, compilation.reader, compilation.parameters), new
 
     def _remember(self, new: Specialisation) -> None:
         kept = self._known if self._revision == registry.revision else ()

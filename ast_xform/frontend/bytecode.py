@@ -8,7 +8,6 @@ import contextlib
 import copy
 import dis
 import inspect
-import threading
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -16,19 +15,20 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+from ast_xform.frontend.exclusion import compiling
+
 # How a call is prepared depends on what else the module imports, so it is not compared.
 _PADDING = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL"})
 _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 _CLASS_LOCATION = ("__qualname__", "__firstlineno__")
-_warning_filters = threading.RLock()
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Hide the parser's warnings, which the user saw when the code was first compiled."""
-    with _warning_filters, warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+    with compiling, warnings.catch_warnings(action="ignore", category=SyntaxWarning):
         warnings.simplefilter("ignore", DeprecationWarning)
         yield
 

@@ -354,6 +354,9 @@ def _is_generated(function: Any) -> bool:
 
 
 def instantiate(s: Specialiser, cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    s.reader.require_same_members(cls)
+    # A generated constructor is not inlined, yet it may be replaced.
+    s.reader.member(cls, "__new__" if issubclass(cls, tuple) else "__init__")
     if issubclass(cls, tuple) and is_plain_tuple(cls) and _is_generated(cls.__new__):
         return tuple.__new__(cls, _fields(s, cls, args, kwargs).values())
     is_plain = cls.__new__ is object.__new__ and cls.__getattribute__ is object.__getattribute__

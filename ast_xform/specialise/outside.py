@@ -110,6 +110,7 @@ class Reader:
         if id(value) in self._open:
             return Conflict("holds itself")
         self._open.add(id(value))
+        self.require_same_members(type(value))
         found = self._object(value, path, held, label, fold)
         self._open.remove(id(value))
         if not isinstance(value, (tuple, types.MethodType)):
@@ -233,18 +234,20 @@ class Reader:
         if layout is None:
             return None
         size = Size(_LONGEST_OF_NUMBERS + 1)
+        self.guards[-1].items = held, layout, size.least  # for `native/guards`, as is `column`
 
-        def column(kind: type, items: Any) -> Var:
+        def column(kind: type, k: int = -1) -> Var:
             nonlocal size
-            array = quote_expr("array(items)", array=np.array, items=items)
+            items = "path" if k < 0 else "[row[k] for row in path]"
+            array = quote_expr(f"array({items})", array=np.array, k=k, path=path)
+            array.column = path, k, kind
             var = self._input(Array(np.dtype(kind), (size,)), array, held, label)
             size = var.type.shape[0]
             return var
 
         if isinstance(layout, type):
-            return Rows(column(layout, path), None, "python" if layout in (int, float) else "numpy")
-        items = [quote_expr("[row[k] for row in path]", k=k, path=path) for k in range(len(layout))]
-        return Rows(tuple(map(column, layout, items)), None, "tuples")
+            return Rows(column(layout), None, "python" if layout in (int, float) else "numpy")
+        return Rows(tuple(map(column, layout, range(len(layout)))), None, "tuples")
 
     def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
         """A tuple, list or dict, with `read(item, path, label)` in place of each item."""
@@ -277,6 +280,14 @@ class Reader:
         if hasattr(owner.value, "__dict__") and (owner, attribute) not in self._by_key:
             self._by_key[owner, attribute] = None
             self.require("key not in owner.__dict__", key=constant(attribute), owner=owner.path)
+
+    def require_same_members(self, cls: type) -> None:
+        """That a class lacks a method, such as `__bool__`, is assumed all over."""
+        for owner in cls.__mro__:
+            if not is_library(owner.__module__) and (id(owner), "members") not in self._by_key:
+                self._by_key[id(owner), "members"] = owner
+                parts = {"owner": constant(owner), "count": len(vars(owner)), "len": len}
+                self.require("len(owner.__dict__) == count", **parts)
 
     def member(self, owner: Any, attribute: str) -> Any:
         """An attribute of a module or a class."""

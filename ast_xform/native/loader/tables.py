@@ -12,7 +12,7 @@ ROW = "argument field index mask least span other other_index".split()  # noqa: 
 # Words of any object, of an ndarray and of a dtype.
 _FIELDS = object.__basicsize__ // 8
 _CLASS = _FIELDS - 1
-_RANK, SHAPE, _DTYPE, _FLAGS = (_FIELDS + field for field in (1, 2, 5, 6))
+DATA, _RANK, SHAPE, _DTYPE, _FLAGS = (_FIELDS + field for field in (0, 1, 2, 5, 6))
 _SCALAR_CLASS, _CHARACTERS = _FIELDS, _FIELDS + 1
 _FLAG_BITS = {"c_contiguous": 0x1, "aligned": 0x100}
 _ALL, _NONE = 2**64 - 1, 2**64 - 1
