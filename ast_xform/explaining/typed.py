@@ -194,9 +194,9 @@ def _add_tape(report: Explanation, program: Program) -> None:
                 if made and all(s.op and s.op.fn is not pop and flow.start[s] < turn for s in made):
                     kept[var] = made[-1]
     for var, made in kept.items():
-        is_worth_telling = var.is_array or (var.label and not isinstance(var.type, Opaque))
-        if is_worth_telling and (chain := _user_chain(made.origin)):
-            report.at(chain[-1]).kept.append(_saved_text(flow, var))
+        line = report.at(chain[-1]) if (chain := _user_chain(made.origin)) else None
+        if line and (var.is_array or var.label in line.types):
+            line.kept.append(_saved_text(flow, var))
     for line in report.lines:
         line.tape, line.kept = _counted(line.tape), _counted(line.kept)
 

@@ -71,6 +71,9 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
     file = code.co_filename
     if file.startswith("<frozen "):
         file = namespace.get("__file__", file)
+    # Newer prompts keep their lines by code object, where nothing else would look for them.
+    if hasattr(linecache, "_getlines_from_code") and (typed := linecache._getlines_from_code(code)):
+        linecache.cache[file] = (len(typed), None, typed, file)
     for _ in range(2):
         lines = linecache.getlines(file, namespace)
         for candidates in _candidates(lines, code):
@@ -92,8 +95,8 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
     raise SourceNotFoundError(
         f"the source of {code.co_qualname} cannot be found",
         origin,
-        "Define it in a file or a notebook cell: `exec`, `python -c` and the plain prompt keep no "
-        "source.",
+        "Define it in a file or a notebook cell: `exec` keeps no source, nor does the prompt "
+        "before Python 3.13.",
     )
 
 
