@@ -15,6 +15,8 @@ _EXPORTS = {
     "api.matrices": "hessian hvp jacobian",
     "api.optimize": "optimize",
     "api.to_graph": "convert converted_call do_not_convert to_code to_graph",
+    "bridges": "to_jax to_torch",
+    "api.vmap": "vmap",
     "core.records": "adjoint definition elementwise linear tangent",
     "errors": "Error NoDerivativeError NotNativeError SourceNotFoundError UnsupportedError",
     "explaining.calls": "explain",
@@ -41,6 +43,9 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.api.to_graph import do_not_convert as do_not_convert
     from ast_xform.api.to_graph import to_code as to_code
     from ast_xform.api.to_graph import to_graph as to_graph
+    from ast_xform.bridges import to_jax as to_jax
+    from ast_xform.bridges import to_torch as to_torch
+    from ast_xform.api.vmap import vmap as vmap
     from ast_xform.core.records import adjoint as adjoint
     from ast_xform.core.records import definition as definition
     from ast_xform.core.records import elementwise as elementwise

@@ -30,11 +30,20 @@ from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.source import function_origin
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.structures import Recording, instance
+from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
 from ast_xform.specialise.simplify import simplified, vectorised
-from ast_xform.specialise.values import Derived, Frozen, Outside, Rows, is_constant, leaves
+from ast_xform.specialise.values import (
+    Derived,
+    Frozen,
+    Labelled,
+    Outside,
+    Rows,
+    is_constant,
+    leaves,
+)
 
 _GUARDS_OF_A_FAILURE = 200
 
@@ -144,6 +153,8 @@ class Compilation:
             return spell(value)
         if isinstance(value, Outside):
             return value.path
+        if isinstance(value, Labelled):
+            return labelled.rebuilt(self.reader, value, spell(value.values))
         if isinstance(value, tuple):
             items = [self._result(item, spell) for item in value]
             if type(value) is tuple:

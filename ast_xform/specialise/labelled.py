@@ -132,7 +132,7 @@ def as_list(series: Labelled) -> Frozen:
 # Labels
 
 
-def _holds(s: Specialiser, truth: bool, test: str, **parts: Any) -> bool:
+def _holds(s: Specialiser, truth: bool, test: str, /, **parts: Any) -> bool:
     s.reader.require(test if truth else f"not ({test})", **parts)
     return truth
 

@@ -17,14 +17,16 @@ from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
-from ast_xform.specialise import lists
+from ast_xform.specialise import labelled, lists
 from ast_xform.specialise.outside import is_library, is_plain_tuple
 from ast_xform.specialise.values import (
     Callback,
     Conflict,
     Frozen,
+    Labelled,
     Method,
     Outside,
+    Positions,
     Range,
     Ref,
     Rows,
@@ -151,6 +153,10 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         if not holder.is_array and holder.type.python is not False:
             raise NotStaticError("a Python number is indexed")
         return s.emit(op.getitem, array, array_index(s, index))
+    if isinstance(holder, (Labelled, Positions)):
+        return labelled.item(s, holder, index)
+    if labelled.is_frame(holder):
+        return labelled.column(s, holder, index)
     if is_instance(holder):
         return s.call(special_method(s, holder, "__getitem__"), index)
     if lookup(method := getattr(kind(holder) or type(holder), "__getitem__", None)):
@@ -270,6 +276,10 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         return usable(value[value._fields.index(attribute)])  # type: ignore[attr-defined]
     if isinstance(value, (Range, slice)) and attribute in ("start", "stop", "step"):
         return getattr(value, attribute)
+    if isinstance(value, Labelled):
+        return labelled.attribute(s, value, attribute)
+    if labelled.is_frame(value):
+        return labelled.frame_attribute(s, value, attribute)
     if isinstance(value, Super):
         return _inherited(s, value, attribute)
     cls: Any = kind(value) or type(value)

@@ -31,6 +31,7 @@ from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.specialise.policy import MISS as MISS
 from ast_xform.specialise.policy import Policy as Policy
 from ast_xform.specialise.policy import is_library as is_library
+from ast_xform.specialise import labelled
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
@@ -198,6 +199,8 @@ class Reader:
     def _object(self, value: Any, path: Any, held: str, label: str, fold: bool) -> Any:
         if type(value) is np.ndarray:
             return self.array(value, path, held, label)
+        if labelled.is_pandas(value, "Series"):
+            return labelled.read(self, value, path, held, label)
         is_long = type(value) is list and len(value) > _LONGEST_OF_NUMBERS
         if is_long and (rows := self._rows(value, path, held, label)):
             return Frozen(list, rows)
