@@ -17,6 +17,7 @@ from ast_xform.dispatch.operands import Operands, python_method
 from ast_xform.dispatch.steps import Load, Store
 from ast_xform.dispatch.subclasses import is_simple_subclass, subscript
 from ast_xform.runtime.arithmetic import add_at as plain_add_at
+from ast_xform.runtime.arithmetic import overlaps_itself
 
 _SEQUENCES: Any = (list, tuple, collections.deque, str, range, type)
 
@@ -182,7 +183,9 @@ def _store(level: Level, write: Any, array: Any, index: Any, value: Any) -> None
     if floating and (source is not None or target is not None):
         buffer = level.buffer_of(array)
         buffer.written, target = True, target or level.place_of(array)
-        if type(target) is Loss:  # a field of a structured array, or reinterpreted bytes
+        if not array.flags.forc and overlaps_itself(array):
+            target = Loss("an array whose elements share memory is written", "Write to a copy.")
+        if type(target) is Loss:  # that, a field of a structured array, or reinterpreted bytes
             buffer.loss = target
             return
         kept = index if type(index) is int else _kept(index)

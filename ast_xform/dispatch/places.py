@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ast_xform.dispatch.boxes import Run, bare
-from ast_xform.runtime.arithmetic import add_at, cast, unbroadcast
+from ast_xform.runtime.arithmetic import add_at, cast, overlaps_itself, unbroadcast
 
 
 def root_of(array: Any) -> Any:
@@ -179,23 +179,13 @@ class View(_Memory):
         shadow = self.dense(run)
         if type(value) is not np.ndarray or value.shape != self.shape or value.dtype != self.dtype:
             value = fit(run, value, self.shape, self.dtype)
-        if self.is_contiguous or not self._overlaps():
+        if self.is_contiguous or not overlaps_itself(self):
             run(add_at, shadow, ..., value)
-        elif 0 in self.strides and not self._overlaps(skip_broadcast=True):
+        elif 0 in self.strides and not overlaps_itself(self, skip_broadcast=True):
             once = shadow[tuple(slice(None if stride else 1) for stride in self.strides)]
             run(add_at, once, ..., run(unbroadcast, value, once.shape))
         else:
             run(add_at, shadow, tuple(np.indices(self.shape, sparse=True)), value)
-
-    def _overlaps(self, skip_broadcast: bool = False) -> bool:
-        """Whether two elements may share memory, as in a broadcast or a sliding window."""
-        reach = self.dtype.itemsize
-        for stride, extent in sorted(zip(map(abs, self.strides), self.shape)):
-            if extent > 1 and (stride or not skip_broadcast):
-                if stride < reach:
-                    return True
-                reach += stride * (extent - 1)
-        return False
 
 
 Place: TypeAlias = Slot | Buffer | View

@@ -52,6 +52,17 @@ def unbroadcast(values: Any, shape: tuple[int, ...]) -> Any:
     return total.reshape(shape) if shape else total
 
 
+def overlaps_itself(array: Any, skip_broadcast: bool = False) -> bool:
+    """Whether two elements may share memory, as in a broadcast or a sliding window."""
+    reach = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape)):
+        if length > 1 and (stride or not skip_broadcast):
+            if stride < reach:
+                return True
+            reach += stride * (length - 1)
+    return False
+
+
 def extent(array: Any, axis: int) -> int:
     return int(array.shape[axis])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import types
 import weakref
 from collections.abc import Callable
@@ -22,7 +23,9 @@ from ast_xform.core.form import next_serial
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import Origin, SourceNotFoundError
 from ast_xform.frontend.source import parse_function
+from ast_xform.frontend.trees import copy_tree
 from ast_xform.passes.jumps import RESULT, LowerAllJumps, without_jumps
+from ast_xform.passes.ladders import flatten_ladders
 from ast_xform.specialise.values import Outside
 
 _Parameter = inspect.Parameter
@@ -36,7 +39,9 @@ class Code:
             raise NotStaticError("a coroutine cannot be specialised", function.origin)
         yields = (gast.Yield, gast.YieldFrom)
         self.is_generator = any(isinstance(node, yields) for node in own_nodes(function.body))
-        self.tree = without_jumps(function, LowerAllJumps)
+        flat, ladders = copy_tree(function), itertools.count()
+        flatten_ladders(flat, lambda hint: f"·{hint}{next(ladders)}")
+        self.tree = without_jumps(flat, LowerAllJumps)
         self.locals = local_names(self.tree)
         self.shared = shared_names(self.tree)
         self.globals = {

@@ -16,6 +16,7 @@ from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import copy_tree, parse_function
 from ast_xform.frontend.variants import instantiate, variant
 from ast_xform.optimise.scope import sees_variables
+from ast_xform.passes.ladders import flatten_ladders
 from ast_xform.staging.converters import CONVERTERS
 
 _TITLE, _UNCHANGED = "to_graph", "unconverted"
@@ -69,6 +70,7 @@ def _convert(fn: types.FunctionType) -> types.FunctionType:
     written = tree.args
     defaults = copy_tree(written.defaults), copy_tree(written.kw_defaults)
     with deep_recursion():
+        flatten_ladders(tree, names.fresh)
         for converter in CONVERTERS:
             tree = converter(stage, names).visit(tree)
         tree.args.defaults, tree.args.kw_defaults = defaults

@@ -203,7 +203,7 @@ def setitem(array: Staged, index: Any, value: Any, add: bool = False) -> None:
         return
     part = _fitted(value, step.shape, array.dtype)
     if step.gives is list and np.ndim(value) and not add:
-        _require_distinct(array.shape, step)
+        part = _last_of_repeats(array.shape, step, part)
     array.write(lambda whole: step.write(whole, part, add))
 
 
@@ -225,17 +225,19 @@ def _fitted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return session.call(np.broadcast_to, part, shape)
 
 
-def _require_distinct(shape: tuple[int, ...], step: Subscript) -> None:
+def _last_of_repeats(shape: tuple[int, ...], step: Subscript, part: Any) -> Any:
     """Where an index repeats, NumPy keeps the last value, and a framework any one of them."""
-    session = running.session
     positions = step.read(np.arange(np.prod(shape, dtype=int)).reshape(shape))
-    message = "an index repeats in this assignment, so the value that is kept is not defined"
-    if step.is_traced:
-        ordered = session.call(np.sort, session.call(np.ravel, positions))
-        gaps = session.call(np.equal, session.call(np.diff, ordered), session.constant(0))
-        session.check(session.call(np.any, gaps), IndexError, message)
-    elif len(np.unique(positions)) < positions.size:
-        refuse(message, "Remove the repeats, or use np.add.at to sum them.")
+    if not step.is_traced and len(np.unique(positions)) == positions.size:
+        return part
+    session = running.session
+    positions = session.call(np.ravel, lift(positions))
+    order = session.call(np.argsort, positions, stable=True)
+    ordered = session.backend.getitem(positions, (order,))
+    ends = session.call(np.searchsorted, ordered, positions, side="right")
+    last = session.backend.getitem(order, (session.call(np.subtract, ends, session.constant(1)),))
+    kept = session.backend.getitem(session.call(np.ravel, part), (last,))
+    return session.call(np.reshape, kept, step.shape)
 
 
 def select(items: Any, index: Any) -> Any:

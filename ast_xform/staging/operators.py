@@ -20,6 +20,7 @@ from ast_xform.staging.control import (
 )
 from ast_xform.staging.printing import text
 from ast_xform.staging.protocols import (
+    Chain,
     binary,
     contains,
     fields,
@@ -40,6 +41,7 @@ from ast_xform.staging.stores import (
 )
 
 __all__ = [
+    "Chain",
     "and_",
     "attributes",
     "binary",

@@ -71,6 +71,17 @@ def binary(left: Any, name: str, right: Any) -> Any:
     raise TypeError(f"unsupported operand type(s) for {name}: {kinds}")
 
 
+class Chain:
+    """The left operand of a long run of operators, each of which is `binary`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+for _name in ARITHMETIC:
+    setattr(Chain, f"__{_name}__", lambda a, b, name=_name: Chain(binary(a.value, name, b)))
+
+
 def _attempt(holder: Any, name: str, other: Any) -> Any:
     if method := special(holder, name):
         return method(other)

@@ -177,12 +177,6 @@ def slices_by_a_value(x):
     return x[: np.argmax(x)]  # here
 
 
-@refused("repeats")
-def assigns_twice(x):
-    y = x.copy()
-    y[[0, 0]] = x[1:]  # here
-
-
 @refused("recursion")
 def recurses_on_a_value(x):
     if x[0] > 100:  # here

@@ -9,6 +9,7 @@ import gast
 from ast_xform.frontend.quoting import constant, name
 from ast_xform.staging.converters.base import Converter
 
+_MOST_NESTED = 12
 _NAMES = {
     gast.Add: "add",
     gast.Sub: "sub",
@@ -39,8 +40,20 @@ class Protocols(Converter):
     """`a + b.c` becomes `stage.binary(a, "add", stage.fields(b).c)`."""
 
     def visit_BinOp(self, node: Any) -> Any:
+        links = [node]
+        while type(links[-1].left) is gast.BinOp:
+            links.append(links[-1].left)
+        if len(links) > _MOST_NESTED:
+            return self._flat(links)
         self.generic_visit(node)
         return self.operator("binary", node.left, constant(_NAMES[type(node.op)]), node.right)
+
+    def _flat(self, links: list[Any]) -> Any:
+        """`(stage.Chain(a) + b + c).value`, as Python limits the nesting of calls."""
+        links[-1].left = self.operator("Chain", self.visit(links[-1].left))
+        for link in links:
+            link.right = self.visit(link.right)
+        return gast.Attribute(links[0], "value", gast.Load())
 
     def visit_UnaryOp(self, node: Any) -> Any:
         self.generic_visit(node)
