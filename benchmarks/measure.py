@@ -61,6 +61,7 @@ def measure(
         output = Path(scratch, "timings.pickle")
         env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
         env |= {} if stock_allocator else ALLOCATOR
+        env["AST_XFORM_CACHE_DIR"] = scratch  # so that the first call is cold
         job = [str(output), name, who, "keep" if keep_result else "drop", *sizes]
         child = subprocess.run(
             [sys.executable, "-m", __name__, *job],

@@ -17,6 +17,7 @@ from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.exclusion import compiling
+from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.specialise.policy import MISS, Policy
@@ -215,7 +216,7 @@ class Transformed(Transform):
         )
 
     def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        with compiling, deep_recursion():
+        with compiling, safely_interruptible(), deep_recursion():
             if known := self._fitting(args, kwargs):  # another thread was first
                 return known
             revision, stored = registry.revision, self._on_disk(args, kwargs)

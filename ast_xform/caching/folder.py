@@ -69,7 +69,7 @@ def clear() -> int:
     """Delete all the compiled code on disk, and count the files."""
     try:
         return sum(_remove(path) for _, _, path in _files(_private_folder()))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return 0
 
 

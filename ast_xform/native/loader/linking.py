@@ -14,6 +14,7 @@ from llvmlite import binding
 from ast_xform.caching import folder
 from ast_xform.caching.digests import digest
 from ast_xform.frontend.exclusion import compiling
+from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.native.loader import processor
 
 _addresses: dict[str, int] = {}  # of the symbols that are linked
@@ -72,7 +73,7 @@ class Cell:
         words = (ctypes.c_int64 * 2)()
 
         def fill() -> None:
-            with compiling:
+            with compiling, safely_interruptible():
                 words[0] = words[0] or self.find()
 
         words[1] = id(fill)
