@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ import ast_xform.api.handlers
 import ast_xform.specialise.generators  # noqa: F401 (both register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
-from ast_xform.api.specialisations import ERROR_STATE, USUAL_ERROR_STATE, Entry
+from ast_xform.api.specialisations import Entry
 from ast_xform.api.specialisations import Specialisation as Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
@@ -27,8 +27,11 @@ from ast_xform.emit.python import Writer
 from ast_xform.frontend.loading import load
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.frontend.source import function_origin
+from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE, warning_at_origins
 from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.runtime.arithmetic import overlaps_itself
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
@@ -50,7 +53,7 @@ _GUARDS_OF_A_FAILURE = 200
 
 def _positional_names(fn: Any, count: int, taken: Mapping[str, Any]) -> list[str]:
     try:
-        parameters = list(inspect.signature(fn).parameters.values())
+        parameters = list(signature_of(fn).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -130,6 +133,14 @@ class Compilation:
                 "a.flags.writeable",
                 a=held[var],
             )
+            if not arrays[var].flags.c_contiguous:
+                self._check(
+                    not overlaps_itself(arrays[var]),
+                    "an array that is written overlaps itself",
+                    "not overlaps(a)",
+                    overlaps=overlaps_itself,
+                    a=held[var],
+                )
         changed = {*self.written, *self.reader.copied}
         for a, b in itertools.combinations(arrays, 2):
             if a in changed or b in changed:
@@ -208,7 +219,8 @@ class Compilation:
             parts = {"kind": Recording, "backward": others[0].name, "tape": tape, "value": recorded}
             returned.elts[1] = quote_expr("kind(backward, tape, value)", **parts)
         function, source = self._define([*fetches, *writer.body, gast.Return(returned)], *others)
-        return Specialisation(self.entry(function), function, source)
+        entry = self.entry(functools.partial(warning_at_origins, function))
+        return Specialisation(entry, function, source)
 
     def _backward(self, sweep: Backward, taken: Names) -> Stmt:
         """The second function of a split derivative."""

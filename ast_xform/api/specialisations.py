@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ast_xform.core.types import NotStaticError
 
-# NumPy keeps `errstate` in a context variable, which is far quicker to read than `np.geterr`.
-ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
-USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
 Entry = Callable[..., Any]
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from ast_xform.api.progress import progress
-from ast_xform.api.specialisations import ERROR_STATE, USUAL_ERROR_STATE, Entry, Specialisation
+from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
@@ -20,6 +20,7 @@ from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
+from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE, warning_at_origins
 from ast_xform.specialise.policy import MISS, Policy
 
 if TYPE_CHECKING:
@@ -112,7 +113,10 @@ class Transformed(Transform):
                 return relay(self._relayed, *args, **kwargs)
         if self._compilations >= _MOST_COMPILATIONS:
             return self._general(NotStaticError("it keeps being compiled again"))(*args, **kwargs)
-        return self._specialised(args, kwargs).function(*args, **kwargs)
+        known = self._specialised(args, kwargs)
+        if known.source is None:
+            return known.function(*args, **kwargs)
+        return warning_at_origins(known.function, *args, **kwargs)
 
     # `ax.grad(f)(x)` in a loop makes a new object each time. Those share one set of
     # specialisations, in which the function is guarded as an argument is.

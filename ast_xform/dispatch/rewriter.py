@@ -178,6 +178,10 @@ class Rewriter(gast.NodeTransformer):
         spec = self.visit(node.format_spec or _constant(""))
         return _hook("formatted", self.visit(node.value), _constant(node.conversion), spec)
 
+    def visit_Interpolation(self, node: Any) -> Any:
+        node.value = self.visit(node.value)
+        return node
+
     # Targets
 
     def _loop(self, node: Any) -> Any:
@@ -288,4 +292,4 @@ class Rewriter(gast.NodeTransformer):
     def _unchanged(self, node: Any) -> Any:
         return node
 
-    visit_Name = visit_Constant = visit_TemplateStr = visit_TypeAlias = _unchanged
+    visit_Name = visit_Constant = visit_TypeAlias = _unchanged
