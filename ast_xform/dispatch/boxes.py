@@ -31,6 +31,7 @@ REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 
 class _State(threading.local):
     level: Level | None = None
+    split: Callable[[Any], Any] | None = None  # under `jit`, gives a function with native regions
     coincidences = 0  # how often a box has equalled another object inside compiled code
 
 

@@ -150,7 +150,7 @@ def _portable_twin(fn: Any) -> Any:
 
 def enter(fn: types.FunctionType) -> Any:
     """The one place where a Python function is entered: the version of it to run."""
-    version = rewritten(fn)
+    version = rewritten(fn if state.split is None else state.split(fn))
     return partial(_call_without_source, fn, version) if isinstance(version, Error) else version
 
 

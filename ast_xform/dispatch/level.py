@@ -69,13 +69,17 @@ class Level:
     def record(self, step: Step) -> None:
         self.tape.append(step)
         if self.streaming and len(self.tape) > _FORWARD_LAG and not self.lossy:
-            steps, self.tape = self.tape, []
-            self.readers.clear()
-            previous, state.level = state.level, self.outer
-            try:
-                quietly(self._advance, steps)
-            finally:
-                state.level = previous
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Apply and drop the steps of a streaming level, so that every tangent is known."""
+        steps, self.tape = self.tape, []
+        self.readers.clear()
+        previous, state.level = state.level, self.outer
+        try:
+            quietly(self._advance, steps)
+        finally:
+            state.level = previous
 
     def _advance(self, steps: list[Step]) -> None:
         for step in steps:

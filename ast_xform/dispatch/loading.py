@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import collections
 import functools
 import types
 import weakref
@@ -15,12 +15,11 @@ from ast_xform.dispatch.rewriter import HOOKS, Rewriter
 from ast_xform.errors import Error
 from ast_xform.frontend.bytecode import nested_codes
 from ast_xform.frontend.recursion import deep_recursion
-from ast_xform.frontend.source import copy_tree, parse_function
-from ast_xform.frontend.trees import node_to_ast, rebuild
+from ast_xform.frontend.source import copy_tree, parse_function, remember_original
+from ast_xform.frontend.trees import located, rebuild
 from ast_xform.frontend.variants import compile_like, instantiate
 
 hooks: Any = types.ModuleType("hooks")  # what rewritten code calls; `calls` fills it in
-_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 # By the identity of the original. A rewritten code object has None: it is its own version.
 _versions: dict[int, types.CodeType | Error | None] = {}
@@ -50,7 +49,20 @@ def _rewrite(fn: types.FunctionType) -> types.CodeType | Error:
         code = _compile(Rewriter(functools.partial(_inserts_gradient, fn)).visit(tree), fn.__code__)
     for inner in nested_codes(code):
         _remember(inner, None)
+    originals = _inner_functions(fn.__code__)
+    for key, versions in _inner_functions(code).items():
+        if len(versions) == len(originals[key]):
+            for version, original in zip(versions, originals[key]):
+                remember_original(version, original)  # so that native regions can call it
     return code
+
+
+def _inner_functions(code: types.CodeType) -> dict[Any, list[types.CodeType]]:
+    found = collections.defaultdict(list)
+    for inner in nested_codes(code):
+        if inner is not code:
+            found[inner.co_name, inner.co_firstlineno, inner.co_freevars].append(inner)
+    return found
 
 
 def _remember(code: types.CodeType, version: types.CodeType | Error | None) -> None:
@@ -87,17 +99,8 @@ def only_partials(rule: Any, wanted: tuple[bool, ...]) -> Callable[..., Any]:
 
 
 def _compile(tree: gast.FunctionDef, like: types.CodeType) -> types.CodeType:
-    return compile_like(rebuild(tree, _located), like, link=_with_hooks)
+    return compile_like(rebuild(tree, located), like, link=_with_hooks)
 
 
 def _with_hooks(constant: Any) -> Any:
     return hooks if type(constant) is str and constant == HOOKS else constant
-
-
-def _located(node: Any, parent: Any, field: str) -> ast.AST:
-    """One node as `ast`, at its parent's position if it has none."""
-    new = node_to_ast(node, parent, field)
-    source = node if hasattr(node, "lineno") else parent
-    for name in _POSITION:
-        setattr(new, name, getattr(source, name))
-    return new

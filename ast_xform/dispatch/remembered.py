@@ -73,6 +73,12 @@ def locations(level: Level, frame: types.FrameType) -> list[Location]:
     return [*map(locate, paths), *found]
 
 
+def remembers(code: types.CodeType) -> bool:
+    """Whether a function, or a helper beside it, keeps anything between calls."""
+    place = code.co_filename, code.co_firstlineno
+    return bool(_assigned(*place) or _delegates(*place))
+
+
 def _follow(location: Location, attributes: Path) -> Location:
     for name in attributes:
         location = Location(location.read(), name)

@@ -32,6 +32,7 @@ _IDENTIFIER_FIELDS = ("id", "attr", "name", "asname", "rest")
 
 # By identity, because equal code objects can come from different files.
 _trees: dict[int, gast.FunctionDef] = {}
+_originals: dict[int, types.CodeType] = {}  # of code that was compiled from a rewritten tree
 _received: dict[str, None] = {}  # the files of unpickled functions, the latest last
 
 
@@ -45,17 +46,28 @@ def parse_function(fn: types.FunctionType, coroutines: bool = False) -> gast.Fun
     if not isinstance(code, types.CodeType):
         cause = f"{getattr(fn, '__name__', type(fn).__name__)} is not a function written in Python"
         raise SourceNotFoundError(cause, caller_origin(), "Call it from a `def` or a `lambda`.")
+    code = _originals.get(id(code), code)
     tree = _trees.get(id(code))
     if tree is None:
         with deep_recursion():
             file, node = _find(code, fn.__globals__)
         converter = _Converter(file, code, source_map_of(code, fn.__globals__))
-        tree = _trees[id(code)] = converter.function(node)
-        weakref.finalize(code, _trees.pop, id(code), None)
+        remember_tree(code, tree := converter.function(node))
     if isinstance(tree, gast.AsyncFunctionDef) and not coroutines:
         advice = "Move the computation into a plain `def`."
         raise UnsupportedError(f"{tree.name} is a coroutine function", tree.origin, advice)
     return tree
+
+
+def remember_tree(code: types.CodeType, tree: gast.FunctionDef) -> None:
+    _trees[id(code)] = tree
+    weakref.finalize(code, _trees.pop, id(code), None)
+
+
+def remember_original(code: types.CodeType, original: types.CodeType) -> None:
+    """Have a rewritten form of some code parse as that code does."""
+    _originals[id(code)] = original
+    weakref.finalize(code, _originals.pop, id(code), None)
 
 
 def receive(file: str, lines: list[str]) -> None:

@@ -12,6 +12,7 @@ Tree = TypeVar("Tree")
 Convert = Callable[[Any, Any, str], Any]
 
 _CONSTANTS = (gast.Constant, ast.Constant)
+_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
 def rebuild(tree: Any, convert: Convert) -> Any:
@@ -88,4 +89,13 @@ def node_to_ast(node: Any, parent: Any, field: str) -> ast.AST:
     new = recast(node, getattr(ast, type(node).__name__))
     if type(new) is ast.ExceptHandler and isinstance(new.name, gast.Name):
         new.name = new.name.id
+    return new
+
+
+def located(node: Any, parent: Any, field: str) -> ast.AST:
+    """One node as `ast`, at its parent's position if it has none."""
+    new = node_to_ast(node, parent, field)
+    source = node if hasattr(node, "lineno") else parent
+    for name in _POSITION:
+        setattr(new, name, getattr(source, name))
     return new

@@ -250,7 +250,7 @@ def special_method(s: Specialiser, value: Any, hook: str) -> Any:
     return _class_attribute(s, value, kind(value) or object, hook)
 
 
-def _stored(instance: Any, attribute: str) -> bool:
+def is_stored(instance: Any, attribute: str) -> bool:
     """Whether reading the attribute of a real object runs none of the user's code."""
     found = inspect.getattr_static(type(instance), attribute, None)
     if type(instance) is types.FunctionType and isinstance(found, types.GetSetDescriptorType):
@@ -286,7 +286,7 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
     if isinstance(value, Outside):
         if cls.__getattribute__ is not object.__getattribute__ and not is_library(cls.__module__):
             raise NotStaticError(f"{cls.__name__} defines __getattribute__")
-        if _stored(value.value, attribute):
+        if is_stored(value.value, attribute):
             return usable(s.reader.field(value, attribute))
         s.reader.require_inherited(value, attribute)
     elif is_instance(value) and attribute in contents(s, value):

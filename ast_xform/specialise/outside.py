@@ -58,6 +58,7 @@ class Reader:
         self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
+        self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
         self._by_key: dict[Any, Any] = {}
@@ -121,6 +122,19 @@ class Reader:
     def made(self, value: Any) -> bool:
         """Whether a value stands for an object that existed before the call."""
         return any(found is value for _, found, _ in self._by_identity.values())
+
+    def objects(self) -> list[Outside]:
+        """The mutable objects that have been read, each under the name that the guards give it."""
+        return [Outside(value, name(held)) for value, _, held in self._by_identity.values()]
+
+    def withhold(self, owner: Outside, attribute: str) -> None:
+        """Refuse later reads of an attribute."""
+        self._by_key[owner, attribute] = Conflict("is an attribute that the loop also assigns")
+
+    def has_read_cell(self, identifier: str) -> bool:
+        keys = [key for key in self._by_key if type(key) is tuple and key[1] == identifier]
+        functions = [key[0].value for key in keys if isinstance(key[0], Outside)]
+        return any(type(function) is types.FunctionType for function in functions)
 
     def _constant(self, value: Any, held: str) -> Any:
         self.require("held == value", held=held, value=constant(value))

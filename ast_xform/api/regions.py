@@ -1,0 +1,163 @@
+"""The objects that a split function consults as it runs: regions, and the sites of calls."""
+
+from __future__ import annotations
+
+import functools
+import math
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import gast
+import numpy as np
+
+from ast_xform.api.boundaries import TooSmallError
+from ast_xform.api.flat import EQUALITIES, TESTS, Flat, Flattener
+from ast_xform.api.native import Attempt, Declining
+from ast_xform.core.types import NotStaticError
+from ast_xform.dispatch.boxes import call, state
+from ast_xform.dispatch.level import Level
+from ast_xform.dispatch.regions import call_region
+from ast_xform.dispatch.remembered import remembers
+from ast_xform.frontend.quoting import quote
+from ast_xform.optimise.syntax import LOOPS, holds, nodes_under, placed
+from ast_xform.splitting.events import Place
+from ast_xform.splitting.loading import function_of
+from ast_xform.splitting.planning import Part
+
+if TYPE_CHECKING:
+    from ast_xform.api.sessions import Session, Version
+
+_LEAST_WORK, _LEAST_DISPATCHED = 60, 12  # operations that pay for a call into native code
+_BYTES_AN_OPERATION = 400  # that can be copied in the time of one
+_MOST_FAILURES, _MOST_DECLINES = 4, 48  # in a row, before a region or a site sleeps
+_FEW_TRIPS = TooSmallError("its loops are too short to pay for a call into native code")
+_GAVE_UP = NotStaticError("native code met an error, an overflow or a path that only Python runs")
+
+
+class Region:
+    """Runs a part natively. One that keeps declining sleeps, and then costs next to nothing."""
+
+    def __init__(self, session: Session, version: Version, part: Part) -> None:
+        self.session, self.version, self.part = session, version, part
+        self.awake = True
+        self.has_run = False
+        self.failure: NotStaticError | None = None
+        self._declines, self._patience = 0, _MOST_DECLINES
+        self._flat: Flat | None = None
+
+    @property
+    def place(self) -> Place:
+        return "native" if self.has_run else "python" if self.failure else "pending"
+
+    @property
+    def kernel_source(self) -> str:
+        attempt = self._flat.latest if self._flat else self.attempt
+        return next(filter(None, (known.source for known in attempt._known)), "")
+
+    def _load(self, tree: Any) -> types.FunctionType:
+        gast.copy_location(placed(tree, first := self.part.outline.run[0]), first)
+        return function_of(tree, self.version.fn, self.version.planner.names)
+
+    @functools.cached_property
+    def function(self) -> types.FunctionType:
+        return self._load(self.part.outline.function("region"))
+
+    @functools.cached_property
+    def attempt(self) -> Attempt:
+        return Attempt(self.function)
+
+    @functools.cached_property
+    def _flattener(self) -> Flattener:
+        run, tests = self.part.outline.run, frozenset[Any]()
+        if remembers(self.version.fn.__code__):
+            is_sweep = holds(run, LOOPS) and not holds(run, (gast.Return, gast.Break))
+            tests = EQUALITIES if is_sweep else TESTS
+        return Flattener(self.function, tests)
+
+    @functools.cached_property
+    def _work(self) -> Callable[..., Any]:
+        parts = {"parameters": self.part.outline.parameters, "work": self.part.work}
+        return self._load(quote("def f(parameters): return work", **parts)[0])
+
+    @functools.cached_property
+    def _written(self) -> list[int]:
+        """The positions of the arguments whose items it assigns."""
+        outline = self.part.outline
+        stores = [n for n in nodes_under(outline.run) if isinstance(n, gast.Subscript)]
+        names = {getattr(n.value, "id", "") for n in stores if isinstance(n.ctx, gast.Store)}
+        return [k for k, variable in enumerate(outline.parameters) if variable in names]
+
+    def _is_short(self, values: tuple[Any, ...]) -> bool:
+        """Whether the loops do less than it costs to enter, with the copies that that takes."""
+        try:
+            work = self._work(*values)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+            work = math.inf  # an iterator has no length, and Python will report any real error
+        cost = _LEAST_WORK if state.level is None else _LEAST_DISPATCHED
+        if self.part.in_loop:
+            cost += sum([len(value) for value in values if type(value) is list])
+            for k in self._written if state.level is None else ():
+                is_array = type(values[k]) is np.ndarray
+                cost += values[k].nbytes // _BYTES_AN_OPERATION if is_array else 0
+        return bool(work < cost)
+
+    def run(self, *values: Any) -> tuple[Any, ...] | None:
+        """The part's results; or None, and nothing has happened."""
+        if self.part.work and self._is_short(values):
+            return self._decline(_FEW_TRIPS)
+        level = state.level
+        done = self.attempt(*values) if level is None else self._follow(level, values)
+        if done is None:
+            return self._decline(self._why(level))
+        self.has_run, self._declines, self._patience = True, 0, _MOST_DECLINES
+        self.session.native_runs += 1
+        return done
+
+    def _follow(self, level: Level, values: tuple[Any, ...]) -> Any:
+        if (found := self._flattener(*values)) is None:
+            return None
+        self._flat, inputs = found
+        if (outputs := call_region(level, found[0], inputs)) is None:
+            return None
+        return call(found[0].assemble, inputs, outputs, *values)
+
+    def _why(self, level: Level | None) -> NotStaticError:
+        tried: list[Declining] = [self.attempt if level is None else self._flattener]
+        tried += [self._flat.latest] if self._flat else []
+        failure = next(filter(None, (attempt.failure for attempt in tried)), _GAVE_UP)
+        for attempt in tried:
+            attempt.failure = None
+        return failure
+
+    def _decline(self, failure: NotStaticError) -> None:
+        is_static = failure is not _FEW_TRIPS and failure is not _GAVE_UP
+        if is_static and self.failure is None and not isinstance(failure, TooSmallError):
+            self.version.learn(self.part, failure)
+        self.failure = failure
+        self._declines += 1
+        if self._declines >= (self._patience if failure is _FEW_TRIPS else _MOST_FAILURES):
+            self._patience = max(1, self._patience // 2)
+            self.session.put_to_sleep(self, for_long=is_static and not self.has_run)
+            self._declines = 0
+
+
+class Site:
+    """A call from a statement that runs in Python. It sleeps if it leads to no native code."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.awake = session, True
+        self._idle, self._patience, self._runs_seen = 0, _MOST_DECLINES, 0
+
+    def enter(self, callee: Any) -> Any:
+        session = self.session
+        entered = session.enter(callee)
+        if entered is not callee and session.native_runs != self._runs_seen:
+            self._idle, self._patience = 0, _MOST_DECLINES
+            self._runs_seen = session.native_runs
+            return entered
+        self._idle += 1
+        if self._idle >= self._patience:
+            self._idle, self._patience = 0, max(1, self._patience // 2)
+            session.put_to_sleep(self, for_long=False)
+        return entered

@@ -1,0 +1,1 @@
+"""A function as a graph of nodes, and its division into regions that run elsewhere."""
