@@ -21,7 +21,13 @@ from ast_xform.frontend.bytecode import (
     recompile,
     same_program,
 )
-from ast_xform.frontend.origins import SourceMap, caller_origin, function_origin, source_map_of
+from ast_xform.frontend.origins import (
+    SourceMap,
+    caller_origin,
+    function_origin,
+    source_lines,
+    source_map_of,
+)
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 
@@ -87,7 +93,7 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
     if hasattr(linecache, "_getlines_from_code") and (typed := linecache._getlines_from_code(code)):
         linecache.cache[file] = (len(typed), None, typed, file)
     for _ in range(2):
-        lines = linecache.getlines(file, namespace)
+        lines = source_lines(file, namespace)
         for candidates in _candidates(lines, code):
             if node := _best_match(candidates, code):
                 return file, node

@@ -17,6 +17,7 @@ from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.specialise import labelled, lists
 from ast_xform.specialise.outside import is_library, is_plain_tuple
 from ast_xform.specialise.values import (
@@ -345,7 +346,7 @@ def set_attribute(s: Specialiser, holder: Any, attribute: str, value: Any) -> No
 
 def _fields(s: Specialiser, cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The arguments of a generated constructor, by name, with its defaults."""
-    signature = inspect.signature(cls)
+    signature = signature_of(cls)
     try:
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ast_xform.frontend.bytecode import quietly
 from ast_xform.frontend.loading import register
 
 _DEEPEST_BLOCK, _DEEPEST_LOOP, _DEEPEST_EXPRESSION = 4, 2, 3
 _HELPERS = """\
+import math
+from contextlib import suppress
+
+import numpy as np
+
+
 def blend(p, q):
     return 0.25 * p + 0.75 * math.sin(q)
 
@@ -89,6 +94,22 @@ _WILD = {
 _LEAVES = {"F": ["V", "V", "0.5"], "I": ["K", "2"], "A": ["W"], "C": ["n > 1", "k == 0"]}
 
 
+def _run(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
+    with quietly():
+        exec(compile(source, register(source, "program"), "exec"), namespace)
+    return namespace
+
+
+@cache
+def _globals_of(helpers: str) -> dict[str, Any]:
+    return _run(helpers, {"__name__": "program"})
+
+
+def defined(source: str, helpers: str) -> Callable[..., Any]:
+    """The function `f` of a source. Programs share their helpers, which are compiled once."""
+    return _run(source, _globals_of(helpers).copy())["f"]
+
+
 @dataclass(frozen=True, repr=False)
 class Program:
     """`fn(*args())` returns a float, and may write to the arrays among its arguments."""
@@ -99,10 +120,7 @@ class Program:
 
     @cached_property
     def fn(self) -> Callable[..., Any]:
-        namespace = {"__name__": "program", "math": math, "np": np, "suppress": suppress}
-        text = f"{self.source}\n\n{_HELPERS}"
-        exec(compile(text, register(text, "program"), "exec"), namespace)
-        return namespace["f"]  # type: ignore[return-value]
+        return defined(self.source, _HELPERS)
 
     def args(self) -> tuple[Any, ...]:
         """New copies of the same arguments: two floats, an integer, and two arrays."""

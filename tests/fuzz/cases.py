@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import random
-import warnings
 from collections.abc import Callable
 
-from ast_xform.frontend.loading import register
-from ast_xform.testing.programs import Program, program
+from ast_xform.testing.programs import Program, defined, program
 from tests.compiler import array_programs
 
 
@@ -23,15 +21,14 @@ class Case:
 
     @functools.cached_property
     def fn(self):
-        with warnings.catch_warnings(action="ignore"):
-            return self.build(self.source)
+        return self.build(self.source)
 
     def args(self, member=0):
         """Each member has other values of the same shapes."""
         return self.arguments(self.seed + 4 * member)
 
 
-def _of_the_language(seed, wild):
+def of_the_language(seed, wild):
     choose = random.Random(seed).choice
     source = program(choose, choose((4, 8, 12)), wild).source
     return Case(
@@ -39,20 +36,10 @@ def _of_the_language(seed, wild):
     )
 
 
-def _with_array_helpers(source):
-    text, namespace = f"{source}\n{array_programs.HEADER}", {"__name__": "program"}
-    exec(compile(text, register(text, "program"), "exec"), namespace)
-    return namespace["f"]
-
-
-def _of_arrays(seed, first=0):
-    source = array_programs.program(first + seed).removeprefix(array_programs.HEADER).lstrip()
-    return Case(source, first + seed, _with_array_helpers, array_programs.arguments, (0, 1, 2))
-
-
-FAMILIES = {
-    "language": functools.partial(_of_the_language, wild=False),
-    "wild": functools.partial(_of_the_language, wild=True),
-    "arrays": _of_arrays,
-    "elements": functools.partial(_of_arrays, first=array_programs.FIRST_ON_ELEMENTS),
-}
+def of_arrays(seed, is_small):
+    """Larger arrays fill the lanes of native code, and are slow in Python."""
+    source = array_programs.program(seed).removeprefix(array_programs.HEADER).lstrip()
+    build = functools.partial(defined, helpers=array_programs.HEADER)
+    if is_small:  # the seed modulo 4 chooses the size
+        seed -= seed % 4 if seed >= array_programs.FIRST_ON_ELEMENTS else seed % 4 // 3
+    return Case(source, seed, build, array_programs.arguments, (0, 1, 2))

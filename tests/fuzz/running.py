@@ -6,7 +6,8 @@ import traceback
 import warnings
 from typing import NamedTuple
 
-from tests.fuzz.cases import FAMILIES
+from tests.compiler.array_programs import FIRST_ON_ELEMENTS
+from tests.fuzz.cases import of_arrays, of_the_language
 from tests.fuzz.checks import CHECKS, TAKE_WILD, Undecided
 
 
@@ -17,8 +18,10 @@ class Failure(NamedTuple):
 
 def case_for(check, seed):
     """Half of the programs are of the whole language, and half are about arrays."""
-    language = "wild" if check in TAKE_WILD else "language"
-    return FAMILIES[(language, "arrays", language, "elements")[seed // 4 % 4]](seed)
+    family = seed // 4 % 4
+    if family % 2 == 0:
+        return of_the_language(seed, wild=check in TAKE_WILD)
+    return of_arrays(seed + FIRST_ON_ELEMENTS * (family == 3), is_small="jit" not in check)
 
 
 def outcome(check, case):
