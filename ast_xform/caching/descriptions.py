@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import os
 import sys
 import types
 from typing import Any
@@ -17,6 +18,7 @@ from ast_xform.specialise.policy import is_library
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not written in C
 _PLAIN = (types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes)
 _HOMES = ("numpy", "numpy.random", "scipy.special", "scipy.special._ufuncs")  # of the homeless
+_STANDARD_FOLDER = os.path.dirname(functools.__file__)
 _LONGEST_OUTLINE, _LONGEST_EXTENT = 8, 16
 
 
@@ -26,8 +28,12 @@ class NotStorableError(Exception):
 
 def is_shared(module: Any) -> bool:
     """Whether the cache's fingerprint covers the module of this name."""
-    is_name = isinstance(module, str)
-    return is_name and (is_library(module) or module.partition(".")[0] in sys.stdlib_module_names)
+    if not isinstance(module, str):
+        return False
+    package = module.partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_FOLDER
+    is_standard = package in sys.stdlib_module_names and file.startswith(_STANDARD_FOLDER)
+    return is_standard or is_library(module)  # a user's own `wave.py` is not
 
 
 def found_at(module: Any, name: str) -> Any:
