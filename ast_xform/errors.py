@@ -59,6 +59,10 @@ class UnsupportedError(Error):
     """The code or the arguments cannot be transformed as asked."""
 
 
+class BatchError(UnsupportedError, ValueError):
+    """The arguments, the axes or the results of a `vmap` do not make a batch."""
+
+
 class NoDerivativeError(Error):
     """The result depends on something whose derivative is unknown."""
 

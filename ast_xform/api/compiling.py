@@ -19,7 +19,8 @@ from ast_xform.api.specialisations import Specialisation as Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.autodiff.structures import settled
-from ast_xform.core.form import Block, Program, Stmt, Var, walk
+from ast_xform.core.form import Block, Program, Stmt, Var, ops, walk
+from ast_xform.core.intrinsics import show
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
@@ -32,6 +33,7 @@ from ast_xform.frontend.source import function_origin
 from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE, warning_at_origins
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.arithmetic import overlaps_itself
+from ast_xform.runtime.members import or_in_turn
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
@@ -219,8 +221,14 @@ class Compilation:
             parts = {"kind": Recording, "backward": others[0].name, "tape": tape, "value": recorded}
             returned.elts[1] = quote_expr("kind(backward, tape, value)", **parts)
         function, source = self._define([*fetches, *writer.body, gast.Return(returned)], *others)
-        entry = self.entry(functools.partial(warning_at_origins, function))
-        return Specialisation(entry, function, source)
+        run = functools.partial(warning_at_origins, function)
+        if self.s.has_speculated:  # it holds a batch
+            if any(use.fn is show for use in ops(program.body)):
+                raise NotStaticError("a call that prints cannot be repeated")
+            paths = gast.List([self.reader.inputs[var] for var in self.written], gast.Load())
+            written, _ = self._define([gast.Return(paths)])
+            run = functools.partial(or_in_turn, run, self.transform.dispatched, written)
+        return Specialisation(self.entry(run), function, source)
 
     def _backward(self, sweep: Backward, taken: Names) -> Stmt:
         """The second function of a split derivative."""

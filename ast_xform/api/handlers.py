@@ -6,6 +6,7 @@ from typing import Any
 
 from ast_xform.api import controls, derivatives, matrices
 from ast_xform.api.jit import jit
+from ast_xform.api.vmap import vmap
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import Error
@@ -40,7 +41,7 @@ def _maker(transform: Any) -> None:
 
 for _transform in (
     *(derivatives.grad, derivatives.value_and_grad, derivatives.autodiff),
-    *(matrices.jacobian, matrices.hessian, matrices.hvp, controls.checkpoint, jit),
+    *(matrices.jacobian, matrices.hessian, matrices.hvp, controls.checkpoint, jit, vmap),
 ):
     _maker(_transform)
 

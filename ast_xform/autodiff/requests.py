@@ -12,31 +12,30 @@ from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff import blocks
 from ast_xform.autodiff.applying import Backward, Call
-from ast_xform.autodiff.directions import Directions, OneAtATimeError
+from ast_xform.autodiff.directions import Directions
 from ast_xform.autodiff.structures import derivative_like, numbers
+from ast_xform.batching.members import Batch
+from ast_xform.batching.variation import NotBatchableError
 from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import FaultyCallError, NotStaticError, numeric
 from ast_xform.specialise.labelled import unlabelled
+from ast_xform.specialise.recursion import Recursive
 from ast_xform.specialise.simplify import simplified
-from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback, Derived
 
 _TAPE = ("new_tape", "push", "pop")
 _MOST_DIRECTIONS, _MOST_ELEMENTS = 256, 1 << 15  # in one sweep, and in one of its arrays
 
 
-class Differentiator(Specialiser):
+class Differentiator(Recursive):
     backward: Backward | None = None  # set by a split derivative
 
     def call_transform(
         self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        request = derived.request
-        if request.kind not in ("call", "checkpoint"):
-            self.derivatives += 1
-        match request.kind:
+        match derived.request.kind:
             case "call":
                 return self.call(derived.fn, *args, **kwargs)
             case "checkpoint":
@@ -44,6 +43,18 @@ class Differentiator(Specialiser):
                     value = self.call(derived.fn, *args, **kwargs)
                 self.block.append(make_with(recomputed, {}, body, self.origin))
                 return value
+            case "vmap":
+                return Batch(self, derived).call(args, kwargs)
+        self.derivatives += 1
+        self.differentiating += 1
+        try:
+            return self._derivative(derived, args, kwargs)
+        finally:
+            self.differentiating -= 1
+
+    def _derivative(self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        request = derived.request
+        match request.kind:
             case "grad":
                 return Call(self, derived, args, kwargs).reverse()
             case "pullback":
@@ -132,7 +143,7 @@ class Differentiator(Specialiser):
 
                 longest = self.call(max, 1, 1, *self.shape(start), *self.shape(end))
                 rows = self.call(_together, Callback(swept), zero, end, directions.largest(longest))
-        except OneAtATimeError:
+        except NotBatchableError:
             return self.call(_in_turn, Callback(sweep), zero, end)
         self.block += together
         return rows

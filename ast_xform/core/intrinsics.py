@@ -125,6 +125,15 @@ def _running_total(dy: Any, terms: Any, is_python: bool) -> Any:
     return dy, *[np.broadcast_to(dy, term.shape) for term in terms[1:]]
 
 
+def independent(index: int) -> None:
+    """In the body of a loop, promises that no iteration can tell whether another has run."""
+
+
+@result(independent, constant=True, effect=True, safe=_always)
+def _independent_type(index: Any) -> None:
+    return None
+
+
 class recomputed(nullcontext[None]):
     """Marks a block that the backward sweep runs again, rather than keep what it computes."""
 

@@ -50,6 +50,7 @@ class Record:
     definition: Rule | None = None  # stands in for each call that `signature` does not cover
     loops: Rule | None = None  # stands in for the call in native code, and where a rule is missing
     outruns_loops: Rule | None = None  # whether, on such operands, native code calls `fn` instead
+    batched: Rule | None = None  # the call for all the members of a batch at once
 
     @property
     def name(self) -> str:
@@ -212,6 +213,14 @@ def loops(*fns: Any, **facts: Any) -> Callable[[R], R]:
     arrays or scalars and leave its arguments alone.
     """
     return _registers(fns, "loops", 0, **facts)
+
+
+def batched(*fns: Any) -> Callable[[R], R]:
+    """Register `rule(fn, varies, *args)`: the call on a batch, or `NotImplemented`.
+
+    `varies` says which of the required arguments have a first axis, along which the members lie.
+    """
+    return _registers(fns, "batched", None)
 
 
 def result(*fns: Any, **facts: Any) -> Callable[[R], R]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from ast_xform.core.axes import Axes
+
 Wrt: TypeAlias = int | str | tuple[int | str, ...]
 
 
@@ -30,12 +32,14 @@ class Request:
         "jacobian",
         "hessian",
         "hvp",
+        "vmap",
     ]
     wrt: Wrt = 0
     has_aux: bool = False
     preserve_result: bool = False
     mode: str = "auto"  # of a Jacobian
     flat: bool = False  # a Jacobian or a Hessian is one matrix, whatever the structures
+    axes: tuple[Axes, Axes] = (0, 0)  # of the arguments and the result of a `vmap`
 
 
 class Transform(ABC):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,13 +55,16 @@ def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
         return tuple([fn(part) if type(part) in _LEAVES else map_leaves(fn, part) for part in tree])
     if type(tree) in _LEAVES or (parts := children(tree)) is None:
         return fn(tree)
-    items = [map_leaves(fn, part) for part in parts.values()]
+    return with_children(tree, [map_leaves(fn, part) for part in parts.values()])
+
+
+def with_children(tree: Any, items: Sequence[Any]) -> Any:
     if isinstance(tree, tuple):
         return remake_tuple(tree, items)
     if type(tree) is list:
-        return items
+        return list(items)
     new = copy.copy(tree)
-    for key, item in zip(parts, items):
+    for key, item in zip(children(tree) or (), items):
         if isinstance(tree, (dict, list)):
             new[key] = item
         else:

@@ -10,14 +10,16 @@ import gast
 import numpy as np
 
 from ast_xform.core import intrinsics
-from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, identity, typed
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, identity, ops, typed
 from ast_xform.core.indexing import is_advanced
+from ast_xform.core.routines import Routine
 from ast_xform.emit.naming import choose_names
 from ast_xform.emit.nesting import Nesting
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.operators import OPERATORS
-from ast_xform.frontend.quoting import constant, name, quote_expr
+from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.runtime.arithmetic import add_at, cast, extent
+from ast_xform.runtime.members import Stacks
 
 _SYNTAX = {fn: kind for kind, fn in OPERATORS.items()}
 _OPPOSITE = {gast.Eq: gast.NotEq, gast.NotEq: gast.Eq}
@@ -62,11 +64,29 @@ def _same_tree(a: Any, b: Any) -> bool:
 class Writer:
     """Gives the statements of a program, and the expression for any operand at its end."""
 
-    def __init__(self, program: Program, fixed: Mapping[Var, str], names: Names) -> None:
+    def __init__(
+        self,
+        program: Program,
+        fixed: Mapping[Var, str],
+        names: Names,
+        routines: Mapping[Routine, str] | None = None,
+    ) -> None:
+        called = dict.fromkeys(use.fn for use in ops(program.body) if isinstance(use.fn, Routine))
+        self.routines = routines or {routine: names.fresh(routine.__name__) for routine in called}
         self.nesting = Nesting(program)
         self.names = choose_names(program, self.nesting, fixed, names)
         self._commented: tuple[str, int] | None = None
-        self.body = self.block(program.body)
+        self.body = [*([] if routines else map(self._routine, called)), *self.block(program.body)]
+
+    def _routine(self, routine: Routine) -> Stmt:
+        names, outputs = Names([self.routines[routine]]), routine.program.outputs
+        fixed = {var: names.fresh(var.label or "") for var in routine.parameters}
+        writer = Writer(routine.program, fixed, names, self.routines)
+        parts = {"f": self.routines[routine], "parameters": [*fixed.values()]}
+        (function,) = quote("def f(parameters): pass", **parts)
+        result = writer.operand(outputs[0] if len(outputs) == 1 else outputs or None)
+        function.body = [*writer.body, gast.Return(result)]
+        return function
 
     # Expressions
 
@@ -125,6 +145,8 @@ class Writer:
     def call_of(self, source: Op, args: list[Any], keywords: dict[str, Any]) -> Any:
         """The operation, applied to those expressions."""
         fn = source.fn
+        if fn in self.routines:
+            return self._call(name(self.routines[fn]), args)
         if kind := _SYNTAX.get(fn):
             if issubclass(kind, gast.cmpop):
                 return gast.Compare(args[0], [kind()], args[1:])
@@ -150,6 +172,8 @@ class Writer:
                 a=args[0],
                 b=constant(source.args[1]) if is_array else np.dtype(source.args[1]).type,
             )
+        if fn in (Stacks.push, Stacks.pop):
+            return self._call(gast.Attribute(args[0], fn.__name__, gast.Load()), args[1:])
         if not is_array:
             return None
         if fn is np.transpose and not keywords:

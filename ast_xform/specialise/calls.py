@@ -36,7 +36,7 @@ from ast_xform.specialise.values import (
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
 
-_DEEPEST_CALL, _DEEPEST_RECURSION = 120, 8
+_DEEPEST_CALL = 120
 
 
 def imported(module: str) -> Any:
@@ -114,8 +114,8 @@ def _inline(
     s: Specialiser, frame: Frame, args: Sequence[Any], kwargs: Mapping[str, Any], default: Any
 ) -> Any:
     code: Code = frame.code  # type: ignore[assignment]
-    if s.active_code.count(code) >= _DEEPEST_RECURSION or len(s.active_code) >= _DEEPEST_CALL:
-        raise NotStaticError(f"the recursion of {code.tree.name} has no fixed depth")
+    if len(s.active_code) >= _DEEPEST_CALL:
+        raise NotStaticError("the calls are nested too deeply")
     if s.derivatives and not frame.hidden and code.bisects:
         raise NotStaticError(f"{code.tree.name} searches by bisection")
     given = _bound(code.signature, code.tree.name, args, kwargs)
@@ -131,7 +131,7 @@ def _inline(
             s.state[frame, name] = value = given[name] if name in given else default(name)
             if isinstance(value, Var) and not frame.hidden:
                 value.hint = value.hint or name
-    return s.new(types.GeneratorType, Suspended(frame)) if code.is_generator else s.activate(frame)
+    return s.new(types.GeneratorType, Suspended(frame)) if code.is_generator else s.enter(frame)
 
 
 def _is_real(value: Any) -> bool:

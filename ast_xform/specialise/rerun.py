@@ -6,7 +6,7 @@ variables assigned in many places. Subclasses change how single operations are e
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,12 +38,16 @@ from ast_xform.specialise.values import NOTHING, UNBOUND, Maybe, Ref
 
 
 class Rerun:
-    """`expands` picks the operations whose loop form is inlined."""
+    """`expands` picks the operations whose loop form is inlined. Inputs may be `given` values."""
 
     def __init__(
-        self, s: Specialiser, program: Program, expands: Callable[[Op], bool] = lambda op: False
+        self,
+        s: Specialiser,
+        program: Program,
+        expands: Callable[[Op], bool] = lambda op: False,
+        given: Mapping[Var, Any] | None = None,
     ) -> None:
-        self.s, self.program, self.expands = s, program, expands
+        self.s, self.program, self.expands, self.given = s, program, expands, given or {}
         self.frame, self.live = Frame(set(), hidden=True), Live(program)
         self.inputs = set(program.inputs())
 
@@ -65,6 +69,8 @@ class Rerun:
 
     def start(self) -> None:
         """Runs before the first statement."""
+        for var, value in self.given.items():
+            self.assign(var, value)
 
     def finish(self) -> tuple[Any, ...]:
         return tuple(substitute(self.program.outputs, self.whole))

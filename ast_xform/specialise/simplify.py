@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.core.form import Program, is_loop, ops, walk
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
@@ -40,6 +41,8 @@ def simplified(s: Specialiser, program: Program) -> Program:
 def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
     """A simplified program, with its independent loops as array operations if it may speculate."""
     if not (s.reader.policy.speculates and any(map(is_loop, walk(program.body)))):
+        return program
+    if s.batches and fits_lanes(program.body):  # the members of a batch will fill the lanes
         return program
     vectorising = Vectorise(s, program, reorders=reorders)
     new = vectorising.result()

@@ -45,6 +45,7 @@ class Specialiser(Control):
         super().__init__()
         self.reader, self.native = reader, reader.policy.native
         self.derivatives = 0  # how many have been asked for so far
+        self.differentiating = self.batches = 0  # how many of each are around the current code
         self.lanes = 0  # how many tangents one number may carry (see `core.tangents`)
         self.sizes = Sizes(self.call, lambda var: var.is_array and self.writes)
         self.frame = Frame(set(), hidden=True)
@@ -62,6 +63,10 @@ class Specialiser(Control):
         self, derived: Derived, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         raise NotStaticError("a transformed function is called")
+
+    def enter(self, frame: Frame) -> Any:
+        """Call the function of a frame whose parameters are bound."""
+        return self.activate(frame)
 
     def is_derived(self, record: Record) -> bool:
         """A rule that the user wrote keeps its checks, though its arithmetic never raises."""

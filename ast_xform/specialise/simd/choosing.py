@@ -7,6 +7,7 @@ from typing import Any
 
 import gast
 
+from ast_xform.analysis.lanes import fits_lanes, is_independent
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, walk
 from ast_xform.core.types import NotStaticError
@@ -32,11 +33,18 @@ class Vectorise(Rerun):
     def __init__(self, s: Specialiser, program: Program, *, reorders: bool) -> None:
         super().__init__(s, program)
         self.memory, self.reorders = Memory(program), reorders
+        self.is_in_lanes = False
         self.done: set[Stmt] = set()
 
     def compound(self, stmt: Stmt) -> None:
         s, inner = self.s, list(filter(is_loop, walk(stmt.body)))
+        if is_independent(stmt) and fits_lanes(stmt.body):  # it is lowered to lanes as it stands
+            self.is_in_lanes = True
+            super().compound(stmt)
+            self.is_in_lanes = False
+            return None
         is_counted = isinstance(stmt, gast.For) and not any(map(is_exit, stmt.body))
+        is_counted &= not self.is_in_lanes
         if not is_counted or stmt.span.backwards or not isinstance(stmt.span.step, int):
             return super().compound(stmt)
         if not inner:

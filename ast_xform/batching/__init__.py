@@ -1,0 +1,1 @@
+"""`vmap` on the core form: a member's program as a loop, or as array code for the whole batch."""
