@@ -252,16 +252,19 @@ class Compilation:
 
     def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
         """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
-        from ast_xform.native.guards import quick_guards, quick_input
-        from ast_xform.native.kernel import compile_program
-        from ast_xform.native.machine import LANES
+        from ast_xform.native.loader.processor import lanes
 
-        self.s.lanes = LANES
+        self.s.lanes = lanes()
         program, result = self.trace()
         test = "state.get() is usual or 'raise' not in settings().values()"
         parts = {"state": ERROR_STATE, "usual": constant(USUAL_ERROR_STATE), "settings": np.geterr}
         holds = "raise" not in np.geterr().values()
         self._check(holds, "NumPy is set to raise floating-point errors", test, **parts)
+
+        # These import Numba, which a call that gets no further does not need.
+        from ast_xform.native.guards import quick_guards, quick_input
+        from ast_xform.native.kernel import compile_program
+
         kernel = compile_program(self.s, program, self.name)
         names = Names([*self.parameters, self.name])
         self.reader.inputs |= {var: quick_input(self.reader.inputs[var]) for var in kernel.inputs}
