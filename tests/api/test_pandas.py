@@ -62,7 +62,7 @@ def test_other_labels_are_never_taken_as_positions(f):
     g(P, t, pd.Series(Y))
     y = pd.Series(Y, SHUFFLED)
     value, gradient = g(P, t, y)
-    assert value == pytest.approx(f(P, t, y)) and value != pytest.approx(f(P, T, Y))
+    assert value == pytest.approx(f(P, t, y)) and value != pytest.approx(f(P, t, pd.Series(Y)))
     assert_allclose(gradient, differences(f, P, t, y), rtol=1e-5)
 
 

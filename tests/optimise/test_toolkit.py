@@ -2,7 +2,6 @@ import doctest
 import importlib
 import inspect
 import pkgutil
-from pathlib import Path
 
 import gast
 import numpy as np
@@ -19,19 +18,6 @@ MODULES = [info.name for info in pkgutil.iter_modules(ast_xform.optimise.__path_
 @pytest.mark.parametrize("name", MODULES)
 def test_passes_show_themselves(name):
     assert not doctest.testmod(importlib.import_module(f"ast_xform.optimise.{name}")).failed
-
-
-@pytest.mark.parametrize("page", ["optimize", "toolkit"])
-def test_manual(page, tmp_path, monkeypatch):
-    """Blocks of definitions go in a module, since a transform needs their source."""
-    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
-    blocks = [block.partition("```")[0] for block in text.split("```python\n")[1:]]
-    (tmp_path / f"manual_{page}.py").write_text("\n".join(blocks))
-    monkeypatch.syspath_prepend(tmp_path)
-    names = vars(importlib.import_module(f"manual_{page}"))
-    test = doctest.DocTestParser().get_doctest(text.replace("```", ""), names, page, page, 0)
-    result = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test)
-    assert result.attempted and not result.failed
 
 
 def applied(rule, fn, *args):

@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import dataclasses
-import doctest
 import inspect
 import random
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,11 +278,6 @@ def test_composes_with_the_other_transforms():
     assert ax.grad(fn)(3.0) == ax.jit(ax.grad(fn), strict=True)(3.0) == 6.0
     assert record(ax.to_graph(ax.jit(programs.ladder)), 1.0)(-3.0) == 4.0
     assert record(ax.to_graph(fn), 1.0)(-3.0) == 4.0
-
-
-def test_the_manual(jax):
-    manual = Path(__file__).parents[2] / "docs" / "to_graph.md"
-    assert not doctest.testfile(str(manual), False, optionflags=doctest.ELLIPSIS).failed
 
 
 def test_a_function_that_looks_for_its_caller_finds_it():

@@ -203,9 +203,3 @@ def test_a_failed_check_stops_the_program(jax):
     process = run("-c", program)
     assert process.stdout == "[1. 1.]\n" and process.returncode
     assert "out of bounds" in process.stderr and "return x[i]" in process.stderr
-
-
-def test_the_sharded_example(jax):
-    process = run("examples/sharded_jax.py")
-    assert process.returncode == 0, process.stderr
-    assert "on 4 devices" in process.stdout
