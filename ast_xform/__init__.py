@@ -1,10 +1,9 @@
 """A source-to-source compiler for Python and NumPy: derivatives and native code."""
 
 import importlib
-import time
 from typing import TYPE_CHECKING
 
-_imported_at = time.time_ns()  # the disk cache distrusts files of ours that change after this
+importlib.import_module("ast_xform.caching")  # which notes the time
 
 # Each public name is imported from its module when it is first used.
 _EXPORTS = {
@@ -43,9 +42,9 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.api.to_graph import do_not_convert as do_not_convert
     from ast_xform.api.to_graph import to_code as to_code
     from ast_xform.api.to_graph import to_graph as to_graph
+    from ast_xform.api.vmap import vmap as vmap
     from ast_xform.bridges import to_jax as to_jax
     from ast_xform.bridges import to_torch as to_torch
-    from ast_xform.api.vmap import vmap as vmap
     from ast_xform.core.records import adjoint as adjoint
     from ast_xform.core.records import definition as definition
     from ast_xform.core.records import elementwise as elementwise

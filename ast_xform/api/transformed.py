@@ -11,13 +11,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
-from ast_xform.api.progress import progress
 from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
+from ast_xform.frontend.progress import progress
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE, warning_at_origins

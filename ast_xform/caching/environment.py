@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 
-import ast_xform
+from ast_xform import caching
 from ast_xform.caching.digests import digest
 
 _LIBRARIES = ("numpy", "scipy", "numba", "llvmlite", "gast", "astor")
@@ -34,7 +34,7 @@ def is_unchanged() -> bool:
     After an edit or an upgrade, a running process holds a mix of old and new modules.
     """
     try:
-        return all(os.stat(file).st_ctime_ns < ast_xform._imported_at for file in _files())
+        return all(os.stat(file).st_ctime_ns < caching.imported_at for file in _files())
     except OSError:
         return False
 

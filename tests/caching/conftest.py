@@ -1,6 +1,5 @@
 import pytest
 
-import ast_xform as ax
 from ast_xform.api import compiling, transformed
 from ast_xform.caching import environment
 
@@ -19,7 +18,9 @@ def compilations(monkeypatch):
         return real(self)
 
     monkeypatch.setattr(compiling.Compilation, "trace", trace)
-    monkeypatch.setattr(ax, "_imported_at", 2**63)  # a checkout may be edited while tests run
+    monkeypatch.setattr(
+        "ast_xform.caching.imported_at", 2**63
+    )  # a checkout may be edited while tests run
     if environment._installed() is None:
         environment._installed.cache_clear()
     (attempts := Attempts()).restart()

@@ -129,7 +129,9 @@ def test_the_fingerprint_covers_the_compiler_and_its_libraries(is_warm, monkeypa
     assert not is_warm() and is_warm()
     extra.write_text("version = 2")
     assert not is_warm() and is_warm()
-    monkeypatch.setattr(ax, "_imported_at", extra.stat().st_ctime_ns)  # changed since the import
+    monkeypatch.setattr(
+        "ast_xform.caching.imported_at", extra.stat().st_ctime_ns
+    )  # changed since the import
     assert not is_warm() and not is_warm()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.api import progress
+from ast_xform.frontend import progress
 
 
 def live_blocks():

@@ -15,6 +15,7 @@ from ast_xform.caching import folder
 from ast_xform.caching.digests import digest
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
+from ast_xform.frontend.progress import progress
 from ast_xform.native.loader import processor
 
 _addresses: dict[str, int] = {}  # of the symbols that are linked
@@ -120,7 +121,8 @@ class Later:
 
     def __call__(self) -> int:
         """Its address."""
-        return address(cached(self.key, lambda: pickle.loads(self.recipe)()))
+        with progress("for threads"):
+            return address(cached(self.key, lambda: pickle.loads(self.recipe)()))
 
 
 def builtin(method: Unit, bound: Any) -> Callable[..., Any]:
