@@ -21,7 +21,7 @@ class Dependence:
     def __init__(self, memory: Memory) -> None:
         self.feeds: dict[Var, list[Var]] = defaultdict(list)
         self.fed_by: dict[Var, list[Var]] = defaultdict(list)
-        self._pushed: dict[object, list[Var]] = {}
+        self._pushed: dict[object, list[Var]] = defaultdict(list)
         for op in ops(memory.program.body):
             self._add(op)
         # What is stored through one variable can be read through its whole family.
@@ -36,9 +36,9 @@ class Dependence:
         if op.record.writes:
             self._connect(variables(op.args[2]), [op.args[0]])
         elif op.fn is push:
-            self._pushed[op.args[2]] = list(variables(op.args[1]))
+            self._pushed[op.args[2]] += variables(op.args[1])
         elif op.fn is pop:
-            self._connect(self._pushed.get(op.args[2], ()), op.targets)
+            self._connect(self._pushed[op.args[2]], op.targets)
         elif not op.record.constant:
             self._connect(op.reads, op.targets)
 

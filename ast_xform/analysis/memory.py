@@ -10,7 +10,8 @@ from functools import cached_property
 from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.liveness import Live
-from ast_xform.core.form import Program, Stmt, Var, walk
+from ast_xform.analysis.rotations import Rotations
+from ast_xform.core.form import Program, Stmt, Var, variables, walk
 from ast_xform.core.intrinsics import pop, push
 
 
@@ -48,21 +49,22 @@ class Memory:
         self.views: dict[Var, list[Var]] = defaultdict(list)
         self._roots: dict[Var, frozenset[Var]] = {}
         self._allocated: set[Var] = set()
-        stores, pushed = [], {}
+        stores, pushed = [], defaultdict(list)
         for stmt in walk(program.body):
             if not (op := stmt.op):
                 continue
             if op.record.writes:
                 stores.append(stmt)
             elif op.fn is push:
-                pushed[op.args[2]] = op.args[1]
+                pushed[op.args[2]] += variables(op.args[1])
             elif op.fn is pop and op.target.is_array:
-                self._link(op.target, pushed.get(op.args[2]))
+                for saved in pushed[op.args[2]]:
+                    self._link(op.target, saved)
             elif is_view(op):
                 self._link(op.target, op.args[0])
             else:
                 self._allocated.update(op.targets)
-        self._taped = frozenset(var for var in pushed.values() if isinstance(var, Var))
+        self._taped = frozenset(variables(list(pushed.values())))
         self.writes = [self._write(stmt) for stmt in stores]
         self._writes_to: dict[Var, list[Write]] = defaultdict(list)
         for write in self.writes:
@@ -125,6 +127,10 @@ class Memory:
     def live(self) -> Live:
         return Live(self.program)
 
+    @cached_property
+    def rotations(self) -> Rotations:
+        return Rotations(self)
+
     def _may_see(self, var: Var, write: Write) -> bool:
         """A variable that was assigned before the written memory existed cannot refer to it."""
         while len(self.bases.get(var, ())) == 1 == len(self.flow.defs[var]):
@@ -144,7 +150,12 @@ class Memory:
         """The other variables through which a write may later be seen."""
         live = self.live.after(write.stmt)
         others = (live - {write.target}) | self._taped
-        return [var for var in others if var.is_array and self._may_see(var, write)]
+        found = [var for var in others if var.is_array and self._may_see(var, write)]
+        return [
+            var
+            for var in found
+            if var in self._taped or not self.rotations.are_apart(var, write.target)
+        ]
 
     @cached_property
     def entangled(self) -> set[Var]:

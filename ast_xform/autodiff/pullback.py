@@ -132,7 +132,8 @@ def pullback(
     if any(op.fn is pop for op in ops(program.body)):
         raise NotStaticError("a tape is differentiated")
     program = differentiable(s, program, wrt, len(seeds))
-    if s.lanes and s.reader.policy.speculates and s.derivatives == 1:
+    is_last = bool(s.lanes) and s.derivatives == 1  # only the native back end reads the result
+    if is_last and s.reader.policy.speculates:
         with _deriving(s):
             program = preaccumulated(s, program, lambda new: _active(new, wrt, len(seeds)))
     memory, active = _active(program, wrt, len(seeds))
@@ -175,6 +176,7 @@ def pullback(
         set(variables(tuple(seeds))) if split else set(),
         s.native,
         split,
+        is_last,
     )
     stack, forward, backward = tape.plan(steps, facts)
     backward = _sparing_inputs(backward, program)

@@ -20,6 +20,7 @@ import numpy as np
 from ast_xform.analysis.effects import is_alias, is_pure, reads_shape_only
 from ast_xform.analysis.memory import Memory, Write
 from ast_xform.autodiff.reverse import Step
+from ast_xform.autodiff.segments import Segments, state_of
 from ast_xform.core.form import (
     Block,
     Op,
@@ -33,6 +34,7 @@ from ast_xform.core.form import (
     make_for,
     make_if,
     make_op,
+    ops,
     reads,
     rebuilt,
     typed,
@@ -84,6 +86,7 @@ class Facts:
     seeds: set[Var]  # variables that the backward sweep is given
     native: bool
     split: bool  # the backward sweep is another function, which may run later and many times
+    has_budget: bool  # long loops get checkpoints
 
 
 def plan(steps: list[Step], facts: Facts) -> tuple[Var, Block, Block]:
@@ -387,7 +390,27 @@ class _Planner:
             self.need(var, place)
         if loop.is_replayed:
             return [], [make_for(index, span, forward + backward, stmt.origin)]
+        if segments := self._segments(stmt, index, forward, place):
+            return segments.forward(forward), segments.backward(forward, backward)
         return [rebuilt(stmt, forward)], [make_for(index, span, backward, stmt.origin)]
+
+    def _segments(self, loop: Stmt, index: Var, forward: Block, place: _Place) -> Segments | None:
+        """Checkpoints for an outermost loop that has a tape, if it can be run again."""
+        facts = self.facts
+        is_outermost = all(around.is_replayed for around in self.loops)
+        if not (facts.has_budget and is_outermost and any(use.fn is push for use in ops(forward))):
+            return None
+        if not (state := state_of(loop, self.memory, facts.needed, facts.shadows, facts.private)):
+            return None
+        changing = {var for array in state.contents for var in self.memory.family(array)}
+        for var in self._free_variables(loop):
+            if not (self._is_ready(var, place) or self._invariant_in(var)):
+                if var not in changing or self._is_rebound(var, place.position):
+                    return None
+        for var in self._free_variables(loop):
+            if var not in changing:
+                self.need(var, place)
+        return Segments(loop, index, state, self.tape, lambda a, b: self._transfer(a, b, place))
 
     def _checkpoint(self, step: Step, place: _Place) -> tuple[Block, Block]:
         stmt = step.forward

@@ -23,6 +23,7 @@ class Buffer:
     root: Var | None = None
     candidates: frozenset[Var] | None = None
     time: int = field(default_factory=lambda: next(_clock))
+    apart: set[Buffer] = field(default_factory=set)  # those that never hold the same root as it
 
     def renew(self) -> None:
         self.time = next(_clock)
@@ -30,6 +31,8 @@ class Buffer:
     def may_be(self, other: Buffer) -> bool:
         if self is other:
             return True
+        if other in self.apart or self in other.apart:
+            return False
         older, newer = (self, other) if self.time < other.time else (other, self)
         if newer.candidates is None:
             return False  # it was allocated apart from all that existed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator as op
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import COPY, Op, Program, Stmt, Var, reads, typed, variables, walk
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import pop, push, require, throw
+from ast_xform.core.marks import cut_tape
 from ast_xform.native import tangents
 from ast_xform.native.call_outs import is_call_out
 
@@ -39,15 +41,15 @@ class Facts:
         self.memory = memory = Memory(program)
         self.flow = memory.flow
         self.widths = tangents.widths(program)
-        self.pushed: dict[object, Var] = {}
+        self.pushed: dict[object, list[Any]] = defaultdict(list)
         needs: dict[Var, list[Var]] = defaultdict(list)
         wanted = [*variables(program.outputs), *memory.written_inputs()]
         for stmt in walk(program.body):
             source = stmt.op
-            if not source or source.fn is push:
+            if not source or source.fn in (push, cut_tape):
                 wanted += reads(stmt)
-                if source:
-                    self.pushed[source.args[2]] = source.args[1]
+                if source and source.fn is push:
+                    self.pushed[source.args[2]].append(source.args[1])
             elif source.fn is not throw:
                 wanted += [var for var in source.reads if _is_geometry(source, var)]
                 sinks = memory.aliases(source.args[0]) if source.record.writes else source.targets
@@ -64,7 +66,7 @@ class Facts:
     def matters(self, source: Op) -> bool:
         if source.record.writes:
             return not self.wanted.isdisjoint(self.memory.aliases(source.args[0]))
-        return source.fn is push or not self.wanted.isdisjoint(source.targets)
+        return source.fn in (push, cut_tape) or not self.wanted.isdisjoint(source.targets)
 
     def uses_value(self, source: Op, var: Var) -> bool:
         return self.matters(source) or (source.fn is not throw and _is_geometry(source, var))
@@ -87,7 +89,7 @@ class Facts:
             return var in assumed or bool(var.type.contiguous)
         for stmt in self.flow.defs[var]:
             made = stmt.op
-            base = self.pushed[made.args[2]] if made.fn is pop else made.args[0]
+            base = made.args[0]
             if made.fn is op.getitem and is_view(made):
                 keeps_order = indexed(replace(base.type, contiguous=True), typed(made.args[1]))
                 if not keeps_order.contiguous:  # type: ignore[union-attr]
@@ -96,6 +98,7 @@ class Facts:
                 return False
             elif made.fn is np.reshape or not (is_view(made) or made.fn is pop):
                 continue
-            if not self.is_dense(base, assumed | {var}):
+            bases = self.pushed[made.args[2]] if made.fn is pop else [base]
+            if not all(self.is_dense(other, assumed | {var}) for other in bases):
                 return False
         return True

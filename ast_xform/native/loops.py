@@ -18,6 +18,7 @@ from ast_xform.native.machine import LANES
 from ast_xform.native.tasks import SUM, Rows, Sweep
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
+_MOST_MASKED, _COSTLY_BODY = 32, 80  # elements in a loop, and operations in its body
 
 
 @dataclass
@@ -205,8 +206,26 @@ class Nest:
                 self._put(body, task, index, value)
         body.write_out()
 
+    def _is_worth_splitting(self, loop: int, is_repeated: bool) -> bool:
+        """Masks cost time, and keep the processor from fetching ahead. Two bodies compile slower."""
+        extent = self.code.canonical(self.extents[loop])
+        is_short = isinstance(extent, int) and extent <= _MOST_MASKED
+        is_bound_by_memory = sum(node.cost for node in self.nodes) < _COSTLY_BODY
+        return is_repeated and is_bound_by_memory and not is_short
+
+    def _whole_vectors(self, loop: int, start: Int, stop: Int) -> str:
+        """Write a loop without masks, and give the position at which it ends."""
+        code, i = self.code, self.code.fresh("i")
+        end = code.assign(f"{stop} - ({stop} - {start} & {LANES - 1})", "end")
+        with code.block(f"for {i} in range({start}, {end}, {LANES}):"):
+            self.positions[loop] = Position(i, 1)
+            mask = code.assign(f"lanes({LANES})", "mask")
+            self._iteration(Body(code, mask, streams=self.rows is not None))
+        return end
+
     def write(self) -> None:
         code, is_vector, mask = self.code, self.is_vector(), None
+        is_repeated = code.loop_depth > 0
         with ExitStack() as stack:
             for depth, loop in enumerate(self.order):
                 self._start_totals(depth, is_vector)
@@ -215,7 +234,12 @@ class Nest:
                 rows = self.rows if self.rows and self.rows.loop == loop else None
                 i, (_, start, stop) = code.fresh("i"), rows or (loop, 0, self.extents[loop])
                 if is_vector and depth + 1 == len(self.order):
-                    stack.enter_context(code.block(f"for {i} in range({start}, {stop}, {LANES}):"))
+                    if self._is_worth_splitting(loop, is_repeated):
+                        i = self._whole_vectors(loop, start, stop)
+                        header = f"if {i} < {stop}:"
+                    else:
+                        header = f"for {i} in range({start}, {stop}, {LANES}):"
+                    stack.enter_context(code.block(header))
                     mask = code.assign(f"lanes({stop} - {i})", "mask")
                 else:
                     stack.enter_context(code.block(f"for {i} in range({start}, {stop}):"))

@@ -12,7 +12,7 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.effects import may_raise
-from ast_xform.core import intrinsics
+from ast_xform.core import intrinsics, marks
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -24,6 +24,7 @@ from ast_xform.core.form import (
     is_exit,
     is_loop,
     reads,
+    variables,
     walk,
 )
 from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
@@ -37,7 +38,7 @@ from ast_xform.native.formulas import converted
 from ast_xform.native.preparing import check_dtype
 from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
-from ast_xform.native.tape import Tape
+from ast_xform.native.tape import MEASURES, Tape
 from ast_xform.native.wavefronts import Nest, bands, wavefronts
 
 _INT = np.dtype(np.int64)
@@ -48,7 +49,7 @@ class Lowering:
 
     def __init__(self, program: Program, stretches: bool) -> None:
         self.code, self.facts = Code(stretches), Facts(program)
-        taped = {var for var in self.facts.pushed.values() if isinstance(var, Var)}
+        taped = set(variables(list(self.facts.pushed.values())))
         self.allocator = Allocator(self.code, self.facts.memory, taped)
         self.schedule = Schedule(self.code, self.allocator, self._later)
         self.tape = Tape(self)
@@ -56,6 +57,7 @@ class Lowering:
         self.is_strict = False
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
+        self._holders: dict[Var, Buffer] = {}  # of the arrays known only by their types
         self._unknown: dict[Var, set[int]] = {}
         self._position = self._open_branches = 0
         self._current: Sequence[Var] = ()
@@ -225,6 +227,10 @@ class Lowering:
             self.code.give_up_if("True")  # Python gives the warning, on a path that is rare
         elif fn is intrinsics.push:
             self.tape.push(source)
+        elif fn is marks.cut_tape:
+            self.tape.cut(source)
+        elif fn in MEASURES:
+            self.bind(source.target, self.tape.measure(source))
         elif fn is intrinsics.pop:
             self.bind(source.target, self.tape.pop(source))
         elif not source.targets or not isinstance(source.target.type, Opaque):
@@ -263,6 +269,9 @@ class Lowering:
         shape = tuple(code.fresh("n") if extent is None else extent for extent in known)
         strides = None if self.facts.is_dense(var) else tuple(code.fresh("s") for _ in shape)
         buffer = Buffer(code.fresh(var.label or "p"), None, self.facts.memory.roots(var))
+        are_apart = self.facts.memory.rotations.are_apart
+        buffer.apart = {held for other, held in self._holders.items() if are_apart(var, other)}
+        self._holders[var] = buffer
         return View.of(Source(buffer, shape, var.type.dtype, strides))
 
     def description(self, var: Var, view: View, pointer: str) -> list[str]:

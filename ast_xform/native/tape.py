@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import pop
+from ast_xform.core.marks import tape_bytes, tape_length, tape_mark
 from ast_xform.native.code import dtype_name
 from ast_xform.native.tasks import Action
 
 if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
+
+MEASURES = {
+    tape_bytes: "as_word(top) - as_word(tape_start(work)) + kept_bytes(work)",
+    tape_length: "as_word(top) - as_word(tape_start(work)) >> 3",
+    tape_mark: "mark(work)",
+}
 
 
 class Tape:
@@ -55,6 +62,20 @@ class Tape:
         for k, (name, text) in enumerate(words):
             low.code.line(f"{name} = {text.format(k - self._popped)}")
         return value
+
+    def measure(self, source: Op) -> str:
+        self.low.flush()
+        self.settle()
+        return self.low.code.assign(MEASURES[source.fn])
+
+    def cut(self, source: Op) -> None:
+        low, (_, length, mark, *spared) = self.low, source.args
+        for array in spared:
+            low.schedule.store(low.view(array))
+        low.flush()
+        self.settle()
+        low.code.line(f"top = advance(tape_start(work), {low.integer(length)})")
+        low.code.line(f"release(work, {low.integer(mark)})")
 
     def settle(self) -> None:
         """Bring the top up to date. The schedule must have been flushed."""

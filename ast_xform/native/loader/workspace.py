@@ -12,8 +12,8 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-TAPE_START, TAPE_END, KEPT_TOP, KEPT_END, CHUNK_COUNT = range(5)
-CHUNKS, MOST_CHUNKS = 5, 48  # each chunk at least doubles the last, so these cannot run out
+TAPE_START, TAPE_END, KEPT_TOP, KEPT_END, CHUNK_COUNT, KEPT_BYTES = range(6)
+CHUNKS, MOST_CHUNKS = 6, 48  # each chunk at least doubles the last, so these cannot run out
 SLOTS = CHUNKS + 3 * MOST_CHUNKS
 START, CAPACITY, ALLOCATION = range(3)  # the words of a slot or a chunk
 

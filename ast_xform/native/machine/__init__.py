@@ -16,7 +16,7 @@ arrays and pointers
 workspace
     Workspace(slots).state, work = begin(state), buffer(work, slot, count, dtype),
     buffer_apart(work, slot, count, dtype, *pointers), keep(work, count, dtype), mark(work),
-    release(work, position). An allocation that fails raises MemoryError.
+    kept_bytes(work), release(work, position). An allocation that fails raises MemoryError.
 tape
     top = tape_start(work), top = push(work, top, *items), top = rewind(top, n),
     peek(top, k, dtype), peek_pointer(top, k, dtype), peek_lanes(top, k, count)
@@ -108,6 +108,7 @@ from .workspace import (
     buffer,
     buffer_apart,
     keep,
+    kept_bytes,
     mark,
     peek,
     peek_lanes,
@@ -159,6 +160,7 @@ __all__ = [
     "isinf",
     "isnan",
     "keep",
+    "kept_bytes",
     "lane_of",
     "lanes",
     "libm",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite.ir import MDValue
 from numba.core import compiler, errors, funcdesc, ir, lowering, targetconfig, types
 from numba.core.bytecode import ByteCode, FunctionIdentity
 from numba.core.compiler_lock import global_compiler_lock
@@ -162,6 +163,16 @@ class _Lower(lowering.Lower):
             self._emit(self.fndesc.calltypes[statement], variables)
         else:
             super().lower_inst(statement)
+        if isinstance(statement, ir.Jump | ir.Branch):
+            self._unroll_only_whole(self.builder.block.terminator)
+
+    def _unroll_only_whole(self, jump: Any) -> None:
+        """Unrolling a loop of unknown length takes long to compile, and slows down short loops."""
+        module = self.module
+        hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        loop = MDValue(module, [], name=str(len(module.metadata)))
+        loop.operands = (loop, hint)
+        jump.set_metadata("llvm.loop", loop)
 
     def lower_expr(self, result_type: Type, expression: Any) -> Any:
         if expression.op in ("pair_first", "pair_second"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+
 from llvmlite import ir
 from numba.core import types
 
@@ -10,6 +12,7 @@ from ast_xform.native.loader.workspace import (
     CAPACITY,
     CHUNK_COUNT,
     CHUNKS,
+    KEPT_BYTES,
     KEPT_END,
     KEPT_TOP,
     MOST_CHUNKS,
@@ -21,15 +24,15 @@ from ast_xform.native.loader.workspace import (
 from ast_xform.native.loader.workspace import Workspace as Workspace
 
 from .arithmetic import maximum
-from .arrays import address
+from .arrays import address, python_api
 from .control import either, give, loop, require_memory, subroutine, when
 from .datatypes import Pointer, Type
 from .host import CACHE_LINE
 from .memory import as_pointer, as_word, byte_count, get_word, put_word
-from .values import Operand, Value, advance, call, select, value
+from .values import Operand, Value, advance, call, cast, select, value
 from .vectors import lanes, load
 
-_PAGE = 4096
+_PAGE, _LEAST_HUGE = 4096, 1 << 22
 _FIRST_CHUNK = _FIRST_TAPE = 16 * _PAGE
 
 
@@ -40,6 +43,14 @@ def _reallocate(allocation: Operand, size: Operand) -> Value:
 
 def _release(allocation: Value) -> None:
     call("PyMem_RawFree", ir.VoidType(), as_pointer(allocation, types.uint8).ir)
+
+
+def _ask_for_huge_pages(start: Value, size: Value) -> None:
+    """They spare a long tape most of its page faults and its misses in the TLB."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with when(size >= _LEAST_HUGE):
+            first, advice = start & -mmap.PAGESIZE, cast(mmap.MADV_HUGEPAGE, types.int32)
+            python_api("madvise", types.int32, first, size + (start - first), advice)
 
 
 @subroutine
@@ -55,13 +66,14 @@ def _grow_block(block: Value, size: Value, number: Value) -> Operand:
     place = number * (25 * CACHE_LINE)  # 25/64 of a page, near the golden section
     block[START] = allocation + ((place - allocation) & (alignment - 1))
     block[CAPACITY], block[ALLOCATION] = capacity, allocation
+    _ask_for_huge_pages(allocation, capacity)
     return 1
 
 
 def begin(state: Value) -> Value:
     """Start a call, forgetting all that `keep` gave out."""
     work = address(state)
-    work[KEPT_TOP] = work[KEPT_END] = work[CHUNK_COUNT] = 0
+    work[KEPT_TOP] = work[KEPT_END] = work[CHUNK_COUNT] = work[KEPT_BYTES] = 0
     return work
 
 
@@ -115,8 +127,13 @@ def keep(work: Value, count: Operand, dtype: Type) -> Value:
     with when(size >= work[KEPT_END] - work[KEPT_TOP], likely=False):
         require_memory(_next_chunk(work, size) != 0)
     start = work[KEPT_TOP]
-    work[KEPT_TOP] = start + size
+    work[KEPT_TOP], work[KEPT_BYTES] = start + size, work[KEPT_BYTES] + size
     return as_pointer(start, dtype)
+
+
+def kept_bytes(work: Value) -> Value:
+    """All that `keep` has given out in this call, even if it was taken back."""
+    return work[KEPT_BYTES]
 
 
 def mark(work: Value) -> Value:
@@ -144,6 +161,7 @@ def _grow_tape(work: Value, top: Value, size: Value) -> Operand:
     start = _reallocate(work[TAPE_START], capacity)
     require_memory(start != 0)
     work[TAPE_START], work[TAPE_END] = start, start + capacity
+    _ask_for_huge_pages(start, capacity)
     return start + used
 
 

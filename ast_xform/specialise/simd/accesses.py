@@ -59,7 +59,7 @@ class Accesses:
         shared = [
             store.args[0]
             for store in stores
-            if not _follows(memory, (store.args[0], *items_of(store.args[1])), index)
+            if not follows(memory, (store.args[0], *items_of(store.args[1])), index)
         ]
         # Iterations may write the same element of these, so a plain loop does that afterwards.
         self.late = {var for array in shared for var in memory.family(array)}
@@ -185,15 +185,15 @@ class Accesses:
             s.count_loop(Span(0, body.count), iteration, keep_all, runs=False)
 
 
-def _follows(memory: Memory, operands: tuple[Any, ...], index: Var) -> bool:
+def follows(memory: Memory, operands: tuple[Any, ...], index: Var) -> bool:
     """Whether some of these positions, or those of these views, are the index shifted or scaled."""
     for operand in operands:
         made = memory.flow.definition(operand)
         is_shift = made and made.fn in (op.add, op.sub, op.mul)
-        if operand is index or (made and is_shift and _follows(memory, made.args, index)):
+        if operand is index or (made and is_shift and follows(memory, made.args, index)):
             return True
         if made and made.fn is op.getitem and made.target.is_array:
-            return _follows(memory, (made.args[0], *items_of(made.args[1]), *operands[1:]), index)
+            return follows(memory, (made.args[0], *items_of(made.args[1]), *operands[1:]), index)
     return False
 
 
