@@ -35,7 +35,8 @@ from ast_xform.frontend.loading import load
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.frontend.trees import copy_tree
-from ast_xform.specialise.outside import Policy, Reader
+from ast_xform.specialise.outside import Reader
+from ast_xform.specialise.policy import Policy
 from ast_xform.specialise.values import Conflict
 
 # How a hand-written cache may test its key.
@@ -139,12 +140,11 @@ class Flattener(Declining):
         super().__init__(fn, Request("call"))
         self.tests = tests
 
-    dispatched = Attempt.dispatched  # type: ignore[assignment]
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
 
-    def _loaded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _compiled(self, stored: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Only its kernels are kept on disk."""
-
-    def _compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[None, Any]:
         return None, self._compile(args, kwargs)[0]
 
     def _finish(self, compilation: Compilation) -> Specialisation:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import NotStaticError
-from ast_xform.specialise.outside import Policy
+from ast_xform.specialise.policy import Policy
 
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation, Specialisation

@@ -51,6 +51,11 @@ class Region:
         return "native" if self.has_run else "python" if self.failure else "pending"
 
     @property
+    def is_short(self) -> bool:
+        """Whether only the size of its latest inputs kept it in Python."""
+        return self.failure is _FEW_TRIPS
+
+    @property
     def kernel_source(self) -> str:
         attempt = self._flat.latest if self._flat else self.attempt
         return next(filter(None, (known.source for known in attempt._known)), "")
@@ -88,7 +93,7 @@ class Region:
         names = {getattr(n.value, "id", "") for n in stores if isinstance(n.ctx, gast.Store)}
         return [k for k, variable in enumerate(outline.parameters) if variable in names]
 
-    def _is_short(self, values: tuple[Any, ...]) -> bool:
+    def _does_little(self, values: tuple[Any, ...]) -> bool:
         """Whether the loops do less than it costs to enter, with the copies that that takes."""
         try:
             work = self._work(*values)
@@ -104,7 +109,7 @@ class Region:
 
     def run(self, *values: Any) -> tuple[Any, ...] | None:
         """The part's results; or None, and nothing has happened."""
-        if self.part.work and self._is_short(values):
+        if self.part.work and self._does_little(values):
             return self._decline(_FEW_TRIPS)
         level = state.level
         done = self.attempt(*values) if level is None else self._follow(level, values)

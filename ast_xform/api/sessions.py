@@ -13,14 +13,16 @@ import gast
 from ast_xform.analysis.bisection import halvings
 from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.analysis.memos import memos
+from ast_xform.analysis.recalls import recalls
 from ast_xform.api.native import Native
 from ast_xform.api.regions import Region, Site
-from ast_xform.api.transformed import Transformed, compiling
+from ast_xform.api.transformed import Transformed
 from ast_xform.core.records import lookup
 from ast_xform.core.types import NotStaticError
 from ast_xform.dispatch.operands import python_method
 from ast_xform.dispatch.owners import is_followed_module, is_own
 from ast_xform.errors import Error, Origin
+from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.source import parse_function
@@ -187,7 +189,7 @@ class Session:
         except Error:
             return None
         # The dispatcher knows searches and memo tables by their form.
-        is_watched = self.differentiates and (any(halvings(tree)) or any(memos(tree)))
+        is_watched = self.differentiates and any([*halvings(tree), *memos(tree), *recalls(tree)])
         return None if is_watched or Scope(tree).sees_frame else Version(self, fn, tree)
 
     def enter(self, callee: Any) -> Any:

@@ -12,7 +12,7 @@ Tree = TypeVar("Tree")
 Convert = Callable[[Any, Any, str], Any]
 
 _CONSTANTS = (gast.Constant, ast.Constant)
-_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
 def rebuild(tree: Any, convert: Convert) -> Any:
@@ -96,6 +96,6 @@ def located(node: Any, parent: Any, field: str) -> ast.AST:
     """One node as `ast`, at its parent's position if it has none."""
     new = node_to_ast(node, parent, field)
     source = node if hasattr(node, "lineno") else parent
-    for name in _POSITION:
+    for name in POSITION:
         setattr(new, name, getattr(source, name))
     return new

@@ -8,9 +8,10 @@ from typing import Any
 import gast
 
 from ast_xform.frontend.naming import Names
+from ast_xform.frontend.quoting import name
 from ast_xform.frontend.references import is_literal
 from ast_xform.frontend.source import remember_tree
-from ast_xform.frontend.trees import located, rebuild, recast
+from ast_xform.frontend.trees import POSITION, located, rebuild, recast
 from ast_xform.frontend.variants import compile_like
 from ast_xform.optimise.syntax import Node
 
@@ -23,13 +24,15 @@ def compiled(tree: Node, like: types.CodeType, names: Names) -> tuple[types.Code
     aliases: dict[int, str] = {}
 
     def named(node: Node, parent: Node, field: str) -> Node:
-        if type(node) is not gast.Constant or _is_plain(value := node.value):
-            return recast(node, type(node))
-        if id(value) not in aliases:
-            hint = getattr(node, "label", None) or getattr(value, "__name__", "held")
-            aliases[id(value)] = alias = names.fresh(f"_{hint}")
-            cells[alias] = types.CellType(value)
-        new = gast.Name(aliases[id(value)], gast.Load(), None, None)
+        new = recast(node, type(node))
+        if type(node) is gast.Constant and not _is_plain(value := node.value):
+            if id(value) not in aliases:
+                hint = getattr(node, "label", None) or getattr(value, "__name__", "held")
+                aliases[id(value)] = alias = names.fresh(f"_{hint}")
+                cells[alias] = types.CellType(value)
+            new = name(aliases[id(value)])
+        for attribute in () if hasattr(new, "lineno") else POSITION:
+            setattr(new, attribute, getattr(parent, attribute))
         new.origin = getattr(node, "origin", None) or parent.origin
         return new
 

@@ -119,6 +119,16 @@ class Planner:
             return self.causes[stmt], stmt.origin
         return "it does too little to pay for a call into native code", None
 
+    def is_hopeless(self, cause: Origin) -> bool:
+        """Whether the function's only heavy work is the loops around an unsupported line."""
+        around = holders(self.function.body, cause)
+        others = [stmt for stmt in self._verdicts if stmt not in around]
+        is_heavy = (
+            isinstance(stmt, LOOPS) or self.ranking.expressions(header(stmt)).rank is Rank.HEAVY
+            for stmt in others
+        )
+        return not cause.caller and any(isinstance(s, LOOPS) for s in around) and not any(is_heavy)
+
     def learn(self, part: Part, reason: str, cause: Origin | None) -> bool:
         """Note why a region failed. Returns whether that calls for a new tree."""
         is_plain = all(self._verdicts[stmt].rank is Rank.PLAIN for stmt in part.statements)
