@@ -45,7 +45,11 @@ class Objects:
             elif kind == "type":
                 value = type(value)
             else:
-                tables = {"object": self.found, "argument": self.arguments, "module": sys.modules}
+                tables: dict[str, Any] = {
+                    "object": self.found,
+                    "argument": self.arguments,
+                    "module": sys.modules,
+                }
                 value = tables.get(kind, value)[key]
         return value
 

@@ -45,7 +45,7 @@ def shared_name(value: Any) -> tuple[str, str] | None:
     is_foreign = not (isinstance(value, type) or is_shared(type(value).__module__))
     if is_foreign or not callable(value):
         return None
-    for module in filter(is_shared, (getattr(value, "__module__", None), *_HOMES)):
+    for module in filter(is_shared, (getattr(value, "__module__", ""), *_HOMES)):
         for name in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
             if name and found_at(sys.modules.get(module), name) is value:
                 return module, name

@@ -54,7 +54,7 @@ class _Freezer(pickle.Pickler):
         if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
             return value.__name__, ""
         if type(value) is dict and "__builtins__" in value:
-            name = value.get("__name__")
+            name = value.get("__name__", "")
             if not (is_shared(name) and getattr(sys.modules.get(name), "__dict__", 0) is value):
                 raise NotStorableError("no guard says where a function's globals are")
             return name, "__dict__"
@@ -62,16 +62,16 @@ class _Freezer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.FunctionType) and SOURCE_MAP in value.__globals__:
-            namespace = value.__globals__
-            if namespace.get(value.__name__) is value:
+            namespace, name = value.__globals__, value.__name__
+            if namespace.get(name) is value:
                 module = self.modules.setdefault(id(namespace), _Generated(namespace))
-                return _member, (module, value.__name__)
+                return _member, (module, name)
         if type(value) is SourceMap and not self.objects.with_place:
             return SourceMap, (value.text, [])
         if isinstance(value, np.dtype) and value.isbuiltin == 1:
             return np.dtype, (value.char,)  # NumPy's own recipe makes a copy
         if isinstance(value, types.BuiltinMethodType) and _is_own(value.__self__):
-            return value.__self__.remade()  # type: ignore[union-attr]
+            return value.__self__.remade()  # type: ignore[attr-defined]
         if type(value) in _DATA or isinstance(value, (np.generic, np.dtype)) or _is_own(value):
             return NotImplemented
         raise NotStorableError(f"another process cannot find this {type(value).__name__}")

@@ -21,7 +21,7 @@ def quick_guards(guards: Block) -> Block:
     if not places:
         return guards
     arrays = {held: k for k, held in enumerate(dict.fromkeys(guards[k].fact[1] for k in places))}
-    facts = [("array", position) for position in arrays.values()]
+    facts: list[tuple[Any, ...]] = [("array", position) for position in arrays.values()]
     for kind, *operands in (guards[k].fact for k in places):
         if kind != "array":
             facts.append((kind, *[arrays.get(operand, operand) for operand in operands]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+from collections.abc import Callable
 
 from ast_xform.native.loader.linking import External
 
@@ -12,7 +13,7 @@ _NUMPY_API = {"PyArray_Type": 2, "PyArray_New": 93}
 _NUMPY_CORE = "numpy._core._multiarray_umath"
 
 
-def c_function(name: str, *parameters: type) -> ctypes._CFuncPtr:
+def c_function(name: str, *parameters: type) -> Callable[..., int]:
     """A function of Python's C interface that returns a word."""
     return ctypes.PYFUNCTYPE(ctypes.c_ssize_t, *parameters)((name, ctypes.pythonapi))
 
