@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
+from collections import defaultdict
 from typing import Any
 
 from ast_xform.api.inspecting import misfit
@@ -16,6 +17,9 @@ from ast_xform.explaining.traced import Tracer
 from ast_xform.explaining.typed import explain_typed
 from ast_xform.frontend.source import caller_origin, function_origin
 from ast_xform.frontend.tracebacks import show_user_lines
+from ast_xform.splitting.events import Placement
+
+_INTERPRETED = ("plain Python", "dispatched", "generated Python")
 
 
 def explain(g: Any, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -53,7 +57,31 @@ def explain(g: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     except Exception as error:
         show_user_lines(error)
         raise
+    if _is_jit(g):
+        _add_placements(report, g.placements(args, kwargs))
     return report
+
+
+def _add_placements(report: Explanation, placements: list[Placement]) -> None:
+    """The splitter knows best which side each statement ran on, and why."""
+    if any(placement.place == "native" for placement in placements):
+        report.summary = report.summary.replace(
+            "not specialised", "split between native code and Python", 1
+        )
+    sides: dict[int, set[str]] = defaultdict(set)
+    for origin, place, reason, cause in placements:
+        sides[id(line := report.at(origin))].add(place)
+        is_elsewhere = cause and (cause.file, cause.line) != (origin.file, origin.line)
+        blamed = f" ({cause.function}, line {cause.line})" if cause and is_elsewhere else ""
+        if place == "native":
+            line.add_place("native")
+        elif place == "python" and line.places and reason + blamed not in line.reasons:
+            line.reasons.append(reason + blamed)
+    for line in report.lines:
+        if sides[id(line)] == {"native"}:
+            line.places = [place for place in line.places if place not in _INTERPRETED]
+        elif sides[id(line)] == {"python"}:
+            line.places = [place for place in line.places if place in _INTERPRETED]
 
 
 def _is_jit(g: Any) -> bool:

@@ -26,11 +26,13 @@ from ast_xform.frontend.quoting import constant, quote, quote_expr
 from ast_xform.frontend.source import caller_origin
 from ast_xform.frontend.trees import copy_tree, walk
 from ast_xform.specialise.outside import Policy, Reader
+from ast_xform.specialise.values import Frozen, Rows
 
 T = TypeVar("T")
 Choice = tuple[str, Any]  # the path of an input, and one of its axes or another of its properties
 _LONGEST_EXACT = 16
 _MOST_GROWTH, _SLACK = 1.2, 16  # what code may pay, in operations, to take extents of 0 and 1
+_BUILTINS = {"set": set, "map": map, "type": type, "float": float}
 _OPPOSITES = {gast.Eq: gast.NotEq, gast.Is: gast.IsNot, gast.In: gast.NotIn, gast.Gt: gast.LtE}
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
@@ -82,9 +84,11 @@ class ExportReader(Reader):
     With `keeps_ones`, an extent of 1 is a constant, so that broadcasting along it is known.
     """
 
-    def __init__(self, parameters: Iterable[str], levels: Levels, keeps_ones: bool) -> None:
+    def __init__(
+        self, parameters: Iterable[str], levels: Levels, keeps_ones: bool, native: bool
+    ) -> None:
         self.parameters, self.levels, self.keeps_ones = set(parameters), levels, keeps_ones
-        super().__init__(Policy(exact_extents=_LONGEST_EXACT), self.parameters)
+        super().__init__(Policy(native=native, exact_extents=_LONGEST_EXACT), self.parameters)
         self.classes: dict[type, Any] = {}  # the user's, each with the path of an instance
         self.arguments: dict[Var, Any] = {}  # the path of each input that the caller gives
 
@@ -95,6 +99,9 @@ class ExportReader(Reader):
         return self.levels[to_source(path), what]
 
     def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
+        is_repeated = type(value) is np.ndarray and id(value) in self._by_identity
+        if is_repeated and self._level(path, "identity") < Level.EXACT:
+            value = value.view()  # a later call may have two arrays here
         if not self.is_given(path):
             is_global = type(getattr(path, "value", None)) is gast.Constant
             keeps_name = type(value) is float and is_global
@@ -104,9 +111,6 @@ class ExportReader(Reader):
             cause = f"{to_source(path)} is a function, which exported code cannot take as it runs"
             advice = "Bind it before transforming, with a closure or functools.partial."
             raise UnsupportedError(cause, caller_origin(), advice)
-        is_repeated = type(value) is np.ndarray and id(value) in self._by_identity
-        if is_repeated and self._level(path, "identity") < Level.EXACT:
-            value = value.view()
         if not is_available(type(value)):
             self.classes.setdefault(type(value), path)
         return super().read(value, path, label, fold=fold)
@@ -153,6 +157,22 @@ class ExportReader(Reader):
         self.arrays[var] = value
         return var
 
+    def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
+        """A list of floats is read as an array, whatever its length."""
+        is_numbers = type(value) is list and set(map(type, value)) == {float}
+        if is_numbers and self.is_given(path) and self._level(path, "length") < Level.EXACT:
+            return Frozen(list, self._rows(value, path, held, label))
+        return super().container(value, path, held, label, read)
+
+    def _rows(self, value: list[Any], path: Any, held: str, label: str) -> Rows | None:
+        if not (self.is_given(path) and set(map(type, value)) == {float}):
+            return super()._rows(value, path, held, label)
+        self.require("set(map(type, held)) == {float}", held=held, **_BUILTINS)
+        array = quote_expr("array(items)", array=np.array, items=path)
+        return Rows(
+            self._input(Array(np.dtype(float), (Size(1),)), array, held, label), None, "python"
+        )
+
     def checks(self, typed: Callable[[Var], Block], title: str) -> Block:
         """The guards on the arguments, as statements that raise. `typed` checks one's type."""
         block: Block = []
@@ -189,7 +209,7 @@ class ExportReader(Reader):
 
     def settled(self, path: Any) -> Any:
         """The expression, or its present value if it mentions no parameter."""
-        if self.is_given(path):
+        if self.is_given(path) or isinstance(path, gast.Set):
             return path
         value = path.value if isinstance(path, gast.Constant) else value_of(path)
         if type(value) is list:

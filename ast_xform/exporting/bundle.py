@@ -93,15 +93,15 @@ class Bundle(References):
         return super().expression(node, as_index)
 
     def variable(self, variable: Variable) -> str:
-        if variable.key not in self._variables:
-            value = variable.value
-            alias = self._variables[variable.key] = self._bind(variable.name, value)
+        value, key = variable.value, (variable.name, _identity(variable.value))
+        if key not in self._variables:
+            alias = self._variables[key] = self._bind(variable.name, value)
             if type(value) in MUTABLE and id(value) not in self._paths:
                 self._paths[id(value)] = value, alias
                 self._define_data(alias, self._literal(value))
             else:
                 self._define_data(alias, constant(value))
-        return self._variables[variable.key]
+        return self._variables[key]
 
     def _public_path(self, value: Any) -> str | None:
         is_own = inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value)
@@ -118,11 +118,12 @@ class Bundle(References):
     def _private_path(self, value: Any, label: str | None) -> str:
         if isinstance(value, np.dtype) and value.isbuiltin == 1 and value.kind in "biufc":
             return super()._private_path(value, label)
-        is_named = inspect.isfunction(value) or inspect.isclass(value)
+        is_function = inspect.isfunction(value) or _is_decorated(value)
+        is_named = is_function or inspect.isclass(value)
         hint = value.__name__.replace("<lambda>", "function") if is_named else label or "TABLE"
         alias = self._bind(hint, value)
         self._paths[id(value)] = value, alias  # before its definition, which may mention it
-        if inspect.isfunction(value):
+        if is_function:
             self.definitions.append(self.text(self._function(value, alias)))
         elif inspect.isclass(value):
             self.definitions.append(self.text(self._class(value, alias)))
@@ -183,10 +184,16 @@ class Bundle(References):
     # Functions and classes
 
     def _function(self, fn: Any, alias: str) -> Stmt:
+        decorators = []
+        if _is_decorated(fn):
+            decorators, fn = _decorators(fn.__wrapped__), fn.__wrapped__
+            if len(decorators) != 1:
+                raise self.refusal(f"the wrapper around {fn.__name__}")
         if str(fn.__globals__.get("__name__")).startswith(_COMPILER):
             raise self.refusal(f"code that calls {fn.__name__} of ast_xform as it runs")
-        tree = linked(fn, copy_tree(parse_function(fn, coroutines=True)), self.origin)
-        tree.name = alias
+        tree = copy_tree(parse_function(fn, coroutines=True))
+        tree.name, tree.decorator_list = alias, decorators
+        tree = linked(fn, tree, self.origin)
         if fn in COMPILED:
             tree.decorator_list = [njit()]
         self.helpers += [tree.args, *tree.body]
@@ -198,6 +205,10 @@ class Bundle(References):
             fields = self._literal(list(cls._fields))
             parts = {"make": collections.namedtuple, "title": constant(cls.__name__)}
             return quote("alias = make(title, fields)", alias=alias, fields=fields, **parts)
+        if cls.__module__.startswith("ast_xform.runtime."):
+            members = [(key, m) for key, m in vars(cls).items() if inspect.isfunction(m)]
+            methods = [self._function(method, key) for key, method in members]
+            return quote("class alias: methods", alias=alias, methods=methods)
         if dataclasses.is_dataclass(cls):
             (tree,) = quote("@made\nclass alias: pass", alias=alias, made=dataclasses.dataclass)
             for field in dataclasses.fields(cls):
@@ -218,6 +229,28 @@ def njit() -> Any:
     import numba
 
     return quote_expr("numba.njit", numba=numba)
+
+
+def _is_decorated(value: Any) -> bool:
+    """Whether it is a library's wrapper, as `lru_cache` or `np.errstate` makes, of a function."""
+    if not inspect.isfunction(getattr(value, "__wrapped__", None)):
+        return False
+    maker = (
+        sys.modules.get(value.__globals__.get("__name__", ""))
+        if inspect.isfunction(value)
+        else type(value)
+    )
+    return bool(maker and is_available(maker))
+
+
+def _decorators(fn: Any) -> list[Any]:
+    parse_function(fn, coroutines=True)  # which makes sure that the source is current
+    (definition, *_) = gast.parse(textwrap.dedent(inspect.getsource(fn))).body
+    return getattr(definition, "decorator_list", [])
+
+
+def _identity(value: Any) -> Hashable:
+    return (type(value), repr(value)) if is_number(value) else id(value)
 
 
 def _is_numeric(value: Any, depth: int = 0) -> bool:

@@ -17,7 +17,6 @@ import numpy as np
 
 from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import is_view, raises_on_values
-from ast_xform.analysis.memory import Memory
 from ast_xform.core import intrinsics
 from ast_xform.core.form import (
     COPY,
@@ -185,7 +184,7 @@ class _KernelWriter(Writer):
     def __init__(
         self, program: Program, fixed: Mapping[Var, str], names: Names, outer: Names
     ) -> None:
-        self.flow, self.memory = DefUse(program), Memory(program)
+        self.flow = DefUse(program)
         self.fresh, self.outer = names.fresh, outer
         self.tapes: dict[Any, str] = {}  # a list holds one type, so there are several
         self.popped = {
@@ -276,8 +275,6 @@ class _KernelWriter(Writer):
                 return quote_expr("a.T", a=node)
             axes = as_axes(source.keywords["axes"], len(array.type.shape))
             return quote_expr("a.transpose(axes)", a=node, axes=axes)
-        if not array.type.contiguous and self.memory.is_written(source.target):
-            raise NotStaticError("memory of unknown layout is reshaped and written", stmt.origin)
         shape = source.args[1] if isinstance(source.args[1], (tuple, list)) else [source.args[1]]
         extents = [self._as(extent, np.dtype(np.int64), stmt) for extent in shape]
         parts = {"a": node, "shape": gast.Tuple(extents, gast.Load())}

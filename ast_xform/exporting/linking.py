@@ -7,7 +7,6 @@ import collections
 import inspect
 import sys
 import types
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import gast
@@ -22,11 +21,10 @@ _LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
 
 
 class Variable(NamedTuple):
-    """A variable of the exported module. `key` tells it from others of that name."""
+    """A variable of the exported module."""
 
     name: str
     value: Any
-    key: Hashable
 
 
 def is_available(value: Any) -> bool:
@@ -121,11 +119,9 @@ class _Link(gast.NodeTransformer):
         if node.id == "super":
             raise self._refusal("a call of super()", node)
         if node.id in self.cells:
-            return self._global(
-                node, node.id, self.cells[node.id].cell_contents, self.cells[node.id]
-            )
+            return self._global(node, node.id, self.cells[node.id].cell_contents)
         if node.id in self.fn.__globals__:
-            return self._global(node, node.id, self.fn.__globals__[node.id], self.fn.__globals__)
+            return self._global(node, node.id, self.fn.__globals__[node.id])
         return constant(getattr(builtins, node.id)) if hasattr(builtins, node.id) else node
 
     def visit_Call(self, node: Any) -> Any:
@@ -137,17 +133,17 @@ class _Link(gast.NodeTransformer):
         owner = getattr(self.generic_visit(node).value, "value", None)
         is_copied = inspect.ismodule(owner) and not is_available(owner)
         if is_copied and type(node.ctx) is gast.Load and hasattr(owner, node.attr):
-            return self._global(node, node.attr, getattr(owner, node.attr), vars(owner))
+            return self._global(node, node.attr, getattr(owner, node.attr))
         return node
 
-    def _global(self, node: Any, identifier: str, value: Any, holder: Any) -> Any:
+    def _global(self, node: Any, identifier: str, value: Any) -> Any:
         if inspect.isclass(value) and not is_available(value):
             is_made = hasattr(node, "is_called") or issubclass(value, BaseException)
             if not (is_made and _is_bare(value)):
                 raise self._refusal(f"code that needs the class {value.__name__} as it runs", node)
         if callable(value) or inspect.ismodule(value):
             return constant(value)
-        return constant(Variable(identifier, value, (id(holder), identifier)))
+        return constant(Variable(identifier, value))
 
 
 def _is_bare(cls: type) -> bool:

@@ -118,7 +118,7 @@ class Loops(Rerun):
                 if fn is intrinsics.show
                 else s.fail(ValueError)
             )
-        if fn is intrinsics.text:
+        if fn in (intrinsics.text, intrinsics.independent):
             return ""
         if fn is stop_gradient:
             return self._given(source.args[0])
@@ -147,6 +147,9 @@ class Loops(Rerun):
         if fn is np.broadcast_to and not self.memory.is_written(source.target):
             shape = self._extents(self._given(source.args[1]))
             return self._made(self._fitted(self._elements(source.args[0]), shape), type_.dtype)
+        is_unsure = fn is np.reshape and not getattr(typed(source.args[0]), "contiguous", True)
+        if is_unsure and self.memory.is_written(source.target):
+            raise NotStaticError("memory of unknown layout is reshaped and written")
         if fn is np.array:
             return self._array(source)
         if fn in (*_COMBINERS, unbroadcast):

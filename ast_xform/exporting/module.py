@@ -93,7 +93,7 @@ def _specialised(example: Example, title: str) -> Block:
         from ast_xform.exporting.kernel import kernel_of
 
         try:
-            kernels, call = kernel_of(made)
+            kernels, call = kernel_of(made.for_kernel())
         except NotStaticError as error:
             if any(jit.strict for jit in jits):
                 cause = f"this cannot be exported as native code: {error.reason}"

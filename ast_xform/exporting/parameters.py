@@ -99,9 +99,8 @@ class Example:
         known = {p.name for p in self.parameters}
         extra = [key for key in kwargs if key not in known and Names().fresh(key) == key]
         self.parameters += [Parameter(key, Parameter.KEYWORD_ONLY) for key in extra]
-        kinds = {transform.request.kind for transform in transforms_of(g)}
-        is_batched = not kinds <= {"call", "checkpoint", *_SEEDED, *_DERIVATIVES}
-        self.fixed = [p for p in left if is_batched or not _can_be_given(p)]
+        is_batched = any(transform.request.kind == "vmap" for transform in transforms_of(g))
+        self.fixed = [p for p in left if not _can_be_given(p, is_batched)]
         self.kwargs |= {p.name: p.default for p in left if p not in self.fixed}
         self.differentiated = self._take_as_floats()
 
@@ -144,9 +143,11 @@ class Example:
         return gast.arguments(both, first, None, named, defaults[count:], None, optional)
 
 
-def _can_be_given(parameter: Parameter) -> bool:
+def _can_be_given(parameter: Parameter, is_batched: bool) -> bool:
+    """Whether its default can be passed by keyword, where a batch would divide an array."""
     value = parameter.default
-    is_data = is_number(value) or value is None or type(value) in (str, tuple, np.ndarray)
+    is_data = is_number(value) or value is None or type(value) in (str, tuple)
+    is_data |= type(value) is np.ndarray and not is_batched
     return is_data and parameter.kind is not Parameter.POSITIONAL_ONLY
 
 

@@ -12,6 +12,7 @@ from ast_xform.analysis.scopes import bound_names
 from ast_xform.api.compiling import Compilation
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.core.form import Block, Program, Stmt, Var, ops
+from ast_xform.core.routines import Routine
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError, Opaque, sample
 from ast_xform.emit.python import Writer
@@ -23,7 +24,8 @@ from ast_xform.exporting.support import as_number, check_array
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
-from ast_xform.runtime.arithmetic import extent
+from ast_xform.frontend.trees import walk
+from ast_xform.runtime.arithmetic import extent, overlaps_itself
 from ast_xform.specialise.outside import Policy
 from ast_xform.specialise.values import Outside
 
@@ -43,17 +45,33 @@ class _PlainCall(Transform):
 class Export(Compilation):
     """Making one specialises the call, or raises `NotStaticError`."""
 
-    def __init__(self, example: Example, title: str, levels: Levels, is_jit: bool) -> None:
+    def __init__(
+        self, example: Example, title: str, levels: Levels, is_jit: bool, native: bool = False
+    ) -> None:
         super().__init__(_PlainCall(example.g), example.args, example.kwargs, Policy())
         self.example, self.name, self.positional = example, title, example.positional
         self.parameters = [parameter.name for parameter in example.parameters]
-        self.reader: ExportReader = ExportReader(self.parameters, levels, keeps_ones=is_jit)
+        self.reader: ExportReader = ExportReader(self.parameters, levels, is_jit, native)
         self.s = Differentiator(self.reader)
+        self.s.always_has_routines = True
         self.program, self.result = self.trace()
         if self.s.backward:
             raise NotStaticError("the two halves of a split derivative share a tape")
         self.names = Names([*self.parameters, title])
-        self.fixed, self._fetches = self._inputs(self.program.inputs(), self.names)
+        self.fixed, _ = self._inputs(self.program.inputs(), self.names)
+
+    def for_kernel(self) -> Export:
+        """The call as native code has it, in which batches and recursion are loops."""
+        calls = [use.fn for use in ops(self.program.body)]
+        if not (self.s.has_speculated or any(isinstance(fn, Routine) for fn in calls)):
+            return self
+        twin = Export(self.example, self.name, self.reader.levels, is_jit=True, native=True)
+        known = {_key(self.reader.inputs[var]): name for var, name in self.fixed.items()}
+        keys = {var: _key(twin.reader.inputs[var]) for var in twin.fixed}
+        if not known.keys() >= set(keys.values()):
+            raise NotStaticError("native code would need other inputs")
+        twin.fixed, twin.names = {var: known[key] for var, key in keys.items()}, self.names
+        return twin
 
     def length(self) -> int:
         return sum(use.fn is not extent for use in ops(self.program.body))
@@ -84,7 +102,7 @@ class Export(Compilation):
             if var in self.reader.arguments:
                 continue
             if not self.reader.is_given(path):
-                path = constant(Variable(var.hint or identifier, value_of(path), var))
+                path = constant(Variable(var.hint or identifier, value_of(path)))
             if isinstance(path, gast.Constant) and identifier not in assigned:
                 constants[identifier] = path
             else:
@@ -123,7 +141,17 @@ class Export(Compilation):
                 test = quote_expr("overlap(x, y)", overlap=np.may_share_memory, x=x, y=y)
                 message = f"{to_source(x)} and {to_source(y)} must not share memory"
                 block += refusal(test, ValueError, message)
+        for var in filter(reader.arguments.__contains__, self.written):
+            test = quote_expr("overlaps(x)", overlaps=overlaps_itself, x=reader.arguments[var])
+            message = f"the elements of {to_source(reader.arguments[var])} must not share memory"
+            block += refusal(test, ValueError, message)
         return block
+
+
+def _key(path: Any) -> tuple[Any, ...]:
+    """Equal for two paths only if they lead to the same place."""
+    held = [node.value for node in walk([path]) if isinstance(node, gast.Constant)]
+    return to_source(path), *[id(value) for value in held if not isinstance(value, int | str)]
 
 
 class _Relink(gast.NodeTransformer):

@@ -148,6 +148,17 @@ class _Printer(SourceGenerator):
         self.body(node.body)
         self.newline(extra=1 if self.indentation else 2)
 
+    def visit_arguments(self, node: Any) -> None:
+        self.annotated: list[int] = []
+        super().visit_arguments(node)
+        for end in self.annotated:
+            if self.result[end : end + 1] == ["="]:
+                self.result[end] = " = "
+
+    def visit_arg(self, node: Any) -> None:
+        super().visit_arg(node)
+        self.annotated += [len(self.result)] * bool(node.annotation)
+
     def visit_ClassDef(self, node: Any) -> None:
         node.name += self.type_parameters(node)
         super().visit_ClassDef(node)

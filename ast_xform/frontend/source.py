@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import linecache
 import types
 import weakref
@@ -29,6 +30,7 @@ from ast_xform.frontend.origins import (
     source_map_of,
 )
 from ast_xform.frontend.recursion import deep_recursion
+from ast_xform.frontend.shells import typed_in
 from ast_xform.frontend.trees import copy_tree, node_to_gast, rebuild
 
 __all__ = ["caller_origin", "copy_tree", "function_origin", "parse_function"]
@@ -89,9 +91,6 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
     file = code.co_filename
     if file.startswith("<frozen "):
         file = namespace.get("__file__", file)
-    # Newer prompts keep their lines by code object, where nothing else would look for them.
-    if hasattr(linecache, "_getlines_from_code") and (typed := linecache._getlines_from_code(code)):
-        linecache.cache[file] = (len(typed), None, typed, file)
     for _ in range(2):
         lines = source_lines(file, namespace)
         for candidates in _candidates(lines, code):
@@ -99,7 +98,8 @@ def _find(code: types.CodeType, namespace: dict[str, Any]) -> tuple[str, ast.AST
                 return file, node
         linecache.checkcache(file)  # the cached lines may be older than a reloaded module
     if _received or not lines:  # cloudpickle drops the names of files
-        for other in (*reversed(_received), str(namespace.get("__file__"))):
+        others = (*reversed(_received), str(namespace.get("__file__")))
+        for other in itertools.chain(typed_in(code, namespace), others):
             for candidates in _candidates(linecache.getlines(other), code):
                 if node := _best_match(candidates, code):
                     return other, node

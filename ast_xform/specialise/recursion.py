@@ -172,6 +172,8 @@ class _RecursesError(Exception):
 class Recursive(Specialiser):
     """Generated Python has routines only in a batch, where nothing differentiates them."""
 
+    always_has_routines = False  # or else anywhere that is not differentiated
+
     def __init__(self, reader: Reader) -> None:
         super().__init__(reader)
         self.recursions: dict[Code, Recursion] = {}
@@ -181,7 +183,8 @@ class Recursive(Specialiser):
         assert code
         if code in self.recursions:
             return self.recursions[code].call_again(frame)
-        may_recurse = self.native or (self.batches and not self.differentiating)
+        has_routines = self.batches or self.always_has_routines
+        may_recurse = self.native or (has_routines and not self.differentiating)
         if self.active_code.count(code) >= _DEEPEST_INLINED:
             if may_recurse and not frame.hidden:
                 raise _RecursesError(code)
