@@ -47,7 +47,9 @@ def _over_gaps(matrix: Any, values: Any) -> Any:
     """Element (i, j) over `values[j] - values[i]`. Zero on the diagonal, and zero stays zero."""
     unit = np.eye(values.shape[-1], dtype=bool)
     gaps = np.where(unit, 1, values[..., None, :] - values[..., :, None])
-    return np.where(unit, 0, chain(matrix, 1 / gaps))
+    # Across a gap that is only rounding, the quotient would be a plausible and arbitrary number.
+    is_tie = np.absolute(gaps) < 64 * np.finfo(values.dtype).eps * np.absolute(values[..., None])
+    return np.where(unit, 0, chain(matrix, np.where(is_tie, np.nan, 1 / gaps)))
 
 
 def _as_diagonal(values: Any) -> Any:

@@ -17,7 +17,14 @@ from scipy import integrate
 from ast_xform.api.matrices import jacobian
 from ast_xform.core.records import definition
 from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.solvers import running_orders, unfollowed, variation, varies
+from ast_xform.dispatch.solvers import (
+    has_decided,
+    jumps,
+    running_orders,
+    unfollowed,
+    variation,
+    varies,
+)
 from ast_xform.runtime.arithmetic import stop_gradient
 
 from .scans import trapezia, trapezoid
@@ -82,6 +89,27 @@ def _on_unit_interval(fn: Any, a: float, b: float) -> Any:
     return changed
 
 
+def _require_no_jump(fn: Any, stretches: Any, what: str) -> None:
+    """Refuse if `fn` jumps on the way from one tuple of arguments to another."""
+    for start, stop in stretches:
+        if jumps(functools.partial(_between, fn, start, stop)):
+            advice = "Integrate up to the jump and on from it, in separate calls."
+            raise Loss(f"{what} jumps at a place that may move with the inputs", advice).error()
+
+
+def _between(fn: Any, start: Any, stop: Any, share: float) -> Any:
+    return fn(*[a + share * (b - a) for a, b in zip(start, stop)])
+
+
+def _cracks(pieces: Any) -> Any:
+    """The inside of each piece, and a sliver around each place where two meet."""
+    marks = [end for low, high in sorted(pieces) for end in (low, high)]
+    for k in range(0, len(marks), 2):
+        margin = 1e-7 * (marks[k + 1] - marks[k])
+        marks[k], marks[k + 1] = marks[k] + margin, marks[k + 1] - margin
+    return itertools.pairwise(zip(marks))
+
+
 def _under_the_integral(fn: Any, a: float, b: float, answer: Any) -> Any:
     value, error, report = answer[:3]
     sign, low, high = (1, a, b) if a < b else (-1, b, a)
@@ -90,7 +118,10 @@ def _under_the_integral(fn: Any, a: float, b: float, answer: Any) -> Any:
     pieces = list(zip(*[report[end][: report["last"]].tolist() for end in ("alist", "blist")]))
     allowed = 10 * error + 1e-9 * float(np.sum(np.absolute(report["rlist"][: len(pieces)])))
     for rule in (_gauss(30), _tanh_sinh()):
+        has_decided()
         total = sign * sum([_applied(rule, fn, *piece) for piece in pieces])
+        if has_decided():
+            _require_no_jump(fn, _cracks(pieces), "the integrand")
         if abs(stop_gradient(total) - value) <= allowed:
             return variation(total)
     advice = "Name its singular points with `points=`, or remove them by a change of variable."
@@ -137,6 +168,20 @@ def _runge_kutta_step(slope: Any, y: Any, t: Any, step: Any) -> Any:
     return y + step * (method.B @ np.array(stages))
 
 
+def _steps(start: float, stop: float, nodes: Any, rate: float) -> list[float]:
+    """Times between those two: the solver's own, and enough others to follow that rate."""
+    even = np.linspace(start, stop, math.ceil(8 * abs(stop - start) * rate) + 1)[1:-1]
+    own = nodes[(min(start, stop) < nodes) & (nodes < max(start, stop))]
+    return sorted([*even.tolist(), *own.tolist()], reverse=bool(stop < start))
+
+
+def _without_ends(states: Any) -> Any:
+    """Each step, but for the instants at which the whole stretch starts and stops."""
+    for end, beside in ((0, 1), (-1, -2)):
+        states[end] = _between(lambda *state: state, states[end], states[beside], 1e-6)
+    return itertools.pairwise(states)
+
+
 @definition(integrate.odeint)
 def _odeint(
     func: Any,
@@ -153,18 +198,27 @@ def _odeint(
     def slope(y: Any, time: Any) -> Any:
         return np.ravel(func(time, y, *args) if tfirst else func(y, time, *args))
 
+    visits: list[float] = []
+
+    def visited(y: Any, time: Any) -> Any:
+        visits.append(time)
+        return slope(y, time)
+
     y, times = np.array(y0, float, ndmin=1), np.asarray(t, float)
-    options = {"rtol": rtol, "atol": atol, "hmax": hmax, "mxstep": mxstep, "full_output": True}
-    path, report = unfollowed(integrate.odeint, slope, y, times, **options)
-    rows, taken = [y], np.diff(report["nst"], prepend=0)
+    options = {"rtol": rtol, "atol": atol, "hmax": hmax, "mxstep": mxstep}
+    path = unfollowed(integrate.odeint, visited, y, times, **options)
+    rows, nodes = [y], np.unique(visits)
     for k, (start, stop) in enumerate(itertools.pairwise(times)):
         # A state at rest lets the solver take steps that are too long for its perturbations.
         rates = np.linalg.eigvals(stop_gradient(jacobian(slope)(path[k], stop_gradient(start))))
-        span = abs(stop_gradient(stop - start))
-        count = max(int(taken[k]), math.ceil(8 * span * np.max(np.absolute(rates))), 1)
-        for j in range(count):
-            step = (stop - start) / count
-            y = _runge_kutta_step(slope, y, start + j * step, step)
+        inner = _steps(stop_gradient(start), stop_gradient(stop), nodes, np.max(np.absolute(rates)))
+        has_decided()
+        states = [(stop_gradient(y), stop_gradient(start))]
+        for now, then in itertools.pairwise([start, *inner, stop]):
+            y = _runge_kutta_step(slope, y, now, then - now)
+            states.append((stop_gradient(y), stop_gradient(then)))
+        if has_decided():
+            _require_no_jump(slope, _without_ends(states), "the slope")
         y = path[k + 1] + variation(y)
         rows.append(y)
     return np.array(rows)

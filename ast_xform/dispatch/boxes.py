@@ -33,6 +33,7 @@ class _State(threading.local):
     level: Level | None = None
     split: Callable[[Any], Any] | None = None  # under `jit`, gives a function with native regions
     coincidences = 0  # how often a box has equalled another object inside compiled code
+    has_decided = False  # set when an active value is compared or rounded
 
 
 state = _State()
@@ -137,12 +138,21 @@ def _define_methods() -> None:
     def on_value(fn: Any) -> Any:
         return lambda *args: fn(*map(bare, args))
 
+    def deciding(fn: Any) -> Any:
+        def decide(a: Any, b: Any) -> Any:
+            state.has_decided = True
+            return fn(bare(a), bare(b))
+
+        return decide
+
     def dispatching(fn: Any, order: int = 1) -> Any:
         return lambda *args: _pass_on(fn, *args[::order])
 
     for fn in (bool, int, hash, str, repr, format, round):
         setattr(Box, f"__{fn.__name__}__", on_value(fn))
-    for name in ("lt", "le", "gt", "ge", "ne", "index", "contains"):
+    for name in ("lt", "le", "gt", "ge"):
+        setattr(Box, f"__{name}__", deciding(getattr(op, name)))
+    for name in ("ne", "index", "contains"):
         setattr(Box, f"__{name}__", on_value(getattr(op, name)))
     for name in ("neg", "pos", "abs", "invert", *BINARY):
         setattr(Box, f"__{name}__", dispatching(getattr(op, f"__{name}__")))

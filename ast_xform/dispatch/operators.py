@@ -54,6 +54,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
 
     def compare(a: Any, b: Any) -> Any:
         result = fn(bare(a), bare(b))
+        if not state.has_decided and (level := state.level) is not None:
+            state.has_decided = level.follows(a) or level.follows(b)
         if name in ("eq", "ne") and _holds_throughout(result, name == "eq"):
             level = state.level
             if level is not None and (level.follows(a) or level.follows(b)):

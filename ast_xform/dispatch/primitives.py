@@ -26,6 +26,7 @@ from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.arithmetic import cast
 
 _CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate, np.dot, np.where)
+_STEPS = ("sign", "copysign", "heaviside", "mod", "remainder", "fmod")
 _PROCEDURES = (
     *("at", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place", "put"),
     *("put_along_axis", "putmask", "sort"),
@@ -37,6 +38,8 @@ def apply(record: Record, fallback: Callable[..., Any], /, *args: Any, **kwargs:
     level = state.level
     if level is None:
         return record.fn(*args, **kwargs)
+    if not state.has_decided and record.elementwise and (record.constant or record.name in _STEPS):
+        state.has_decided = any(map(level.follows, args))
     y = _apply(level, record, fallback, args, kwargs)
     if level.outer is None or not (record.squared or Sizes in level.memos):
         return y

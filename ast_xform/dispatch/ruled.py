@@ -14,6 +14,7 @@ import numpy as np
 
 from ast_xform.core.records import Record
 from ast_xform.dispatch.boxes import Run, bare, call, is_inexact
+from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.places import Place, zeros
 from ast_xform.dispatch.steps import conjugate
 from ast_xform.errors import UnsupportedError
@@ -34,13 +35,14 @@ def _is_linear(record: Record, inputs: list[Any]) -> bool:
 class Ruled:
     """`inputs` and `output` are places, None, or lists of those. `values` is `[y, *args]`."""
 
-    __slots__ = ("inputs", "keywords", "output", "record", "values")
+    __slots__ = ("inputs", "keywords", "output", "record", "unknown", "values")
 
     def __init__(
         self, record: Record, output: Any, inputs: list[Any], values: list[Any], keywords: Any
     ) -> None:
         self.record, self.output, self.inputs = record, output, inputs
         self.values, self.keywords = values, keywords
+        self.unknown = Loss(f"{record.name} has no rule for this active argument")
 
     def clear(self) -> None:
         for place in _flatten(self.output):
@@ -95,14 +97,25 @@ class Ruled:
     def _adjoint(self, dy: Any) -> Any:
         cotangents = call(self.record.adjoint, dy, *self.values, **self.keywords)
         if self._takes_one():
-            return [cotangents]
+            cotangents = [cotangents]
         if not isinstance(cotangents, (tuple, list)) or len(cotangents) != len(self.inputs):
             raise self._misfit(f"does not give {len(self.inputs)} cotangents")
+        self._require_known(self.inputs, cotangents)
         return list(cotangents)
 
     def _tangent(self, tangents: Any) -> Any:
         given = tangents[0] if self._takes_one() else tuple(tangents)
-        return call(self.record.tangent, given, *self.values, **self.keywords)
+        tangent = call(self.record.tangent, given, *self.values, **self.keywords)
+        self._require_known(self.output, tangent)
+        return tangent
+
+    def _require_known(self, places: Any, d: Any) -> None:
+        """A transpose would take what is unknown for zero."""
+        if d is NotImplemented and _flatten(places):
+            raise self.unknown.error()
+        if type(places) is list and isinstance(d, (list, tuple)):
+            for place, item in zip(places, d):
+                self._require_known(place, item)
 
     def _add(self, run: Run, places: Any, d: Any, backward: bool = False) -> None:
         if places is None or d is None:
@@ -114,7 +127,7 @@ class Ruled:
                     self._add(run, place, item, backward)
             return
         if d is NotImplemented:
-            raise self._misfit("has no derivative for an argument that is active")
+            raise self.unknown.error()
         if type(d) in (list, tuple):
             d = run(np.array, d)
         if (shape := getattr(bare(d), "shape", ())) != places.shape:

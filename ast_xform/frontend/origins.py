@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import inspect
+import io
 import linecache
 import os
 import sys
 import types
 import weakref
+import zipimport
 from bisect import bisect
 from dataclasses import dataclass
 from itertools import islice
@@ -70,6 +73,17 @@ def source_map_of(code: types.CodeType, namespace: dict[str, Any]) -> SourceMap 
     return variant_maps.get(code.co_filename) or namespace.get(SOURCE_MAP)
 
 
+def source_lines(file: str, namespace: dict[str, Any]) -> list[str]:
+    """The lines of a module's file, as the compiler counts them."""
+    loader: Any = namespace.get("__loader__")
+    is_zipped = isinstance(loader, zipimport.zipimporter) and file == namespace.get("__file__")
+    if is_zipped and file.endswith(".py") and len(linecache.cache.get(file, ())) < 2:
+        # `linecache` would ignore the encoding, and break lines at form feeds.
+        text = importlib.util.decode_source(loader.get_data(file))
+        linecache.cache[file] = len(text), None, io.StringIO(text).readlines(), file
+    return linecache.getlines(file, namespace)
+
+
 def is_own_file(file: str) -> bool:
     return file.startswith(_OWN_FOLDERS)
 
@@ -115,7 +129,7 @@ def function_origin(fn: Any) -> Origin:
     code = fn.__code__
     if is_own_file(code.co_filename) and hasattr(fn, "__wrapped__"):
         return function_origin(fn.__wrapped__)
-    lines = linecache.getlines(code.co_filename, fn.__globals__)
+    lines = source_lines(code.co_filename, fn.__globals__)
     line = code.co_firstlineno
     if code.co_name != "<lambda>":  # step over the decorators
         rest = enumerate(lines[line - 1 :], line)

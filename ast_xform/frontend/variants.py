@@ -14,9 +14,10 @@ from typing import Any
 import gast
 import numpy as np
 
+from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.bytecode import nested_codes, quietly
 from ast_xform.frontend.loading import identifiers, register
-from ast_xform.frontend.origins import SourceMap, variant_maps
+from ast_xform.frontend.origins import SourceMap, function_origin, variant_maps
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References, is_member
 from ast_xform.frontend.signatures import ANNOTATIONS
@@ -47,8 +48,7 @@ def variant(
     references = _Cells(used | outer, bound | outer | fn.__globals__.keys(), pinned)
     source_map = render([*helpers, tree], references)
     filename = register(source_map.text, f"{title} {fn.__name__}")
-    with quietly():
-        *others, own = ast.parse(source_map.text).body[-1 - len(helpers) :]
+    *others, own = _parsed(source_map.text, fn).body[-1 - len(helpers) :]
 
     reachable = {name: fn.__globals__.get(name) for name in used - bound} | references.namespace
     modules = [name for name, value in reachable.items() if type(value) is types.ModuleType]
@@ -73,6 +73,18 @@ def variant(
             setattr(new, attribute, getattr(fn, attribute))
     new.__dict__.update(fn.__dict__)
     return new
+
+
+def _parsed(text: str, fn: types.FunctionType) -> ast.Module:
+    try:
+        with quietly():
+            return ast.parse(text)
+    except (SyntaxError, MemoryError) as error:  # the parser's stack overflows as the latter
+        if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
+            raise
+        cause = f"once rewritten, {fn.__qualname__} is nested too deeply for Python to compile"
+        advice = "Split its deepest expression or block into several statements or functions."
+        raise UnsupportedError(cause, function_origin(fn), advice) from None
 
 
 def compile_like(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import linecache
 import re
 import types
 from collections.abc import Set
@@ -12,6 +11,7 @@ from typing import Any
 import gast
 
 from ast_xform.core.types import is_number
+from ast_xform.frontend.origins import source_lines
 from ast_xform.frontend.quoting import quote_expr
 from ast_xform.frontend.trees import walk
 from ast_xform.optimise.facts import Fact, known
@@ -114,7 +114,7 @@ class Outside:
         if id(namespace) not in self._declared:
             functions = [fn, *(v for v in namespace.values() if type(v) is types.FunctionType)]
             own = {f.__code__.co_filename for f in functions if f and f.__globals__ is namespace}
-            texts = ("".join(linecache.getlines(_file(file, namespace), namespace)) for file in own)
+            texts = ("".join(source_lines(_file(file, namespace), namespace)) for file in own)
             self._declared[id(namespace)] = set().union(*map(_declared_names, texts))
         return name in self._touched or name in self._declared[id(namespace)]
 

@@ -61,6 +61,8 @@ def sees_variables(node: Node) -> bool:
             return True
         case gast.Name():
             return node.id in _FRAME_READERS
+    if type(node).__name__ == "TemplateStr":  # it keeps, and is printed from, its expressions' text
+        return True
     return isinstance(node, gast.Attribute) and node.attr == "f_locals"
 
 

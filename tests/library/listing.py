@@ -50,14 +50,16 @@ LIMITS = """
 - Orders of Bessel functions and polynomials, and the shape parameters of incomplete gamma and beta
   functions and of hypergeometric functions, have no derivative. Asking for one is refused.
 - Eigenvectors and singular vectors have no derivative where their values repeat: the gradient is
-  NaN, or inaccurate if they nearly do. The phase of a complex vector from `eigh` or `svd`, and the
-  basis of a null space, are arbitrary, so only results that do not depend on them are right.
+  NaN, and near that it loses the digits that the gap does. The phase of a complex vector from `eigh`
+  or `svd`, and the basis of a null space, are arbitrary: they get the derivative that turns them least.
 - `pinv` and `lstsq` take the rank as constant. `norm` and `std` have slope zero at zero.
 - Distributions in `scipy.stats` follow SciPy's formulas. The native ones are the densities of
-  `norm`, `t`, `expon`, `gamma`, `chi2`, `beta` and `poisson`, and `norm.cdf` and `norm.sf`.
+  `norm`, `t`, `logistic`, `expon`, `gamma`, `chi2`, `beta` and `poisson`, and `norm.cdf` and
+  `norm.sf`.
 - Roots, `quad` and `odeint` have derivatives for `args` and for all that their callbacks capture.
-  Their reports, such as error estimates and residuals, are constants. An integrand must not jump at
-  a place that moves, and `odeint`'s derivative takes explicit steps, which is slow if it is stiff.
+  Their reports, such as error estimates and residuals, are constants. A solver that stops short of
+  a root is refused, and so is an integrand or a slope that compares active values and jumps.
+  `odeint`'s derivative takes explicit steps, which is slow if it is stiff.
 - Sparse matrices have products with dense arrays, `spsolve` and `splu(A).solve`. Their entries may
   be active too, if they are assembled from triplets or scaled, except in `splu`.
 - SciPy's splines, `interp1d` and linear `RegularGridInterpolator` take active points. They can pass

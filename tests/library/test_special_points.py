@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize, special
+from scipy import integrate, linalg, optimize, special
 
 import ast_xform as ax
 from ast_xform.templates.gamma import digamma, trigamma
@@ -148,3 +148,55 @@ def test_hessian_at_a_special_point(fn, point, expected):
     hessian = ax.hessian(fn)
     for found in (hessian(np.array(point)), hessian.dispatched(np.array(point))):
         np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_rule_that_knows_no_derivative_is_refused_in_both_modes():
+    tall = np.arange(6.0).reshape(3, 2) ** 2
+    for mode in ("forward", "reverse"):
+        with pytest.raises(ax.NoDerivativeError, match="lu_factor") as caught:
+            ax.jacobian(lambda a: linalg.lu_factor(a)[0], mode=mode)(tall)
+        assert caught.value.origin.file == __file__
+
+
+def test_vectors_of_eigenvalues_that_tie_to_rounding_give_no_number():
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+
+    def exponential(a):
+        values, vectors = np.linalg.eigh(a)
+        return (vectors * np.exp(values) @ vectors.T)[0, 1]
+
+    assert np.isnan(ax.grad(exponential)(turn * [1, 1, 2] @ turn.T)).any()
+
+
+def decay(rate):
+    return integrate.odeint(lambda y, t: -y * rate(t), 1.0, [0.0, 1.0])[-1, 0]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda c: integrate.quad(lambda r: float(r < c), 0, 1)[0],
+        lambda c: integrate.quad(lambda r: r * np.sign(r - c / 1.7), 0, 1)[0],
+        lambda c: decay(lambda t: 1.0 if t < c else 0.0),
+    ],
+)
+def test_a_jump_that_moves_is_refused(fn):
+    with pytest.raises(ax.NoDerivativeError, match="jumps"):
+        ax.grad(fn)(0.5)
+
+
+def test_fixed_jumps_and_moving_kinks_are_followed():
+    cases = [
+        (lambda c: decay(lambda t: c if t < 0.37 else 0.0), -0.37 * np.exp(-0.185)),
+        (lambda c: decay(lambda t: max(c - t, 0.0)), -0.5 * np.exp(-0.125)),
+    ]
+    for fn, slope in cases:
+        assert ax.grad(fn)(0.5) == pytest.approx(slope, rel=1e-3)
+
+
+def test_a_solver_that_stops_short_is_refused():
+    def rough(c):
+        return optimize.newton(lambda r: r * r - c, 3.0, maxiter=1, disp=False)
+
+    with pytest.raises(ax.NoDerivativeError, match="short of a root"):
+        ax.grad(rough)(0.3)

@@ -25,6 +25,14 @@ def tried_on(calls):
     return register
 
 
+@tried_on(VECTORS)
+def the_last_of_repeated_indices_is_kept(x):
+    y = x.copy()
+    y[[0, 2, 0]] = x[3:]
+    y[(x > 0) * 1 + 3] = x * x
+    return y
+
+
 # Conditions
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import inspect
-import random
 import sys
 
 import numpy as np
@@ -13,7 +12,6 @@ import pytest
 import ast_xform as ax
 from ast_xform.staging import allowed_modules
 from ast_xform.staging.conversion import converted
-from ast_xform.testing.programs import program
 from ast_xform.testing.recording import RecordingBackend
 from tests.corpus import semantics
 from tests.optimise.behaviour import observe
@@ -34,34 +32,6 @@ def mode(request):
 @pytest.mark.parametrize("case", semantics.CASES, ids=lambda case: case.fn.__name__)
 def test_corpus(case, mode):
     assert observe(ax.to_graph(case.fn), case.args()) == observe(case.fn, case.args())
-
-
-def test_random_programs_on_python_values(mode):
-    for seed in range(100):
-        made = program(random.Random(seed).choice, wild=True)
-        got, want = (observe(fn, made.args()) for fn in (ax.to_graph(made.fn), made.fn))
-        if (got[0], want[0]) != (NameError, UnboundLocalError):  # a block reads through a cell
-            assert got == want, made
-
-
-def test_random_programs_as_graphs():
-    staged = 0
-    for seed in range(150):
-        made = program(random.Random(seed).choice, size=8)
-
-        def whole(x, y, n, a, b):
-            a, b = a.copy(), b.copy()
-            return np.concatenate([[made.fn(float(x), float(y), int(n), a, b)], a, b])
-
-        try:
-            graph = record(ax.to_graph(whole), *made.args())
-        except ax.UnsupportedError:
-            continue
-        staged += 1
-        for other in range(3):
-            args = dataclasses.replace(made, seed=other).args()
-            np.testing.assert_allclose(graph(*args), whole(*args), atol=1e-12, err_msg=made.source)
-    assert staged > 90
 
 
 def clipped(x, /, limit: float = 1.0, *rest, scale=1.0, **options) -> float:

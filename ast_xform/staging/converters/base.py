@@ -41,7 +41,7 @@ class Converter(gast.NodeTransformer):
     def visit_Constant(self, node: Any) -> Any:
         return node
 
-    visit_Name = visit_TypeAlias = visit_TemplateStr = visit_Constant
+    visit_Name = visit_TypeAlias = visit_Constant
 
     def operator(self, which: str, /, *args: Any, **options: Any) -> gast.Call:
         """`stage.which(*args, **options)`, leaving out the options that are empty."""
