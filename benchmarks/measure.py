@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import transforms, workloads
 
 # An allocator that never returns memory. Without it, page faults dominate some peers' times.
 ALLOCATOR = {
@@ -56,7 +56,10 @@ def median_time(fn: Callable[..., Any], args: tuple[Any, ...], budget: float = 0
 def measure(
     name: str, who: str, sizes: list[str], *, keep_result: bool, stock_allocator: bool
 ) -> dict[str, Timing]:
-    """Timings by size. `who` is "native", "python", "plain" (`f` itself) or a peer's name."""
+    """Timings by size. `who` is "native", "python", "plain" (`f` itself) or a peer's name.
+
+    "native" and "jax" may be followed by a colon and one of `transforms.NAMES`.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "timings.pickle")
         env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
@@ -76,7 +79,19 @@ def measure(
         return {size: Timing(*row) for size, row in pickle.loads(output.read_bytes()).items()}
 
 
-def _contestant(workload: ModuleType, who: str, args: tuple[Any, ...]) -> Callable[..., Any]:
+def leaves(result: Any) -> list[np.ndarray]:
+    if isinstance(result, tuple):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [np.asarray(result)]
+
+
+def _contestant(
+    workload: ModuleType, who: str, transform: str, args: tuple[Any, ...]
+) -> Callable[..., Any]:
+    if transform and who == "jax":
+        return transforms.of_jax(workload, transform, args)
+    if transform:
+        return transforms.ours(workload, transform)
     if who == "plain":
         return workload.f
     if who in workload.PEERS:
@@ -88,15 +103,20 @@ def _contestant(workload: ModuleType, who: str, args: tuple[Any, ...]) -> Callab
 
 def _child(output: str, name: str, who: str, keep: str, *sizes: str) -> None:
     workload, rows = workloads.load(name), {}
+    who, _, transform = who.partition(":")
+
+    def arguments(size: str, seed: int) -> tuple[Any, ...]:
+        args = workload.make_args(size, np.random.default_rng(seed))
+        return transforms.arguments(workload, transform, args)
+
     for size in sizes:
-        args = workload.make_args(size, np.random.default_rng(0))
-        fn = _contestant(workload, who, args)
+        fn = _contestant(workload, who, transform, args := arguments(size, 0))
         first, steady, result = timed(fn, args)[0], median_time(fn, args), []
         if keep == "keep":
-            fresh = workload.make_args(size, np.random.default_rng(1))
+            fresh = arguments(size, 1)
             # A peer's maker may have built the timed arguments into its function.
-            checked = _contestant(workload, who, fresh) if who in workload.PEERS else fn
-            result = [np.asarray(part) for part in checked(*fresh)]
+            checked = _contestant(workload, who, transform, fresh) if who in workload.PEERS else fn
+            result = leaves(checked(*fresh))
         rows[size] = first, steady, result
     Path(output).write_bytes(pickle.dumps(rows))
 

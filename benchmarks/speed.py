@@ -7,9 +7,12 @@ timed. With --no-jit, the table gives the cost of grad(f) in plain calls of f.
 import argparse
 import functools
 import importlib.util
+import json
 import statistics
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +21,15 @@ from benchmarks.measure import ContestantError, measure
 
 PEERS = {"jax": "JAX", "torch": "PyTorch", "autograd": "autograd"}
 
-Row = tuple[str, list[str], float | None]  # the size, the cells, and the ratio to average
+
+class Row(NamedTuple):
+    """Times are in seconds."""
+
+    name: str
+    size: str
+    first: float
+    steady: float
+    rivals: dict[str, float]
 
 
 def duration(seconds: float) -> str:
@@ -26,9 +37,9 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def agree(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
+def agree(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float = 1e-6) -> bool:
     return [part.shape for part in ours] == [part.shape for part in theirs] and all(
-        np.allclose(got, want, rtol=1e-6, atol=1e-8 * np.abs(want).max())
+        np.allclose(got, want, rtol=tolerance, atol=tolerance / 100 * np.abs(want).max())
         for got, want in zip(ours, theirs)
     )
 
@@ -40,26 +51,34 @@ def race(name: str, peers: list[str], options: argparse.Namespace) -> Iterator[R
     entrants = [peer for peer in peers if peer in workloads.load(name).PEERS]
     referee = entrants[:1]
     ours = run("python" if options.no_jit else options.ours, keep_result=True)
-    rivals = ["plain", *referee] if options.no_jit else entrants
-    theirs = {who: run(who, keep_result=who in referee) for who in rivals}
+    rivals = ["plain"] if options.no_jit else entrants
+    theirs = {who: run(who, keep_result=who in referee) for who in dict.fromkeys(rivals + referee)}
     for size, (first, steady, result) in ours.items():
         if not referee:
             print(f"{name} {size}: not checked, as no peer runs it", file=sys.stderr)
         elif not agree(result, theirs[referee[0]][size].result):
             raise ContestantError(f"the {size} gradient differs from {PEERS[referee[0]]}'s")
-        times = {who: timings[size].steady for who, timings in theirs.items()}
-        if options.no_jit:
-            columns, ratio = ["plain"], steady / times["plain"]
-        else:
-            columns, ratio = peers, min(times.values()) / steady if times else None
-        cells = [duration(times[who]) if who in times else "-" for who in columns]
-        shown = "-" if ratio is None else f"{ratio:.2f}x"
-        yield size, [duration(steady), *cells, shown, duration(first)], ratio
+        yield Row(name, size, first, steady, {who: theirs[who][size].steady for who in rivals})
+
+
+def measured(peers: list[str], options: argparse.Namespace, failed: list[str]) -> Iterator[Row]:
+    for name in options.names or workloads.NAMES:
+        try:
+            yield from race(name, peers, options)
+        except ContestantError as error:
+            failed.append(name)
+            print(f"{name} FAILED: {error}", file=sys.stderr)
+
+
+def print_header(columns: Sequence[str], markdown: bool) -> None:
+    print_row(["workload", "size", *columns], markdown)
+    if markdown:
+        print_row(["---", "---", *["---:"] * len(columns)], markdown=True)
 
 
 def print_row(cells: Sequence[str], markdown: bool) -> None:
     name, size, *figures = cells
-    plain = f"{name:15}{size:6}" + "".join(f"{figure:>12}" for figure in figures)
+    plain = f"{name:18}{size:6}" + "".join(f"{figure:>12}" for figure in figures)
     print(f"| {' | '.join(cells)} |" if markdown else plain, flush=True)
 
 
@@ -73,40 +92,65 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--ours", choices=["native", "python", *PEERS], default="native", help="who is on trial")
     add("--markdown", action="store_true", help="print the table as Markdown")
     add("--stock-allocator", action="store_true", help="leave malloc's settings alone for all")
+    add("--chart", type=Path, metavar="FILE.svg", help="also draw the ratios, with matplotlib")
+    add("--save", type=Path, metavar="FILE.json", help="also keep the figures")
+    add("--load", type=Path, metavar="FILE.json", help="report kept figures, and time nothing")
     options = parser.parse_args(argv)
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs matplotlib, which is in the bench extra")
     if unknown := sorted(set(options.names) - set(workloads.NAMES)):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(workloads.NAMES)}")
     return options
 
 
+def report(run: dict[str, Any], rows: Iterable[Row], options: argparse.Namespace) -> list[Row]:
+    """Print the rows as they come, then their mean, and draw the chart."""
+    no_jit, rivals = run["no_jit"], ["plain"] if run["no_jit"] else run["peers"]
+    if no_jit:
+        columns, label = ["grad(f)", "f", "cost"], "cost of grad(f), in plain calls of f"
+    else:
+        columns = [PEERS.get(run["ours"], "ast_xform"), *map(PEERS.__getitem__, rivals), "speed-up"]
+        label = "speed-up over the fastest peer"
+    print_header([*columns, "first call"], options.markdown)
+    seen, ratios = [], {}
+    for row in rows:
+        seen.append(row)
+        shown = "-"
+        if row.rivals:
+            ratio = min(row.rivals.values()) / row.steady
+            ratios[row.name, row.size] = ratio = 1 / ratio if no_jit else ratio
+            shown = f"{ratio:.2f}x"
+        times = [duration(row.rivals[who]) if who in row.rivals else "-" for who in rivals]
+        cells = [duration(row.steady), *times, shown, duration(row.first)]
+        print_row([row.name, row.size, *cells], options.markdown)
+    if ratios:
+        worst = (max if no_jit else min)(ratios, key=ratios.__getitem__)
+        mean = statistics.geometric_mean(ratios.values())
+        lowest = f"{ratios[worst]:.2f}x, {' '.join(worst)}"
+        print(f"\nGeometric mean {label}: {mean:.2f}x (worst {lowest}).")
+        if options.chart:
+            importlib.import_module("benchmarks.chart").draw(ratios, label, options.chart)
+    return seen
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse_options(argv)
-    peers = [peer for peer in options.peers if importlib.util.find_spec(peer)]
-    if missing := [PEERS[peer] for peer in options.peers if peer not in peers]:
-        print(f"Not installed, so skipped: {', '.join(missing)}.\n")
-    if options.no_jit:
-        columns, measured = ["grad(f)", "f", "cost"], "cost of grad(f), in plain calls of f"
+    if options.load:
+        run = json.loads(options.load.read_text())
+        rows: Iterable[Row] = [
+            row
+            for row in (Row(**fields) for fields in run["rows"])
+            if row.name in (options.names or [row.name]) and options.size in (None, row.size)
+        ]
     else:
-        columns = [PEERS.get(options.ours, "ast_xform"), *map(PEERS.__getitem__, peers), "speed-up"]
-        measured = "speed-up over the fastest peer"
-    print_row(["workload", "size", *columns, "first call"], options.markdown)
-    if options.markdown:
-        print_row(["---", "---", *["---:"] * (len(columns) + 1)], markdown=True)
-
-    ratios, failed = {}, []
-    for name in options.names or workloads.NAMES:
-        try:
-            for size, cells, ratio in race(name, peers, options):
-                print_row([name, size, *cells], options.markdown)
-                if ratio is not None:
-                    ratios[f"{name} {size}"] = ratio
-        except ContestantError as error:
-            failed.append(name)
-            print(f"{name} FAILED: {error}", file=sys.stderr)
-    if ratios:
-        worst = (max if options.no_jit else min)(ratios, key=ratios.__getitem__)
-        mean = statistics.geometric_mean(ratios.values())
-        print(f"\nGeometric mean {measured}: {mean:.2f}x (worst {ratios[worst]:.2f}x, {worst}).")
-    if failed:
-        print(f"Failed, and left out: {', '.join(failed)}.")
-    return int(bool(failed))
+        peers = [peer for peer in options.peers if importlib.util.find_spec(peer)]
+        if missing := [PEERS[peer] for peer in options.peers if peer not in peers]:
+            print(f"Not installed, so skipped: {', '.join(missing)}.\n")
+        run = {"no_jit": options.no_jit, "ours": options.ours, "peers": peers, "failed": []}
+        rows = measured(peers, options, run["failed"])
+    run["rows"] = [row._asdict() for row in report(run, rows, options)]
+    if options.save:
+        options.save.write_text(json.dumps(run, indent=1) + "\n")
+    if run["failed"]:
+        print(f"Failed, and left out: {', '.join(run['failed'])}.")
+    return int(bool(run["failed"]))

@@ -8,12 +8,13 @@ import numpy as np
 import scipy
 from scipy import linalg
 
+from ast_xform.core.factorising import substitute, substitute_blocks
 from ast_xform.core.records import adjoint, definition, loops, result
 from ast_xform.core.types import Array, NotStaticError
 from ast_xform.dispatch.solvers import unfollowed
 from ast_xform.runtime.arithmetic import stop_gradient
 
-from .solving import has_large_matrices, lapack_dtype, require_square, substitute
+from .solving import has_large_matrices, lapack_dtype, require_square
 from .support import array_type, conj, flipped, hermitian, inexact, own_source, real
 
 _FACTORS_ARE_CLEAN = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"  # of the other triangle
@@ -41,7 +42,11 @@ def _mirrored(a: Any, lower: bool, is_hermitian: bool = True) -> Any:
 # Triangular systems
 
 
-@loops(linalg.solve_triangular, outruns_loops=has_large_matrices)
+def _is_large_and_complex(a: Any, b: Any, **options: Any) -> bool:
+    return has_large_matrices(a) and lapack_dtype(a, b).kind == "c"
+
+
+@loops(linalg.solve_triangular, outruns_loops=_is_large_and_complex)
 def _triangular_loops(
     a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False, check_finite: bool = True
 ) -> Any:
@@ -49,7 +54,10 @@ def _triangular_loops(
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape != (len(b), len(b)):
         raise ValueError("expected a square matrix, and a right-hand side to match")
     x = b.astype(np.result_type(a, b))
-    substitute(a, x, lower, unit_diagonal)
+    if len(a) > 16:
+        substitute_blocks(a, x, lower, unit_diagonal)
+    else:
+        substitute(a, x, lower, unit_diagonal)
     return x
 
 

@@ -12,8 +12,6 @@ from ast_xform.runtime.arithmetic import stop_gradient
 
 from .support import inexact, own_source
 
-_ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
-
 
 def _between(a: Any, b: Any, metric: Any, options: Any) -> Any:
     """The distances along the last axis, or None for a metric that has no formula here."""
@@ -21,8 +19,9 @@ def _between(a: Any, b: Any, metric: Any, options: Any) -> Any:
         return np.linalg.norm(a - b, options.get("p", 2), -1)
     if options:
         return None
-    if metric in _ORDERS:
-        return np.linalg.norm(a - b, _ORDERS[metric], -1)
+    for name, order in (("euclidean", 2), ("cityblock", 1), ("chebyshev", np.inf)):
+        if metric == name:
+            return np.linalg.norm(a - b, order, -1)
     if metric == "sqeuclidean":
         return np.sum(np.square(a - b), -1)
     if metric == "correlation":

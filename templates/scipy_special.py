@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from ast_xform.core.records import declare, definition, elementwise, loops
+from ast_xform.core.special import erf, erfc, log_gamma
 from ast_xform.runtime.arithmetic import chain, stop_gradient
 
 from . import elementwise as in_numpy
@@ -19,17 +20,6 @@ from .gamma import digamma, gamma_sign, trigamma
 from .support import inexact, real, unwrapped
 
 ROOT_PI, ROOT_TWO, LOG_ROOT_TAU = math.sqrt(math.pi), math.sqrt(2), math.log(math.tau) / 2
-
-
-def _each(fn: Any, x: Any) -> Any:
-    """A function of one float, applied to each element."""
-    x = inexact(x)
-    if x.ndim == 0:
-        return x.dtype.type(fn(x[()]))
-    flat, out = np.ravel(x), np.empty(x.size, x.dtype)
-    for i in range(len(flat)):
-        out[i] = fn(flat[i])
-    return np.reshape(out, x.shape)
 
 
 # The logistic family
@@ -110,18 +100,18 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 # Error functions
 
-elementwise(special.erf, singular=False)(in_numpy.erf)
-elementwise(special.erfc, singular=False)(in_numpy.erfc)
+elementwise(special.erf, erf, singular=False)(in_numpy.erf)
+elementwise(special.erfc, erfc, singular=False)(in_numpy.erfc)
 
 
 @loops(special.erf)
 def _erf_loops(a: Any) -> Any:
-    return _each(math.erf, a)
+    return erf(inexact(a))
 
 
 @loops(special.erfc)
 def _erfc_loops(a: Any) -> Any:
-    return _each(math.erfc, a)
+    return erfc(inexact(a))
 
 
 @elementwise(special.erfcx)
@@ -196,19 +186,14 @@ def _gammasgn_loops(x: Any) -> Any:
     return unwrapped(np.where(np.isnan(x) | (x < 0) & (x == np.floor(x)), np.nan, sign))
 
 
-@elementwise(special.gammaln, special.loggamma)
+@elementwise(special.gammaln, special.loggamma, log_gamma)
 def _gammaln(y: Any, x: Any) -> Any:
     return special.digamma(x)
 
 
-def _log_gamma(x: Any) -> float:
-    is_pole = x <= 0 and x == np.floor(x)
-    return math.inf if is_pole or x > 1e305 else math.lgamma(x)
-
-
 @loops(special.gammaln)
 def _gammaln_loops(x: Any) -> Any:
-    return _each(_log_gamma, x)
+    return log_gamma(inexact(x))
 
 
 @elementwise(special.gamma)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.core.factorising import substitute
 from ast_xform.core.records import adjoint, declare, definition, loops, result
 from ast_xform.core.types import Array, NotStaticError, broadcast, sample, value_of
 from ast_xform.runtime.arithmetic import stop_gradient, unbroadcast
@@ -78,18 +79,6 @@ def _eliminate(rows: Any) -> Any:
             for i in range(k + 1, n):
                 rows[i, k + 1 :] -= rows[i, k] / rows[k, k] * rest
     return sign
-
-
-def substitute(triangle: Any, x: Any, lower: bool, unit_diagonal: bool = False) -> None:
-    """Turn `x`, a vector or a matrix, into the solution of a triangular system."""
-    n = len(triangle)
-    for step in range(n):
-        i = step if lower else n - 1 - step
-        known = slice(None, i) if lower else slice(i + 1, None)
-        rest = x[i] - triangle[i, known] @ x[known]
-        if not unit_diagonal and triangle[i, i] == 0:
-            raise np.linalg.LinAlgError("Singular matrix")
-        x[i] = rest if unit_diagonal else rest / triangle[i, i]
 
 
 def _solve_one(x: Any, a: Any, b: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ast_xform.native.arrays import Axis, View
@@ -29,9 +30,9 @@ def _into_target(code: Code, product: Product, sweep: Sweep) -> Product | None:
             return None
     row_stride, column_stride = target.layout(code)[1]
     if column_stride == 1:
-        return Product(product.a, product.b, target, adds=True)
+        return replace(product, c=target, adds=True)
     a, b, c = (_transposed(code, view) for view in (product.b, product.a, target))
-    return Product(a, b, c, adds=True) if row_stride == 1 else None
+    return replace(product, a=a, b=b, c=c, adds=True) if row_stride == 1 else None
 
 
 def accumulate_products(schedule: Schedule, later: list[View]) -> None:

@@ -50,11 +50,13 @@ class Source:
     dtype: np.dtype[Any]
     strides: tuple[Int, ...] | None = None
     offset: Int = 0
+    is_turned: bool = False  # its last two axes have changed places in memory
 
     def steps(self, code: Code) -> tuple[Int, ...]:
         if self.strides is not None:
             return self.strides
-        return tuple(code.product(self.shape[k + 1 :]) for k in range(len(self.shape)))
+        steps = tuple(code.product(self.shape[k + 1 :]) for k in range(len(self.shape)))
+        return (*steps[:-2], 1, self.shape[-2]) if self.is_turned else steps
 
     @property
     def is_lazy(self) -> bool:
@@ -68,8 +70,19 @@ class Position(NamedTuple):
     step: Int = 0
     spread: str | None = None
 
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.base, int) and not (self.step or self.spread)
+
 
 Index: TypeAlias = tuple[Position, ...]
+
+
+class Linear(NamedTuple):
+    """A function of an index: the sum of a multiple of each of its positions, and a constant."""
+
+    slopes: tuple[int, ...]
+    shift: int = 0
 
 
 @dataclass(eq=False)
@@ -83,6 +96,13 @@ class Node(Source):
     positional: bool = field(kw_only=True, default=False)  # `compute` looks at the index itself
     factors: bool = field(kw_only=True, default=False)  # it is the product of its two operands
     dtypes: Sequence[np.dtype[Any]] = field(kw_only=True, default=())  # those it computes in
+    clips: bool = field(kw_only=True, default=False)  # at its edges, it reads at other indices
+    value: Linear | None = field(kw_only=True, default=None)  # what each element equals
+    support: Linear | None = field(kw_only=True, default=None)  # it is zero where this is negative
+    is_zero: bool = field(kw_only=True, default=False)
+    is_blank: bool = field(kw_only=True, default=False)  # its elements may be anything
+    may_turn: bool = field(kw_only=True, default=False)  # no variable relies on its layout
+    updates: int = field(kw_only=True, default=0)  # how many writes its recipe holds
     stored: bool = False
     computed: bool = False  # the loop that stores it has been written
 

@@ -50,6 +50,10 @@ class Band:
     def rows(self) -> Int:
         return self.members[0].domain[self.members[0].loop]
 
+    @property
+    def groups(self) -> list[Group]:
+        return [member.group for member in self.members]
+
     def touching(self, buffer: Buffer) -> list[tuple[Member, Access]]:
         return [(m, a) for m in self.members for a in m.accesses if a.buffer.may_be(buffer)]
 
@@ -133,7 +137,7 @@ def _grown(code: Code, band: Band, rest: Sequence[Group]) -> tuple[list[Group], 
         elif larger := next(filter(None, map(band.joined, _as_members(code, group))), None):
             band, settled = larger, len(before)
         else:
-            is_free = not _follows(group, [member.group for member in band.members])
+            is_free = not _follows(group, band.groups)
             (before if is_free else after).append(group)
     return before, band, after
 

@@ -91,6 +91,8 @@ class Body:
 
     def element(self, source: Source, index: Index) -> str:
         key = (source, index, self.mask)
+        if key not in self._known and (source, index, self.full_mask) in self._known:
+            key = (source, index, self.full_mask)
         if key not in self._known:
             is_lazy = isinstance(source, Node) and source.is_lazy
             self._known[key] = source.compute(self, index) if is_lazy else self._load(source, index)  # type: ignore[attr-defined]
@@ -109,7 +111,7 @@ class Body:
     def _short_row(self, source: Source, index: Index) -> list[Index]:
         """The indices of the whole row that an element is in, if vectors can move that at once."""
         width = self.code.canonical(source.shape[-1]) if source.shape else 0
-        is_short = source.strides is None and source.dtype.kind != "b"
+        is_short = source.strides is None and not source.is_turned and source.dtype.kind != "b"
         if not (is_short and width in range(2, _WIDEST_ROW + 1) and self.mask):
             return []
         row = [(*index[:-1], Position(column)) for column in range(int(width))]
@@ -168,12 +170,27 @@ class Body:
         self.write_out(source)
         self._forget(source, None)
         pointer, address = source.buffer.pointer, self._address(source, index)
-        if self.mask:
+        if self.mask and address.step == 1 and not address.spread:
+            place = f"{pointer}, {address.base}"
+            value = f"load({place}, {self.mask}) + {value}" if adds else value
+            self.code.line(f"store({place}, {value}, {self.mask})")
+        elif self.mask:
             offsets = self.number(address)
             offsets = offsets if offsets in self.vectors else f"splat({offsets})"
             self.code.line(f"scatter{'_add' * adds}({pointer}, {offsets}, {value}, {self.mask})")
         else:
             self.code.line(f"{pointer}[{address.base}] {'+' * adds}= {value}")
+
+    def add_rows(self, source: Source, places: list[Index], values: Sequence[str]) -> bool:
+        """Make a scatter's sums at once, if their places are one short row for each lane."""
+        if places != self._short_row(source, places[0]):
+            return False
+        self.write_out(source)
+        self._forget(source, None)
+        offsets = self.number(self._address(source, places[0]))
+        place = f"{source.buffer.pointer}, splat({offsets})"
+        self.code.line(f"scatter_add_rows({place}, ({', '.join(values)}), {self.mask})")
+        return True
 
     def _store_row(self, source: Source, row: list[Index]) -> bool:
         """Make a row's stores at once, if they are all waiting and nothing else there is."""

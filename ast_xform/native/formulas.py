@@ -12,6 +12,7 @@ import numpy as np
 
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.intrinsics import larger, select, smaller
+from ast_xform.core.special import erf, erfc, log_gamma
 from ast_xform.core.types import NotStaticError, is_number, numeric, sample
 from ast_xform.native.code import dtype_name
 from ast_xform.runtime.arithmetic import cast, chain
@@ -79,9 +80,9 @@ _FUNCTIONS = {
     "floor_divide({0}, {1})": (np.floor_divide, op.floordiv),
     "remainder({0}, {1})": (np.remainder, op.mod),
     "power({0}, {1})": (np.power, np.float_power, op.pow, math.pow),
-    'libm("erf", {0})': (math.erf,),
-    'libm("erfc", {0})': (math.erfc,),
-    'libm("lgamma", {0})': (math.lgamma,),
+    'libm("erf", {0})': (math.erf, erf),
+    'libm("erfc", {0})': (math.erfc, erfc),
+    'libm("lgamma", {0})': (math.lgamma, log_gamma),
     'libm("tgamma", {0})': (math.gamma,),
     'libm("hypot", {0}, {1})': (np.hypot,),
     'libm("atan2", {0}, {1})': (np.arctan2, math.atan2),

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from ast_xform.native.arrays import Buffer, Node, Source, View
 from ast_xform.native.code import Code, Int
+from ast_xform.native.layouts import to_turn
 from ast_xform.native.tasks import Action, Product, Sweep, Task, defining
 
 # For each axis of a source, the loop that runs along it, with a step and an offset.
@@ -160,15 +161,49 @@ class Plan:
     def __init__(
         self, code: Code, tasks: Sequence[Task], pending: dict[str, Buffer], later: Sequence[View]
     ) -> None:
-        self.code, self.pending, self.later = code, pending, later
+        self.code, self.tasks, self.pending, self.later = code, tasks, pending, later
         self._alone: set[Task] = set()  # those that join no earlier group
+        self._repeated: list[Node] = []  # those stored only because several loops read them
+        self._settle()
+        self._free_cheap_nodes()
+        if turned := to_turn(self.groups, self._footprint):
+            for node in turned:
+                node.stored = node.is_turned = True
+            self._settle()
+
+    def _settle(self) -> None:
         while True:
             self.groups: list[Group] = []
             self._defined: dict[Node, Group] = {}
-            for task in tasks:
+            for task in self.tasks:
                 self._place(task)
             if not self._store_costly_nodes():
                 break
+
+    def _free_cheap_nodes(self) -> None:
+        """Recompute the nodes that have become cheap, now that what they read is in memory."""
+        if len(self._repeated) < 2:
+            return
+        held, cheap = {node.buffer for node in self.in_registers()}, []
+        for node in self._repeated:
+            below = self._below(node)
+            if not (
+                self._is_costly(node, below, None) or held & {a.buffer for a in below.accesses}
+            ):
+                node.stored = False
+                cheap.append(node)
+        if cheap:
+            self._settle()
+
+    def _below(self, node: Node) -> Footprint:
+        rank = len(node.shape)
+        return self._footprint().expand(node, _own_pattern(rank, range(rank)))
+
+    def refine(self, bands: Sequence[Sequence[Group]]) -> bool:
+        """Store more within each band, where memory is a tile in the cache. Tells if it did."""
+        if changed := self._store_costly_nodes([set(band) for band in bands if len(band) > 1]):
+            self._settle()
+        return changed
 
     def _footprint(self) -> Footprint:
         return Footprint(self.code, self.pending)
@@ -208,26 +243,32 @@ class Plan:
             footprint.read(view, None)
         return footprint
 
-    def _store_costly_nodes(self) -> bool:
+    def _store_costly_nodes(self, bands: Sequence[set[Group]] = ()) -> bool:
         """Store the outermost of the nodes that cost too much to evaluate as often as they are."""
         evaluations: dict[Node, set[Hashable]] = defaultdict(set)
         limits: dict[Node, int] = {}
+        homes: dict[Node, set[Hashable]] = defaultdict(set)
         for group in self.groups:
             for node, pattern in group.nodes:
                 evaluations[node] |= {(group, pattern)} if pattern is not None else {0, 1}
+                homes[node].add(group)
                 if pattern is not None and _loops_in(pattern) < len(group.domain or ()):
                     limits[node] = _FOR_EACH_ROW
         for node, _ in self._read_later().nodes:
             if node in evaluations:
                 evaluations[node].add(_LATER)
+                homes[node].add(_LATER)
+        for node, groups in homes.items():
+            if len(evaluations[node]) == len(groups) > 1 and any(groups <= band for band in bands):
+                limits.setdefault(node, _FROM_LIKE_ARRAYS)
         inside: set[Node] = set()
         chosen = []
         for node in sorted(evaluations, key=lambda node: -node.buffer.time):
             if node not in inside and (len(evaluations[node]) > 1 or node in limits):
-                rank = len(node.shape)
-                below = self._footprint().expand(node, _own_pattern(rank, range(rank)))
+                below = self._below(node)
                 if self._is_costly(node, below, limits.get(node)):
                     chosen.append(node)
+                    self._repeated += [node] * (node not in limits)
                     inside.update(inner for inner, _ in below.nodes)
         chosen += self._costly_scatters()
         for node in chosen:
@@ -274,6 +315,9 @@ class Plan:
         writers: dict[Buffer, int] = defaultdict(int)
         homes = {node.buffer: group for node, group in self._defined.items()}
         for group in self.groups:
+            for node in (*(node for node, _ in group.nodes), *self._defined):
+                if node.clips and self._defined.get(node, group) is group:
+                    needed.update(a.buffer for a in self._footprint().expand(node, None).accesses)
             for access in group.accesses:
                 writers[access.buffer] += access.writes
                 if homes.get(access.buffer) is not group or writers[access.buffer] > 1:

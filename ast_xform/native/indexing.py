@@ -197,9 +197,9 @@ def store(low: Lowering, source: Op) -> None:
     )
     if commutes and locate is None and all(map(least, indexed(*typed(source.args[:2])).shape)):
         widen_to_whole(schedule, sweep)
-    elif commutes and locate:
+    elif locate and (commutes or not adds):
         sweep = as_comparison(low, source, sweep)
-    schedule.write(sweep)
+    low.write(sweep)
 
 
 def check(low: Lowering, source: Op) -> None:

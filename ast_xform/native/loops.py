@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.native.arrays import Index, Node, Position
+from ast_xform.native.arrays import Index, Node, Position, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import Code, Int, literal
 from ast_xform.native.fusion import Group
 from ast_xform.native.machine import LANES
 from ast_xform.native.tasks import SUM, Rows, Sweep
+from ast_xform.native.triangles import narrowed, shared_support
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
 _MOST_MASKED, _COSTLY_BODY = 32, 80  # elements in a loop, and operations in its body
@@ -105,7 +106,10 @@ class Nest:
         if not self.order or not dtypes <= VECTOR_DTYPES:
             return False
         only_moves = sum(node.cost for node in self.nodes if not node.tables) < 8
-        return not (only_moves and any(task.scatters for task in self.tasks))
+        return not (only_moves and any(map(self._scatters_elements, self.tasks)))
+
+    def _scatters_elements(self, task: Sweep) -> bool:
+        return bool(task.scatters) and not (task.scatters_rows and task.indices)
 
     def _indices(self, task: Sweep) -> Iterator[tuple[tuple[int, ...], Index]]:
         """Each combination of the unrolled axes, with the whole index at the current position."""
@@ -202,9 +206,20 @@ class Nest:
                 continue
             node = task.defines
             values = [node.compute(body, i) if node else body.value(task.value, i) for i in indices]
+            if task.scatters and task.combiner and isinstance(task.target, View):
+                places = [body.locate(task.target, task.scatters(body, i)) for i in indices]
+                if body.add_rows(task.target.source, places, values):
+                    continue
             for index, value in zip(indices, values, strict=True):
                 self._put(body, task, index, value)
         body.write_out()
+
+    def _innermost_span(self, start: Int, stop: Int) -> tuple[Int, Int]:
+        needed = [task for task in self.tasks if task.defines not in self.in_registers]
+        if len(self.order) < len(self.extents) or not (form := shared_support(self.code, needed)):
+            return start, stop
+        outer = [position.base for position in self.positions]
+        return narrowed(self.code, form, self.order[-1], outer, (start, stop), LANES)
 
     def _is_worth_splitting(self, loop: int, is_repeated: bool) -> bool:
         """Masks cost time, and keep the processor from fetching ahead. Two bodies compile slower."""
@@ -233,6 +248,8 @@ class Nest:
                 stack.callback(self.positions.__setitem__, loop, Position(0))
                 rows = self.rows if self.rows and self.rows.loop == loop else None
                 i, (_, start, stop) = code.fresh("i"), rows or (loop, 0, self.extents[loop])
+                if depth + 1 == len(self.order):
+                    start, stop = self._innermost_span(start, stop)
                 if is_vector and depth + 1 == len(self.order):
                     if self._is_worth_splitting(loop, is_repeated):
                         i = self._whole_vectors(loop, start, stop)

@@ -6,6 +6,7 @@ import itertools
 import operator as op
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gast
@@ -35,10 +36,13 @@ from ast_xform.native.call_outs import call_out, is_call_out
 from ast_xform.native.code import Code, Int, dtype_name, literal
 from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
+from ast_xform.native.layouts import is_reused_table
 from ast_xform.native.preparing import check_dtype
 from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
 from ast_xform.native.tape import MEASURES, Tape
+from ast_xform.native.tasks import Action, Sweep
+from ast_xform.native.updates import updated
 from ast_xform.native.wavefronts import Nest, bands, wavefronts
 
 _INT = np.dtype(np.int64)
@@ -108,6 +112,8 @@ class Lowering:
 
         if view.dtype != dtype:
             view = self.schedule.node(view.shape, dtype, compute=compute, operands=[source])
+        if is_reused_table(self.code, view.shape, shape):
+            view = self.schedule.copy(view, may_turn=True)
         return view.broadcast(self.code, shape)
 
     def common_shape(self, views: Sequence[View]) -> list[Int]:
@@ -139,23 +145,49 @@ class Lowering:
     def buffer(self, root: Var) -> Buffer:
         return self.schedule.buffer(root)
 
+    def write(self, sweep: Sweep) -> Source:
+        """Store into an array, and give the source that its variables have from now on."""
+        assert isinstance(sweep.target, View)
+        old = sweep.target.source
+        if not (new := updated(self.schedule, sweep)):
+            self.schedule.write(sweep)
+            return old
+        for var in self._arrays:
+            if self.values[var].source is old:
+                self.values[var] = replace(self.values[var], source=new)
+        return new
+
     # Single elements
 
     def element(self, view: View, target: Var) -> str:
         accesses = self.schedule.footprint().read(view, None).accesses
-        if any(self.schedule.touches(access.buffer, writes_only=True) for access in accesses):
-            self.schedule.flush([view, *self._reading()])
-        return Body(self.code).value(view, ())
+        code, schedule = self.code, self.schedule
+        if any(schedule.touches(access.buffer, writes_only=True) for access in accesses):
+            if view.dtype.kind == "f" and schedule.is_worth_waiting():
+                name = code.fresh(target.label)
+                schedule.defer(
+                    name, lambda: code.line(f"{name} = {Body(code).value(view, ())}"), [view]
+                )
+                return name
+            schedule.flush([view, *self._reading()])
+        return Body(code).value(view, ())
 
     def store_element(self, view: View, value: Any, *, adds: bool) -> None:
         buffer, schedule = view.source.buffer, self.schedule
         schedule.store(view)
         schedule.before_writing(buffer.may_be)
         stored = self.scalar(value, view.dtype, may_wait=True)
+
+        def write() -> None:
+            offset = view.layout(self.code)[0]
+            self.code.line(f"{buffer.pointer}[{offset}] {'+' * adds}= {stored}")
+
         if stored in schedule.pending or schedule.touches(buffer, writes_only=False):
+            if schedule.is_worth_waiting():
+                schedule.tasks.append(Action(write, [stored], [buffer]))
+                return
             schedule.flush([view, *self._reading()])
-        offset = view.layout(self.code)[0]
-        self.code.line(f"{buffer.pointer}[{offset}] {'+' * adds}= {stored}")
+        write()
 
     def require_whole_numbers(self, value: Var, dtype: np.dtype[Any]) -> None:
         """Storing one float in an array of integers raises if it is not finite."""

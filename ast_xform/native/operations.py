@@ -12,11 +12,12 @@ import numpy as np
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import coincide, require
 from ast_xform.core.types import NotStaticError, as_axes, least
-from ast_xform.native import indexing, tangents
-from ast_xform.native.arrays import Axis, Buffer, Index, Source, View
+from ast_xform.native import indexing, tangents, triangles
+from ast_xform.native.arrays import Axis, Buffer, Index, Linear, Node, Source, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import Int, literal
 from ast_xform.native.formulas import formula_of
+from ast_xform.native.layouts import is_reused_table
 from ast_xform.native.tasks import COMBINERS, SUM, Combiner, Product, Sweep
 from ast_xform.runtime.arithmetic import add_at, extent, stop_gradient, unbroadcast
 
@@ -56,8 +57,10 @@ def elementwise(low: Lowering, source: Op) -> Any:
         return body.let(formula.text, [body.value(operand, index) for operand in operands])
 
     is_product = formula.text == "{0} * {1}" and target.type.dtype.kind == "f"
-    recipe = {"operands": operands, "cost": formula.cost, "factors": is_product}
-    return low.schedule.node(shape, target.type.dtype, target, compute=compute, **recipe)
+    recipe: Any = {"operands": operands, "cost": formula.cost, "factors": is_product}
+    node = Node(low.buffer(target), tuple(shape), target.type.dtype, compute=compute, **recipe)
+    triangles.describe(node, formula, operands, is_derived=source.derived)
+    return View.of(node)
 
 
 @lowers(extent)
@@ -98,14 +101,21 @@ def _blank(low: Lowering, shape: Sequence[Int], target: Var) -> View:
     return View.of(source)
 
 
+def _filled(
+    low: Lowering, shape: Sequence[Int], value: Any, dtype: Any, root: Var | None, **known: bool
+) -> View:
+    text, known = literal(value, dtype), {"is_zero": value == 0, **known}
+    return low.schedule.node(shape, dtype, root, compute=lambda body, index: text, cost=0, **known)
+
+
+def _unfilled(low: Lowering, shape: Sequence[Int], target: Var) -> View:
+    """An array that gets memory only if its writes do not all become part of its recipe."""
+    return _filled(low, shape, 0, target.type.dtype, target, is_blank=True)
+
+
 @lowers(np.empty, np.empty_like)
 def _empty(low: Lowering, source: Op) -> View:
-    return _blank(low, _new_shape(low, source), source.target)
-
-
-def _filled(low: Lowering, shape: Sequence[Int], value: Any, dtype: Any, root: Var | None) -> View:
-    text = literal(value, dtype)
-    return low.schedule.node(shape, dtype, root, compute=lambda body, index: text, cost=0)
+    return _unfilled(low, _new_shape(low, source), source.target)
 
 
 @lowers(np.zeros, np.zeros_like, np.ones, np.ones_like)
@@ -123,7 +133,8 @@ def _arange(low: Lowering, source: Op) -> View:
     def compute(body: Body, index: Index) -> str:
         return body.number(index[0])
 
-    return low.schedule.node(shape, np.int64, source.target, compute=compute, positional=True)
+    recipe = {"compute": compute, "positional": True, "value": Linear((1,))}
+    return low.schedule.node(shape, np.int64, source.target, **recipe)
 
 
 def _leaves(items: Any, path: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], Any]]:
@@ -144,11 +155,11 @@ def _array(low: Lowering, source: Op) -> View:
         inner = tuple(map(code.require_equal, inner, view.shape))
     if not depth:
         return low.schedule.copy(low.converted(source.args[0], dtype, inner), target)
-    made = _blank(low, [*target.type.shape[:depth], *inner], target)
+    made = _unfilled(low, [*target.type.shape[:depth], *inner], target)
     for path, item in leaves if low.facts.matters(source) else ():
         part = made.fixed(code, dict(enumerate(path)))
         if inner or (isinstance(item, Var) and item.is_array):
-            low.schedule.write(Sweep(inner, low.converted(item, dtype, inner), part))
+            made = View.of(low.write(Sweep(inner, low.converted(item, dtype, inner), part)))
         else:
             low.store_element(part, item, adds=False)
     return made
@@ -249,16 +260,21 @@ def reduced(
                 total = body.let(how.text, [total, value])
             return total
 
-        return schedule.node(shape, dtype, target, compute=compute, operands=terms, cost=count - 1)
+        recipe = {"operands": terms, "cost": count - 1, "support": triangles.common_support(terms)}
+        return schedule.node(shape, dtype, target, compute=compute, **recipe)
+    support = triangles.support_of(view) if how is SUM else None
     if not target.is_array:
         name = code.assign(literal(how.neutral(dtype), dtype), target.label)
         schedule.pending[name] = Buffer(name)
-        schedule.tasks.append(Sweep(view.shape, view, name, how))
+        schedule.tasks.append(Sweep(view.shape, view, name, how, support=support))
         return name
-    result = schedule.store(_filled(low, shape, how.neutral(dtype), dtype, target))
+    own = [1 if k in axes else n for k, n in enumerate(view.shape)]
+    may_turn = is_reused_table(code, own, view.shape)
+    root = None if may_turn else target
+    result = schedule.store(_filled(low, shape, how.neutral(dtype), dtype, root, may_turn=may_turn))
     spread = result.seen(code, view.shape, [Axis(None if k in axes else k) for k in kept])
-    schedule.tasks.append(Sweep(view.shape, view, spread, how))
-    return result
+    schedule.tasks.append(Sweep(view.shape, view, spread, how, support=support))
+    return schedule.copy(result, target) if may_turn else result
 
 
 @lowers(*COMBINERS)
@@ -323,5 +339,6 @@ def _matmul(low: Lowering, source: Op) -> Any:
     whole = (*batch, m, n)
     result = _blank(low, [whole[j] for j in kept], target)
     c = result.seen(code, whole, list(map(Axis, kept)))
-    low.schedule.tasks.append(Product(low.schedule.store(a), low.schedule.store(b), c))
+    a, b = map(low.schedule.store, (a, b))
+    low.schedule.tasks.append(Product(a, b, c, skips_zeros=source.derived))
     return result

@@ -1,6 +1,6 @@
-"""The derivative of `a[np.arange(n), labels]`, which picks one element from each row.
+"""Stores into one element of each row: `a[np.arange(n), labels]`, or a diagonal.
 
-As a scatter it would come between the passes that fill its target and read it. Comparing each
+As a scatter, one would come between the passes that fill its target and read it. Comparing each
 column with the row's label lets all of them share one pass.
 """
 
@@ -15,7 +15,7 @@ from ast_xform.core.indexing import items_of
 from ast_xform.native.arrays import Axis, Index, Node, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import literal
-from ast_xform.native.tasks import SUM, Sweep
+from ast_xform.native.tasks import Sweep
 
 if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
@@ -28,24 +28,34 @@ def _counts_up(low: Lowering, item: Any) -> bool:
 
 
 def as_comparison(low: Lowering, source: Op, scatter: Sweep) -> Sweep:
-    """A sweep over the whole rows, if the scatter is of that kind and they are yet to be filled."""
-    target, code, items = scatter.target, low.code, items_of(source.args[1])
+    """A sweep over the whole matrix, if the scatter is of that kind and it is yet to be filled."""
+    target, code = scatter.target, low.code
     assert isinstance(target, View)
+    items = [item for item in items_of(source.args[1]) if item is not ...]
     is_unfilled = isinstance(target.source, Node) and not target.source.computed
     is_by_rows = len(items) == len(scatter.indices) == len(target.shape) == len(scatter.shape) + 1
     if not (is_unfilled and is_by_rows and len(items) == 2 and _counts_up(low, items[0])):
         return scatter
     if scatter.indices[0].axes != (Axis(0),):  # the count is broadcast
         return scatter
-    shape = (*scatter.shape, target.shape[1])
-    code.give_up_if(f"{shape[0]} > {target.shape[0]}")
-    labels, values = (v.seen(code, shape, [Axis(0)]) for v in (scatter.indices[1], scatter.value))
-    text = f"select({{0}} == {{1}}, {{2}}, {literal(0, target.dtype)})"
+    shape, count = target.shape, code.canonical(scatter.shape[0])
+    if is_partial := count != code.canonical(shape[0]):
+        code.give_up_if(f"({count} > {shape[0]}) | ({count} == 0)")
+    columns = low.view(items[0]) if items[1] is items[0] else scatter.indices[1]
+    labels, values = (view.seen(code, shape, [Axis(0)]) for view in (columns, scatter.value))
+    others = literal(0, target.dtype) if scatter.combiner else target
 
     def compute(body: Body, index: Index) -> str:
-        found = [body.value(view, index) for view in (labels, values)]
-        return body.let(text, [body.number(index[1]), *found])
+        row, column = map(body.number, index)
+        own = index
+        if is_partial:
+            own = (body.position(body.let(f"minimum({{0}}, {count} - 1)", [row])), index[1])
+        is_picked = body.let("{0} == {1}", [column, body.value(labels, own)])
+        if is_partial:
+            is_picked = body.let(f"{{0}} & ({{1}} < {count})", [is_picked, row])
+        sides = [body.value(values, own), body.value(others, index)]
+        return body.let("select({0}, {1}, {2})", [is_picked, *sides])
 
-    recipe = {"compute": compute, "operands": [labels, values], "positional": True, "cost": 2}
-    spread = low.schedule.node(shape, target.dtype, None, **recipe)
-    return Sweep(shape, spread, View(target.source, shape, target.axes), SUM, commutes=True)
+    recipe = {"operands": [labels, values, others], "positional": True, "cost": 2}
+    spread = low.schedule.node(shape, target.dtype, compute=compute, clips=is_partial, **recipe)
+    return Sweep(shape, spread, target, scatter.combiner, scatter.commutes)

@@ -13,6 +13,8 @@ from ast_xform.core.indexing import items_of, parts_of
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
 from ast_xform.native.call_outs import prefers_library
+from ast_xform.native.linear_algebra import factorised
+from ast_xform.native.reordering import reordered
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.simplify import simplified
@@ -59,10 +61,10 @@ class _Expand(Rerun):
 
 
 def prepared(s: Specialiser, program: Program) -> Program:
-    program = _Expand(s, program, _needs_loops).result()
+    program = factorised(s, _Expand(s, program, _needs_loops).result())
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = _Expand(s, program, _needs_loops).result()
-    return simplified(s, program)
+    return simplified(s, reordered(s, program))
 
 
 def check_dtype(var: Var) -> None:

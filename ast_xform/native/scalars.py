@@ -86,6 +86,8 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
         code.give_up_if(condition)
     if target.type.size and source.fn in (op.add, op.sub) and all(map(is_python_int, source.args)):
         return (code.add if source.fn is op.add else code.subtract)(*map(low.integer, source.args))
+    if source.fn in (smaller, larger) and all(map(is_python_int, source.args)):
+        return code.extreme(min if source.fn is smaller else max, *map(low.integer, source.args))
     text = _contracted(low, source, operands) or formula.text.format(*operands)
     if source.fn is op.truth:  # it must outlast the copies that end a loop's body
         return code.assign(text)

@@ -11,14 +11,15 @@ from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Var
 from ast_xform.native.accumulating import accumulate_products
 from ast_xform.native.arrays import Buffer, Node, Source, View
-from ast_xform.native.bands import banded
+from ast_xform.native.bands import Band, banded
 from ast_xform.native.code import Code, Int, dtype_name
 from ast_xform.native.fusion import Footprint, Group, Plan, clashes
 from ast_xform.native.sharing import BandWriter, write_group
 from ast_xform.native.stencils import widen_overlapping
-from ast_xform.native.tasks import Action, Sweep, Task, defining
+from ast_xform.native.tasks import Action, Product, Sweep, Task, defining
 
 _LARGEST_ON_STACK = 256
+_MOST_WAITING = 80  # tasks
 
 
 class Allocator:
@@ -74,11 +75,12 @@ class Schedule:
     ) -> View:
         return View.of(Node(self.buffer(root), tuple(shape), np.dtype(dtype), **recipe))
 
-    def copy(self, view: View, root: Var | None = None) -> View:
+    def copy(self, view: View, root: Var | None = None, *, may_turn: bool = False) -> View:
         def compute(body: Any, index: Any) -> Any:
             return body.value(view, index)
 
-        return self.node(view.shape, view.dtype, root, compute=compute, operands=[view], cost=0)
+        recipe = {"operands": [view], "cost": 0, "may_turn": may_turn}
+        return self.node(view.shape, view.dtype, root, compute=compute, **recipe)
 
     def footprint(self) -> Footprint:
         return Footprint(self.code, self.pending)
@@ -88,7 +90,11 @@ class Schedule:
         source = view.source
         if isinstance(source, Node) and not source.computed:
             source.stored = True
-            self.tasks.append(defining(source))
+            if source.is_blank:
+                self.allocator.allocate(source)
+                source.computed = True
+            else:
+                self.tasks.append(defining(source))
         return view
 
     def before_writing(self, is_target: Callable[[Buffer], bool]) -> None:
@@ -110,9 +116,17 @@ class Schedule:
             sweep.value = self.store(self.copy(sweep.value))
         self.tasks.append(sweep)
 
-    def defer(self, name: str, write: Callable[[], None], operands: Sequence[str]) -> None:
+    def defer(self, name: str, write: Callable[[], None], operands: Sequence[View | str]) -> None:
         self.pending[name] = Buffer(name)
         self.tasks.append(Action(write, operands, [self.pending[name]]))
+
+    def is_worth_waiting(self) -> bool:
+        """Whether work on single elements should wait, so that more may join the heavy tasks."""
+        return len(self.tasks) < _MOST_WAITING and any(
+            isinstance(task, Product)
+            or (isinstance(task, Sweep) and len(task.loop_axes(self.code)) > 1)
+            for task in self.tasks
+        )
 
     def touches(self, buffer: Buffer, *, writes_only: bool) -> bool:
         accesses = [a for task in self.tasks for a in self.footprint().add(task).accesses]
@@ -125,17 +139,20 @@ class Schedule:
         widen_overlapping(self)
         accumulate_products(self, later := [*self.later(), *needed])
         plan = Plan(self.code, self.tasks, self.pending, later)
+        bands = list(banded(self.code, plan.groups))
+        if plan.refine([band.groups for band in bands if isinstance(band, Band)]):
+            bands = list(banded(self.code, plan.groups))
         in_registers = plan.in_registers()
         tasks = [task for group in plan.groups for task in group.tasks]
         defined = [task.defines for task in tasks if isinstance(task, Sweep) and task.defines]
         for node in defined:
             if node not in in_registers:
                 self.allocator.allocate(node)
-        for band in banded(self.code, plan.groups):
+        for band in bands:
             if isinstance(band, Group):
                 write_group(self.code, band, in_registers)
                 continue
-            groups = [member.group for member in band.members]
+            groups = band.groups
             temporary = plan.temporaries(groups) if len(groups) > 1 else set()
             temporary -= {node.buffer for node in in_registers}
             BandWriter(self.code, band, in_registers, temporary, self.allocator.scratch).write()

@@ -107,8 +107,7 @@ class BandWriter:
     def _write_between_products(self) -> None:
         """Where products divide themselves, the nests between them form bands of their own."""
         products = [member.group for member, _ in self.products]
-        groups = [member.group for member in self.band.members]
-        for are_products, run in itertools.groupby(groups, products.__contains__):
+        for are_products, run in itertools.groupby(self.band.groups, products.__contains__):
             for piece in run if are_products else banded(self.code, list(run)):
                 if isinstance(piece, Band):
                     BandWriter(self.code, piece, self.in_registers, set(), self.allocate).write()

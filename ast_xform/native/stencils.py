@@ -52,7 +52,7 @@ def _widen(schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, In
 
     sweep.shape = tuple(shape)
     sweep.value = schedule.node(
-        shape, value.dtype, compute=compute, operands=[shifted], positional=True
+        shape, value.dtype, compute=compute, operands=[shifted], positional=True, clips=True
     )
     sweep.target = View(sweep.target.source, sweep.shape, tuple(axes))
 

@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ast_xform.native.arrays import Buffer, Index, Node, Source, View
+from ast_xform.native.arrays import Buffer, Index, Linear, Node, Source, View
 from ast_xform.native.code import Code, Int
+from ast_xform.native.machine.tiles import ADDS, SKIPS_ZEROS
 
 _MOST_UNROLLED_EXTENT, _MOST_UNROLLED = 4, 16
+
+
+def is_unrolled(extent: Int) -> bool:
+    return isinstance(extent, int) and 0 < extent <= _MOST_UNROLLED_EXTENT
 
 
 class Combiner(NamedTuple):
@@ -57,6 +62,13 @@ class Sweep:
     defines: Node | None = None
     scatters: Callable[[Any, Index], Index] | None = None  # gives the position in `target`
     indices: Sequence[View] = ()  # what `scatters` reads
+    support: Linear | None = None  # for a sum: it may skip the elements where this is negative
+
+    @property
+    def scatters_rows(self) -> bool:
+        """Whether the position in the target moves along the last axis as a view's would."""
+        last = len(self.shape) - 1
+        return all(axis.along != last for view in self.indices for axis in view.axes)
 
     def loop_axes(self, code: Code) -> list[int]:
         """The axes that become loops. Short ones are unrolled."""
@@ -65,9 +77,8 @@ class Sweep:
         in_order = self.scatters and not self.combiner and len(self.shape) > 1
         for k in reversed(range(len(self.shape))):
             n = code.canonical(self.shape[k])
-            longest = min(_MOST_UNROLLED_EXTENT, _MOST_UNROLLED // unrolled)
-            if isinstance(n, int) and 0 < n <= longest and not (in_order and axes):
-                unrolled *= n
+            if is_unrolled(n) and int(n) * unrolled <= _MOST_UNROLLED and not (in_order and axes):
+                unrolled *= int(n)
             else:
                 axes.append(k)
         return axes[::-1]
@@ -98,6 +109,7 @@ class Product:
     b: View
     c: View
     adds: bool = False  # it is `c += a @ b`
+    skips_zeros: bool = False  # it may leave out zero terms, even if the other factor is NaN
     combiner = SUM
 
     @property
@@ -142,9 +154,8 @@ class Product:
                 corner = view.fixed(code, dict(enumerate(starts[loop] for loop in loops)))
                 words += [corner.pointer(code), *view.layout(code)[1][-2:]]
             is_partial = bool(rows and rows.loop == len(sizes) - 1)  # then `c` is a private copy
-            arguments = ", ".join(
-                map(str, [*words[:-2], words[-2] or sizes[-2], self.adds or is_partial])
-            )
+            mode = ADDS * (self.adds or is_partial) + SKIPS_ZEROS * self.skips_zeros
+            arguments = ", ".join(map(str, [*words[:-2], words[-2] or sizes[-2], mode]))
             if rows:
                 code.line(f"if not matmul_here({arguments}): return None")
             else:

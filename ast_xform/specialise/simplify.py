@@ -12,6 +12,7 @@ from ast_xform.passes.redundancy import HoistInvariants, ShareResults
 from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.selections import unpacked
 from ast_xform.specialise.simd.choosing import Vectorise
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
@@ -40,6 +41,8 @@ def simplified(s: Specialiser, program: Program) -> Program:
 
 def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
     """A simplified program, with its independent loops as array operations if it may speculate."""
+    if s.reader.policy.speculates and (dense := unpacked(s, program)) is not program:
+        program, s.has_speculated = simplified(s, dense), True
     if not (s.reader.policy.speculates and any(map(is_loop, walk(program.body)))):
         return program
     if s.batches and fits_lanes(program.body):  # the members of a batch will fill the lanes

@@ -26,7 +26,7 @@ def spectral(a):
 def gaussian_process(a):
     kernel = a @ a.T + np.eye(len(a))
     whitened = linalg.solve_triangular(np.linalg.cholesky(kernel), a[:, 0], lower=True)
-    return whitened @ np.linalg.solve(kernel, a[:, 1]) + np.linalg.slogdet(kernel)[1]
+    return whitened @ np.linalg.solve(kernel, a[:, 1]) + np.log(np.linalg.det(kernel))
 
 
 def ranked(a):

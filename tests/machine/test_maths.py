@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -55,6 +57,33 @@ def test_inline_functions_are_within_three_ulps(dtype):
         exact = getattr(np, name)(x.astype(np.longdouble))
         for result in forms:
             assert worst_ulps(result, exact) <= ALLOWED_ULPS, name
+
+
+@np.errstate(all="ignore")
+def test_vector_forms_of_libm_are_within_three_ulps():
+    x = samples(10_000)
+    y = np.random.default_rng(1).permutation(x)
+    y[:30_000] = x[:30_000][::-1]
+    x, y = (np.concatenate(both) for both in zip((x, y), pairs(EDGES, np.float64)))
+    wide = x.astype(np.longdouble)
+    names = "tan asin acos atan asinh atanh exp2 log2 log10".split()
+    exact = {f"libm('{name}', a)": getattr(np, name)(wide) for name in names}
+    exact |= {f"libm('{name}', a, b)": getattr(np, name)(wide, y) for name in ("atan2", "hypot")}
+    for forms in evaluate(list(exact), x, y):
+        for (text, expected), result in zip(exact.items(), forms):
+            assert worst_ulps(result, expected) <= ALLOWED_ULPS, text
+    for remainders, erfs, erfcs in evaluate(
+        ["remainder(a, b)", "libm('erf', a)", "libm('erfc', a)"], x, y
+    ):
+        assert_array_equal(remainders, x % y)
+        assert worst_ulps(erfs, np.vectorize(math.erf)(x)) <= 3
+        assert worst_ulps(erfcs, np.vectorize(math.erfc)(x)) <= 7  # the reference has its own
+
+
+def test_logarithms_of_powers_are_whole():
+    powers = np.arange(-22.0, 23)
+    for tens, twos in evaluate(["libm('log10', a)", "libm('log2', b)"], 10**powers, 2**powers):
+        assert_array_equal([tens[22:], twos[22:]], [powers[22:]] * 2)
 
 
 @np.errstate(all="ignore")

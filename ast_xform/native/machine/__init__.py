@@ -26,7 +26,8 @@ vectors
     store_strided(p, offset, stride, v, mask), gather(p, offsets, mask),
     scatter(p, offsets, v, mask), scatter_add(p, offsets, v, mask),
     load_rows(p, offset, width, mask), store_rows(p, offset, columns, mask),
-    gather_rows(p, offsets, width, mask), prefetch(p, offset),
+    gather_rows(p, offsets, width, mask), scatter_add_rows(p, offsets, columns, mask),
+    prefetch(p, offset),
     reduce_add, reduce_mul, reduce_max, reduce_min, reduce_any, reduce_all
 arithmetic, on scalars, vectors or a mix
     Python's operators, with NumPy's results: dtypes are kept, integers wrap and nothing traps.
@@ -38,7 +39,7 @@ maths, within 3 ulp
     exp, expm1, log, log1p, tanh, sinh, cosh, sin, cos, and libm("atan2", a, b) for the rest
 products
     matmul(work, m, n, k, a, a_row_stride, a_column_stride, b, b_row_stride, b_column_stride,
-    c, c_row_stride, accumulate), and matmul_here(m, n, k, ...) within a part
+    c, c_row_stride, mode), and matmul_here(m, n, k, ...) within a part
 threads
     chunks = chunk_count(rows, cost, overhead), share(part, chunks, *operands),
     chunk_start(rows, chunks, chunk)
@@ -63,7 +64,6 @@ from .arithmetic import (
     maximum,
     minimum,
     multiply_overflows,
-    remainder,
     rint,
     shift_left,
     shift_right,
@@ -72,7 +72,6 @@ from .arithmetic import (
     trunc,
 )
 from .arrays import address, new_array, stride
-from .c_maths import libm
 from .compiler import compile_kernel
 from .host import LANES
 from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
@@ -80,9 +79,10 @@ from .memory import as_word, null, stack_buffer
 from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
 from .products import matmul, matmul_here
 from .python import Callee, call_out, copy_elements, held
-from .rows import gather_rows, load_rows, store_rows
+from .rows import gather_rows, load_rows, scatter_add_rows, store_rows
 from .signals import STEPS_TO_POLL, is_interrupted, start_clock
 from .values import advance, cast, select, splat
+from .vector_maths import libm, remainder
 from .vectors import (
     gather,
     iota,
@@ -195,6 +195,7 @@ __all__ = [
     "rint",
     "scatter",
     "scatter_add",
+    "scatter_add_rows",
     "select",
     "share",
     "shift_left",

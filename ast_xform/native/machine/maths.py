@@ -42,9 +42,11 @@ _LARGEST_REDUCIBLE_ANGLE = 2.0**30
 _SMALLEST_NORMAL = 2.0**-1022
 
 
-def _economised(taylor: Callable[[int], float], count: int, low: float, high: float) -> list[float]:
+def economised(
+    taylor: Callable[[int], float], count: int, low: float, high: float, spare: int = 6
+) -> list[float]:
     """`count` near-minimax coefficients on an interval, by Chebyshev economisation."""
-    series = np.array([taylor(power) for power in range(count + 6)])
+    series = np.array([taylor(power) for power in range(count + spare)])
     for degree in reversed(range(count, len(series))):
         angles = np.pi * (np.arange(degree) + 0.5) / degree
         monic = np.poly((high + low) / 2 + (high - low) / 2 * np.cos(angles))[::-1]
@@ -53,18 +55,16 @@ def _economised(taylor: Callable[[int], float], count: int, low: float, high: fl
 
 
 _R, _Z, _S = 0.3466, (math.pi / 4) ** 2, 0.0295  # bounds on the reduced arguments
-_EXP, _EXPM1 = (
-    _economised(lambda n: 1 / math.factorial(n + 2), size, -_R, _R) for size in (10, 11)
-)
-_SINH = _economised(lambda n: 1 / math.factorial(2 * n + 3), 5, 0, _R**2)
-_COSH = _economised(lambda n: 1 / math.factorial(2 * n + 2), 5, 0, _R**2)
-_SIN = _economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 3), 6, 0, _Z)
-_COS = _economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 2), 7, 0, _Z)
-_ATANH = _economised(lambda n: 2 / (2 * n + 3), 7, 0, _S)
-_ATANH_TAIL = _economised(lambda n: 2 / (2 * n + 5), 8, 0, _S)
+_EXP, _EXPM1 = (economised(lambda n: 1 / math.factorial(n + 2), size, -_R, _R) for size in (10, 11))
+_SINH = economised(lambda n: 1 / math.factorial(2 * n + 3), 5, 0, _R**2)
+_COSH = economised(lambda n: 1 / math.factorial(2 * n + 2), 5, 0, _R**2)
+_SIN = economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 3), 6, 0, _Z)
+_COS = economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 2), 7, 0, _Z)
+_ATANH = economised(lambda n: 2 / (2 * n + 3), 7, 0, _S)
+_ATANH_TAIL = economised(lambda n: 2 / (2 * n + 5), 8, 0, _S)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Estrin's scheme, lowest power first."""
     terms = [constant(coefficient, x.type) for coefficient in coefficients]
     while len(terms) > 1:
@@ -73,11 +73,11 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _exact_fma(a: Operand, b: Operand, c: Operand) -> Value:
+def exact_fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fma", a, b, c)
 
 
-def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
+def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(function)
     def widened(*operands: Operand) -> Value:
         values = [floating(x) for x in unify(*operands)]
@@ -86,11 +86,11 @@ def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
     return widened
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def at_most(x: Value, limit: float) -> Value:
     return select(x > limit, limit, x)  # NaN passes through
 
 
-def _at_least(x: Value, limit: float) -> Value:
+def at_least(x: Value, limit: float) -> Value:
     return select(x < limit, limit, x)
 
 
@@ -121,51 +121,51 @@ def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     return k, fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
 
 
-def _exp_of_reduced(k: Value, r: Value) -> Value:
-    return _scaled(fma(r * r, _polynomial(r, _EXP), r + 1.0), k)
+def exp_of_reduced(k: Value, r: Value) -> Value:
+    return _scaled(fma(r * r, polynomial(r, _EXP), r + 1.0), k)
 
 
 def _expm1_of_bounded(x: Value) -> Value:
     k, r = _reduce_by_ln2(x)
-    offset = 1.0 - _power_of_two(-_at_most(k, 60.0))
-    return _scaled(fma(r * r, _polynomial(r, _EXPM1), r + offset), k)
+    offset = 1.0 - _power_of_two(-at_most(k, 60.0))
+    return _scaled(fma(r * r, polynomial(r, _EXPM1), r + offset), k)
 
 
-@_in_float64
+@in_float64
 def exp(x: Value) -> Value:
     if not x.is_vector:
         return libm("exp", x)
-    return _exp_of_reduced(*_reduce_by_ln2(_at_least(_at_most(x, 710.0), -746.0)))
+    return exp_of_reduced(*_reduce_by_ln2(at_least(at_most(x, 710.0), -746.0)))
 
 
-@_in_float64
+@in_float64
 def expm1(x: Value) -> Value:
-    return copysign(_expm1_of_bounded(_at_least(_at_most(x, 710.0), -40.0)), x)
+    return copysign(_expm1_of_bounded(at_least(at_most(x, 710.0), -40.0)), x)
 
 
-@_in_float64
+@in_float64
 def tanh(x: Value) -> Value:
-    k, r = _reduce_by_ln2(_at_most(absolute(x), 20.0) * 2.0)
+    k, r = _reduce_by_ln2(at_most(absolute(x), 20.0) * 2.0)
     small = _power_of_two(-k)
-    grown = fma(r * r, _polynomial(r, _EXPM1), r + (1.0 - small))  # expm1(2|x|) / 2**k
+    grown = fma(r * r, polynomial(r, _EXPM1), r + (1.0 - small))  # expm1(2|x|) / 2**k
     return copysign(grown / fma(small, 2.0, grown), x)
 
 
 def _hyperbolic(x: Value, sign: float) -> Value:
     """(exp|x| + sign * exp(-|x|)) / 2, by the addition formulas around k ln 2."""
-    k, r = _reduce_by_ln2(_at_most(absolute(x), 711.0))
-    small, z = _power_of_two(_at_most(k, 40.0) * -2.0), r * r
+    k, r = _reduce_by_ln2(at_most(absolute(x), 711.0))
+    small, z = _power_of_two(at_most(k, 40.0) * -2.0), r * r
     even, odd = (1.0 + small, 1.0 - small) if sign > 0 else (1.0 - small, 1.0 + small)
-    total = fma(even * z, _polynomial(z, _COSH), fma(odd, r, even))
-    return _scaled(fma(odd * r * z, _polynomial(z, _SINH), total), k - 1.0)
+    total = fma(even * z, polynomial(z, _COSH), fma(odd, r, even))
+    return _scaled(fma(odd * r * z, polynomial(z, _SINH), total), k - 1.0)
 
 
-@_in_float64
+@in_float64
 def sinh(x: Value) -> Value:
     return copysign(_hyperbolic(x, -1.0), x)
 
 
-@_in_float64
+@in_float64
 def cosh(x: Value) -> Value:
     return _hyperbolic(x, 1.0)
 
@@ -185,17 +185,17 @@ def _log_plus(x: Value, correction: Operand) -> Value:
     k, f = _split_exponent(x)
     s = f / (f + 2.0)
     z = s * s
-    low = fma(s, fma(z, _polynomial(z, _ATANH), -f), fma(k, _LN2_LOW, correction))
+    low = fma(s, fma(z, polynomial(z, _ATANH), -f), fma(k, _LN2_LOW, correction))
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), fma(k, _LN2_HIGH, f + low), special)
 
 
-@_in_float64
+@in_float64
 def log(x: Value) -> Value:
     return _log_plus(x, -0.0) if x.is_vector else libm("log", x)
 
 
-@_in_float64
+@in_float64
 def log1p(x: Value) -> Value:
     if not x.is_vector:
         return libm("log1p", x)
@@ -203,7 +203,7 @@ def log1p(x: Value) -> Value:
     return copysign(_log_plus(rounded, (x - (rounded - 1.0)) / rounded), x)
 
 
-def _unless_rare(rare: Value, usual: Value, name: str, *operands: Value) -> Value:
+def unless_rare(rare: Value, usual: Value, name: str, *operands: Value) -> Value:
     """`usual`, except in the rare lanes, which libm computes."""
     return either(
         reduce_any(rare), lambda: select(rare, libm(name, *operands), usual), lambda: usual, False
@@ -215,29 +215,29 @@ def _circular(x: Value, name: str) -> Value:
     shifted = fma(angle, 2 / math.pi, _ROUNDER)
     k, r = shifted - _ROUNDER, angle
     for part in _HALF_PI_PARTS:
-        r = _exact_fma(k, -part, r)
+        r = exact_fma(k, -part, r)
     z = r * r
-    sine, cosine = fma(r * z, _polynomial(z, _SIN), r), fma(z, _polynomial(z, _COS), 1.0)
+    sine, cosine = fma(r * z, polynomial(z, _SIN), r), fma(z, polynomial(z, _COS), 1.0)
     quadrant = shifted.view(types.uint64) + int(name == "cos")
     sign = quadrant << 62 if name == "cos" else (quadrant << 62) ^ x.view(types.uint64)
     bits = select(quadrant & 1, cosine, sine).view(types.uint64) ^ (sign >> 63 << 63)
-    return _unless_rare(angle > _LARGEST_REDUCIBLE_ANGLE, bits.view(types.float64), name, x)
+    return unless_rare(angle > _LARGEST_REDUCIBLE_ANGLE, bits.view(types.float64), name, x)
 
 
-@_in_float64
+@in_float64
 def sin(x: Value) -> Value:
     return _circular(x, "sin")
 
 
-@_in_float64
+@in_float64
 def cos(x: Value) -> Value:
     return _circular(x, "cos")
 
 
-def _product(a: Value, b: Operand) -> tuple[Value, Value]:
+def exact_product(a: Value, b: Operand) -> tuple[Value, Value]:
     """A product and its rounding error."""
     rounded = a * b
-    return rounded, _exact_fma(a, b, -rounded)
+    return rounded, exact_fma(a, b, -rounded)
 
 
 def _sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
@@ -246,16 +246,16 @@ def _sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
     return rounded, smaller - (rounded - larger)
 
 
-def _extended_log(x: Value) -> tuple[Value, Value]:
+def extended_log(x: Value) -> tuple[Value, Value]:
     """log(x) as a sum of two floats, to about 65 bits: k ln 2 + 2s + 2s³/3 + ..."""
     k, f = _split_exponent(x)
     reciprocal = constant(1, x.type) / (f + 2.0)
     s = f * reciprocal
-    s_error = _exact_fma(-s, f, fma(s, -2.0, f)) * reciprocal
-    z, z_error = _product(s, s)
-    cube, cube_error = _product(z, s)
-    term, term_error = _product(cube, 2 / 3)
-    rest = fma(z, _polynomial(z, _ATANH_TAIL), 2.0**-53 / 3)  # the constant is 2/3's rounding error
+    s_error = exact_fma(-s, f, fma(s, -2.0, f)) * reciprocal
+    z, z_error = exact_product(s, s)
+    cube, cube_error = exact_product(z, s)
+    term, term_error = exact_product(cube, 2 / 3)
+    rest = fma(z, polynomial(z, _ATANH_TAIL), 2.0**-53 / 3)  # the constant is 2/3's rounding error
     low = fma(
         fma(z_error, s, cube_error), 2 / 3, fma(s_error * 2.0, fma(z, z, z + 1.0), term_error)
     )
@@ -264,20 +264,20 @@ def _extended_log(x: Value) -> tuple[Value, Value]:
     return _sum(high, fma(cube, rest, fma(k, _LN2_LOW, low + first_error + second_error)))
 
 
-@_in_float64
+@in_float64
 def _float_power(x: Value, y: Value) -> Value:
     if not x.is_vector:
         return libm("pow", x, y)
-    high, low = _extended_log(absolute(x))
-    exponent, error = _product(high, y)
-    bounded = _at_least(_at_most(exponent, 711.0), -747.0)
+    high, low = extended_log(absolute(x))
+    exponent, error = exact_product(high, y)
+    bounded = at_least(at_most(exponent, 711.0), -747.0)
     k, r = _reduce_by_ln2(bounded)
-    size = _exp_of_reduced(k, r + select(bounded == exponent, fma(low, y, error), 0.0))
+    size = exp_of_reduced(k, r + select(bounded == exponent, fma(low, y, error), 0.0))
     size = select(x == 0, select(y > 0, 0.0, select(y < 0, math.inf, 1.0)), size)
     whole, half = trunc(y) == y, y * 0.5
     result = select(whole & (trunc(half) != half), copysign(size, x), size)
     result = select((x < 0) & ~whole, math.nan, result)
-    return _unless_rare(~(isfinite(x) & isfinite(y)), result, "pow", x, y)
+    return unless_rare(~(isfinite(x) & isfinite(y)), result, "pow", x, y)
 
 
 def power(base: Value, exponent: Value) -> Value:

@@ -139,7 +139,7 @@ def _as_words(operands: Sequence[Value]) -> list[Value]:
 
 
 def matmul(work: Value, *operands: Value) -> None:
-    """`c = a @ b`, or `c += a @ b`. `c` overlaps neither."""
+    """`c = a @ b`, or as the flags of `tiles` in the last operand say. `c` overlaps neither."""
     require_memory(_matmul(work, *_as_words(operands)) != 0)
 
 

@@ -7,7 +7,7 @@ from numba.core import cgutils, types
 from numba.core.types import containers
 
 from .control import stack_slot
-from .datatypes import Vector, llvm_type
+from .datatypes import Vector, is_float, llvm_type
 from .host import LANES
 from .values import Operand, Value, advance, builder, cast, select, shuffle, splat
 from .vectors import lane_addresses, read_masked, write_masked
@@ -43,23 +43,42 @@ def load_rows(pointer: Value, offset: Operand, width: Value, mask: Value) -> Val
     return _columns(items, width.literal, width.literal, pointer)
 
 
+def _all_columns(pointer: Value, columns: tuple[Value, ...]) -> ir.Value:
+    vectors = [splat(cast(x, pointer.dtype)).ir for x in columns]
+    return _joined(vectors + vectors[: _padded(len(columns)) - len(columns)])
+
+
 def store_rows(pointer: Value, offset: Operand, columns: tuple[Value, ...], mask: Value) -> None:
-    width, vectors = len(columns), [splat(cast(x, pointer.dtype)).ir for x in columns]
-    items = _joined(vectors + vectors[: _padded(width) - width])
+    width, items = len(columns), _all_columns(pointer, columns)
     picks = [k % width * LANES + k // width % LANES for k in range(items.type.count)]
     write_masked(advance(pointer, offset), shuffle(items, items, picks), _row_mask(mask, width))
 
 
-def gather_rows(pointer: Value, offsets: Value, width: Value, mask: Value) -> Value:
-    """The columns of the rows that start at those offsets. Lanes that are masked off get zero."""
-    count, spacing = width.literal, _padded(width.literal)
-    row_type = ir.VectorType(llvm_type(pointer.dtype), count)
+def _row_places(pointer: Value, offsets: Value, width: int, mask: Value) -> list[ir.Value]:
+    """A pointer to each lane's row. Those masked off point at a spare row of zeros."""
+    row_type = ir.VectorType(llvm_type(pointer.dtype), width)
     spare = stack_slot(row_type)
     builder().store(row_type(None), spare)
     spare_address = Value(builder().ptrtoint(spare, llvm_type(types.int64)), types.int64)
-    addresses, rows = select(mask, lane_addresses(pointer, offsets), spare_address), []
-    for lane in range(LANES):
-        place = builder().inttoptr(addresses.lane(lane).ir, row_type.as_pointer())
+    addresses = select(mask, lane_addresses(pointer, offsets), spare_address)
+    return [builder().inttoptr(addresses.lane(k).ir, row_type.as_pointer()) for k in range(LANES)]
+
+
+def gather_rows(pointer: Value, offsets: Value, width: Value, mask: Value) -> Value:
+    """The columns of the rows that start at those offsets. Lanes that are masked off get zero."""
+    count, spacing, rows = width.literal, _padded(width.literal), []
+    for place in _row_places(pointer, offsets, count, mask):
         row = builder().load(place, align=1)
         rows.append(shuffle(row, row, [k % count for k in range(spacing)]))
     return _columns(_joined(rows), spacing, count, pointer)
+
+
+def scatter_add_rows(
+    pointer: Value, offsets: Value, columns: tuple[Value, ...], mask: Value
+) -> None:
+    """Add to the rows that start at those offsets, lane by lane, so that repeats accumulate."""
+    width, items = len(columns), _all_columns(pointer, columns)
+    add = builder().fadd if is_float(pointer.dtype) else builder().add
+    for lane, place in enumerate(_row_places(pointer, offsets, width, mask)):
+        row = shuffle(items, items, range(lane, width * LANES, LANES))
+        builder().store(add(builder().load(place, align=1), row), place, align=1)

@@ -22,6 +22,7 @@ from .control import (
     address_of,
     compile_subroutine,
     either,
+    give,
     loop,
     require_memory,
     subroutine,
@@ -41,6 +42,10 @@ _BLOCK_BYTES = 2**19 if HAS_AVX512 else 2**17  # of the right factor, which stay
 _ROWS_AHEAD = 4  # that are prefetched while packing
 _STACK_BYTES = 2**15
 _LEAST_CHUNK = 2**17  # multiplications
+_LEAST_TRIMMED = 48  # terms
+
+# The flags of a product: it adds to its result; it may skip the zeros of a triangular factor.
+ADDS, SKIPS_ZEROS = 1, 2
 
 
 class _Registers:
@@ -160,10 +165,34 @@ def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value
     return Matrix(select(is_copied, copy, a.start), a.row_stride, step)
 
 
+@subroutine
+def _zeros_at_end(start: Value, along: Value, count: Value, across: Value, width: Value) -> Operand:
+    """How many of `count` lines of `width` elements come before the first that is not all zero."""
+    unit = _Registers(start.dtype)
+    with loop(0, count) as p:
+        with when(across == 1), loop(0, width, unit.lanes) as j:
+            items = unit.load(start, p * along + j, unit.mask(width - j))
+            differs = builder().fcmp_unordered("!=", items.ir, unit.zero.ir)
+            bits = builder().bitcast(differs, ir.IntType(unit.lanes))
+            with when(Value(builder().icmp_unsigned("!=", bits, bits.type(0)), types.boolean)):
+                give(p)
+        with when(across != 1), loop(0, width) as j, when(start[p * along + j * across] != 0):
+            give(p)
+    return count
+
+
+def _nonzero_rows(lines: Matrix, count: Value, width: Value) -> tuple[Value, Value]:
+    """The range outside which a matrix's rows are zero. A dense one shows that at once."""
+    step, across = lines.row_stride, lines.column_stride
+    first = _zeros_at_end(lines.start, step, count, across, width)
+    last = lines.at(count - 1, 0).start
+    return first, count - _zeros_at_end(last, -step, count - first, across, width)
+
+
 def operands_of(words: Sequence[Value]) -> tuple[Matrix, Matrix, Matrix, Value]:
     """The factors, the result, and whether to add to it, from what follows a product's sizes."""
     result = Matrix(words[6], words[7], value(1))
-    return Matrix(*words[:3]), Matrix(*words[3:6]), result, words[8] != 0
+    return Matrix(*words[:3]), Matrix(*words[3:6]), result, (words[8] & ADDS) != 0
 
 
 @subroutine
@@ -185,19 +214,35 @@ def multiply_here(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
     require_memory((heap != 0) | (needed <= _STACK_BYTES))
     stack = stack_buffer(value(_STACK_BYTES // size), dtype)
     panels = select(heap == 0, stack, as_pointer((heap + CACHE_LINE) & -CACHE_LINE, dtype))
+    ranges = stack_buffer(
+        value(2 * _BLOCK_BYTES // (size * _LEAST_TRIMMED * width) + 2), types.int64
+    )
     with loop(0, n, breadth) as first, loop(0, k, depth) as p:
         columns, terms = minimum(n - first, breadth), minimum(k - p, depth)
         _pack(unit, panels, spacing, b.at(p, first), terms, columns)
+        trims = ((rest[8] & SKIPS_ZEROS) != 0) & (depth >= _LEAST_TRIMMED) & (columns > 2 * width)
+        with when(trims), loop(0, columns, width) as j:
+            panel = Matrix(advance(panels, j * spacing), value(width), value(1))
+            for end, row in enumerate(_nonzero_rows(panel, terms, minimum(columns - j, width))):
+                ranges[floor_divide(j, width) * 2 + end] = row
         with loop(0, m, _ROWS) as i:
             rows = _near_rows(unit, a.at(i, p), m - i, terms, columns > 2 * width)
+            own = Variable(0), Variable(terms)
+            with when(trims):
+                for end, row in zip(
+                    own, _nonzero_rows(rows.transposed(), terms, minimum(m - i, _ROWS))
+                ):
+                    end.set(row)
             with loop(0, columns, width) as j:
-                left = columns - j
-                sizes = m - i, left, terms, select(accumulate | (p > 0), left, 0)
+                left, at = columns - j, select(trims, floor_divide(j, width) * 2, 0)
+                start = select(trims, maximum(own[0].get(), ranges[at]), 0)
+                stop = select(trims, minimum(own[1].get(), ranges[at + 1]), terms)
+                sizes = m - i, left, stop - start, select(accumulate | (p > 0), left, 0)
                 registers = minimum(_ceiling(left, unit.lanes), _REGISTERS)
                 for count in range(1, _REGISTERS + 1):
                     with when(registers == count):
-                        panel = advance(panels, j * spacing)
-                        _tile(unit, count, sizes, rows, panel, c.at(i, first + j))
+                        panel = advance(panels, j * spacing + start * width)
+                        _tile(unit, count, sizes, rows.at(0, start), panel, c.at(i, first + j))
     python_api("free", types.none, as_pointer(heap, types.uint8))
     return 1
 
