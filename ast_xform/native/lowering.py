@@ -85,7 +85,7 @@ class Lowering:
             return literal(value, dtype)
         if value in self.schedule.pending and not (may_wait and own == dtype):
             self.flush()
-        if operand.type.size and dtype.kind in "iu" and dtype != _INT:
+        if dtype.kind in "iu" and dtype != _INT and getattr(operand.type, "size", None):
             limits = np.iinfo(dtype)
             self.code.give_up_if(f"not {limits.min} <= {value} <= {min(limits.max, 2**63 - 1)}")
         return str(value) if own == dtype else self.code.let(converted(value, own, dtype))
