@@ -83,6 +83,8 @@ class Explanation:
     def at(self, origin: Origin) -> Line:
         """The line of the statement at that place. Its function joins the report if need be."""
         key = origin.file, origin.line
+        if origin.file.startswith("<ast_xform"):  # generated, and from no line of the user's
+            return Line(origin.file, origin.function, origin.line, "")
         if key not in self._starts:
             around = [
                 stmt

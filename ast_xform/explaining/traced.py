@@ -74,9 +74,11 @@ class Tracer:
             own = frame.f_locals
             if self._is_new(id(own["self"]), limit=1):
                 self.nested(own["self"], own["args"], own["kwargs"])
+        if is_own_file(file):
+            return None
         is_library = file.startswith(_LIBRARY_FOLDERS) and file != self.home
         is_compiled = source_map_of(code, frame.f_globals) and not self._is_variant(frame)
-        if is_own_file(file) or is_compiled or (is_library and not is_rewritten(code)):
+        if is_compiled or (is_library and not is_rewritten(code)):
             return None
         if file.startswith("<") and not Origin(file, "", code.co_firstlineno).text:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,6 +64,11 @@ def _value_text(value: Any) -> str:
     return "None" if value is None else (objects.kind(value) or type(value)).__name__
 
 
+def _says(origin: Origin | None, keyword: str) -> bool:
+    """Whether the user wrote it there. The `def` and the `return` of a region are the splitter's."""
+    return bool(origin and re.search(rf"\b({keyword}|lambda)\b", origin.text))
+
+
 class _Watcher(Differentiator):
     """Notes the last value that each place gives each variable, and which values are active."""
 
@@ -99,14 +105,15 @@ class _Watcher(Differentiator):
 
     def store(self, identifier: str, value: Any) -> None:
         super().store(identifier, value)
-        if identifier == RESULT and value is not None:
+        if identifier == RESULT and value is not None and _says(self.origin, "return"):
             self._note(self.origin, "result", value)
         elif not is_synthetic(identifier):
             self._note(self.origin, identifier, value)
 
     def activate(self, frame: Frame) -> Any:
         assert frame.code
-        if not frame.hidden and (origin := getattr(frame.code.tree, "origin", None)):
+        if not frame.hidden and _says(origin := getattr(frame.code.tree, "origin", None), "def"):
+            assert origin
             self.reached.setdefault(origin, False)
             outer, self.frame = self.frame, frame
             for parameter in frame.code.signature.parameters:
