@@ -75,7 +75,7 @@ class NativeOutline(Outline):
             parts = {"take": borrowed if path in stored else extension, "key": constant(attribute)}
             start += quote("v = take(owner, key)", v=variable, owner=owner, **parts)
         if variables:
-            self.body = placed(start, self.run[0]) + [*map(_Renaming(variables).visit, self.body)]
+            self.body = [*placed(start, self.run[0]), *map(_Renaming(variables).visit, self.body)]
 
     def results(self, values: list[Node]) -> Node:
         captured = constant(tuple(sorted(self.assigned & self.flow.captured)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import gast
@@ -18,8 +19,13 @@ from ast_xform.optimise.syntax import Node
 Cells = dict[str, types.CellType]
 
 
-def compiled(tree: Node, like: types.CodeType, names: Names) -> tuple[types.CodeType, Cells]:
-    """The code of a definition, and the cells for the objects that its constants hold."""
+def compiled(
+    tree: Node, like: types.CodeType, names: Names, shared: Iterable[str] = ()
+) -> tuple[types.CodeType, Cells]:
+    """The code of a definition, and the cells for the objects that its constants hold.
+
+    The free variables of `like` are cells too, and so are the `shared` ones.
+    """
     cells: Cells = {}
     aliases: dict[int, str] = {}
 
@@ -37,7 +43,7 @@ def compiled(tree: Node, like: types.CodeType, names: Names) -> tuple[types.Code
         return new
 
     tree = rebuild(tree, named)
-    code = compile_like(rebuild(tree, located), like, cells=list(cells))
+    code = compile_like(rebuild(tree, located), like, cells=[*cells, *shared])
     remember_tree(code, tree)
     return code, cells
 

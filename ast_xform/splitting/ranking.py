@@ -61,6 +61,16 @@ class Verdict(NamedTuple):
     cause: Node = None  # the node to blame
 
 
+def resolved(node: Node, fn: types.FunctionType, variables: set[str]) -> Any:
+    """What a global that is not among the variables, or a member of a global module, is now."""
+    match node:
+        case gast.Name() if node.id not in variables and node.id not in fn.__code__.co_freevars:
+            return fn.__globals__.get(node.id, fn.__builtins__.get(node.id, _UNRESOLVED))
+        case gast.Attribute() if inspect.ismodule(module := resolved(node.value, fn, variables)):
+            return getattr(module, node.attr, _UNRESOLVED)
+    return _UNRESOLVED
+
+
 def operations(nodes: list[Node]) -> int:
     return sum(isinstance(node, _OPERATIONS) for node in nodes_under(nodes))
 
@@ -85,14 +95,7 @@ class Ranking:
         self._verdicts: dict[Stmt, Verdict] = {}
 
     def resolved(self, node: Node) -> Any:
-        """What a global, or a member of a global module, is now."""
-        fn = self.fn
-        match node:
-            case gast.Name() if node.id not in (*self.flow.locals, *fn.__code__.co_freevars):
-                return fn.__globals__.get(node.id, fn.__builtins__.get(node.id, _UNRESOLVED))
-            case gast.Attribute() if inspect.ismodule(module := self.resolved(node.value)):
-                return getattr(module, node.attr, _UNRESOLVED)
-        return _UNRESOLVED
+        return resolved(node, self.fn, self.flow.locals)
 
     def call(self, node: Node) -> Verdict:
         if (callee := self.resolved(node.func)) is not _UNRESOLVED:
