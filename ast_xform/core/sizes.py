@@ -1,8 +1,8 @@
 """Sizes, such as `norm(x)`, which have a kink at zero although their squares are smooth.
 
 The chain rule gives such a square the right slope at zero and no curvature. So a derivative of the
-second order or above follows each size through the constant multiples that are made of it, and takes
-a product of two of those from the smooth square.
+second order or above follows each size through the multiples that are made of it, and takes a
+product of two of those from the smooth square.
 """
 
 from __future__ import annotations

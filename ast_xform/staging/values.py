@@ -254,7 +254,7 @@ def lift(value: Any, dtype: Any = None, is_number: bool | None = None) -> Any:
     if is_number and type(value) is float and held.kind == "f" and not backend.narrows:
         limits = np.finfo(held)
         is_beyond = 0 < abs(value) < float(limits.tiny) or float(limits.max) < abs(value) < math.inf
-        if is_beyond and held != float:
+        if is_beyond and held != np.float64:
             refuse(f"{value} is outside the range of {held}", backend.widening_advice)
     if not backend.is_traced(value):
         try:

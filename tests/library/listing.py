@@ -50,8 +50,9 @@ LIMITS = """
 - Orders of Bessel functions and polynomials, and the shape parameters of incomplete gamma and beta
   functions and of hypergeometric functions, have no derivative. Asking for one is refused.
 - Eigenvectors and singular vectors have no derivative where their values repeat: the gradient is
-  NaN, and near that it loses the digits that the gap does. The phase of a complex vector from `eigh`
-  or `svd`, and the basis of a null space, are arbitrary: they get the derivative that turns them least.
+  NaN, and near that it loses the digits that the gap does. The phase of a complex vector from
+  `eigh` or `svd`, and the basis of a null space, are arbitrary: they get the derivative that turns
+  them least.
 - `pinv` and `lstsq` take the rank as constant. `norm` and `std` have slope zero at zero.
 - Distributions in `scipy.stats` follow SciPy's formulas. The native ones are the densities of
   `norm`, `t`, `logistic`, `expon`, `gamma`, `chi2`, `beta` and `poisson`, and `norm.cdf` and
