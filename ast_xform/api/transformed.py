@@ -20,7 +20,7 @@ from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.frontend.progress import progress
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
-from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE, warning_at_origins
+from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE
 from ast_xform.specialise.policy import MISS, Policy
 
 if TYPE_CHECKING:
@@ -114,9 +114,8 @@ class Transformed(Transform):
         if self._compilations >= _MOST_COMPILATIONS:
             return self._general(NotStaticError("it keeps being compiled again"))(*args, **kwargs)
         known = self._specialised(args, kwargs)
-        if known.source is None:
-            return known.function(*args, **kwargs)
-        return warning_at_origins(known.function, *args, **kwargs)
+        result = known.entry(args, kwargs)
+        return known.function(*args, **kwargs) if result is MISS else result
 
     # `ax.grad(f)(x)` in a loop makes a new object each time. Those share one set of
     # specialisations, in which the function is guarded as an argument is.

@@ -212,10 +212,12 @@ class Masking(Operations):
 
     def _unspread(self, block: Block, var: Var) -> Any:
         """A result at the end of a block: one value for all the members, if it is that."""
-        value = self.whole(var)
-        made = self.s.definitions.get(value)
-        is_new = any(var in assigns(stmt) for stmt in block)
-        return made.args[0] if is_new and made and made.fn.__name__ == "repeated" else value
+        given = [stmt.op.args[0] for stmt in block if var in assigns(stmt)]
+        return (
+            self._operand(given[-1], varies=False)
+            if given and not self.varies(given[-1])
+            else self.whole(var)
+        )
 
     def _passed(self, block: Block, results: Sequence[Var]) -> list[Any]:
         """The results of a block that every member may as well run."""

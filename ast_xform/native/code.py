@@ -46,6 +46,7 @@ class Code:
         self.names = Names([*_RESERVED, "state", "work", "top", "clock"])
         self.parts: dict[str, str] = {}  # the source of each function that threads share
         self.is_in_part = False
+        self.mask = ""  # the lanes whose checks count, where each runs an iteration of its own
         self.groups: list[tuple[Any, list[str]]] = []  # each that was written, and how it runs
         self.loop_depth = 0
         self.has_clock = False  # whether a loop lets signals in
@@ -103,6 +104,7 @@ class Code:
         return str(self._facts[expression])
 
     def give_up_if(self, condition: str) -> None:
+        condition = f"reduce_any(({condition}) & {self.mask})" if self.mask else condition
         if ("checked", condition) not in self._facts:
             self._facts["checked", condition] = True
             self.line(f"if {condition}: return None")

@@ -13,6 +13,7 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.effects import may_raise
+from ast_xform.analysis.lanes import is_independent
 from ast_xform.core import intrinsics, marks
 from ast_xform.core.form import (
     COPY,
@@ -37,6 +38,7 @@ from ast_xform.native.code import Code, Int, dtype_name, literal
 from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
 from ast_xform.native.layouts import is_reused_table
+from ast_xform.native.members.threads import lower_members
 from ast_xform.native.preparing import check_dtype
 from ast_xform.native.scalars import is_python_int, scalar_operation
 from ast_xform.native.schedule import Allocator, Schedule
@@ -87,7 +89,9 @@ class Lowering:
             self.flush()
         if dtype.kind in "iu" and dtype != _INT and getattr(operand.type, "size", None):
             limits = np.iinfo(dtype)
-            self.code.give_up_if(f"not {limits.min} <= {value} <= {min(limits.max, 2**63 - 1)}")
+            self.code.give_up_if(
+                f"({value} < {limits.min}) | ({value} > {min(limits.max, 2**63 - 1)})"
+            )
         return str(value) if own == dtype else self.code.let(converted(value, own, dtype))
 
     def integer(self, operand: Any) -> Int:
@@ -265,6 +269,8 @@ class Lowering:
             self.bind(source.target, self.tape.measure(source))
         elif fn is intrinsics.pop:
             self.bind(source.target, self.tape.pop(source))
+        elif fn is intrinsics.independent:
+            return
         elif not source.targets or not isinstance(source.target.type, Opaque):
             for var in (*source.reads, *source.targets):
                 check_dtype(var)
@@ -400,10 +406,12 @@ class Lowering:
             self._open_branches += 1
             self._branches(stmt, merges)
             self._open_branches -= 1
+        elif is_independent(stmt):
+            lower_members(self, stmt)
         elif stmt in self._wavefronts:
             self._wavefront(self._wavefronts[stmt])
         else:
-            self._loop(stmt, [var for var in merges if var in self.values])
+            self.loop(stmt, [var for var in merges if var in self.values])
         self._renew(merges)
         self._arrays, self._position = outer, facts.flow.end[stmt]
 
@@ -419,7 +427,7 @@ class Lowering:
             with self.code.block("else:"):
                 self.block(stmt.orelse)
 
-    def _range(self, loop: Stmt) -> tuple[str, Int, Int, Int]:
+    def range_of(self, loop: Stmt) -> tuple[str, Int, Int, Int]:
         """A name for a loop's index, and the arguments of the `range` that it runs through."""
         code, (start, stop, step) = self.code, map(self.integer, loop.span[:3])
         if isinstance(step, str):
@@ -435,7 +443,7 @@ class Lowering:
         return index, start, stop, step
 
     def _wavefront(self, nest: Nest) -> None:
-        code, ranges = self.code, [self._range(nest.outer), self._range(nest.inner)]
+        code, ranges = self.code, [self.range_of(nest.outer), self.range_of(nest.inner)]
         rows, columns = (
             code.subtract(stop, start) if step == 1 else code.subtract(start, stop)
             for _, start, stop, step in ranges
@@ -447,12 +455,15 @@ class Lowering:
                 code.line(f"{index} = {start} {'+' if step == 1 else '-'} {number}")
             self.block(nest.cell)
 
-    def _loop(self, stmt: Stmt, carried: Sequence[Var]) -> None:
-        code, allocator = self.code, self.allocator
-        if isinstance(stmt, gast.While):
-            header = f"while {self.values[stmt.test.var]}:"
-        else:
-            header = "for {} in range({}, {}, {}):".format(*self._range(stmt))
+    def header(self, loop: Stmt, *bounds: Int) -> str:
+        """A loop's first line. `bounds` hold it to a part of its range."""
+        if isinstance(loop, gast.While):
+            return f"while {self.values[loop.test.var]}:"
+        index, start, stop, step = self.range_of(loop)
+        return f"for {index} in range({', '.join(map(str, bounds or (start, stop)))}, {step}):"
+
+    def loop(self, stmt: Stmt, carried: Sequence[Var], *bounds: Int) -> None:
+        code, allocator, header = self.code, self.allocator, self.header(stmt, *bounds)
         self._renew(carried)
         outer = allocator.carried
         allocator.carried = [

@@ -92,7 +92,7 @@ class BandWriter:
         # Within two of the user's loops, a nest of one loop is all but certain to be short.
         is_short = code.loop_depth > 1 and all(len(member.domain) < 2 for member in members)
         divides_itself = len(members) == len(self.products) == 1
-        cost = 0 if is_short or divides_itself else self._cost()
+        cost = 0 if is_short or divides_itself or code.is_in_part else self._cost()
         if isinstance(cost, int) and cost < LEAST_SHARED_COST:
             self._write_members()
             return

@@ -31,6 +31,9 @@ class Tape:
         pops = [stmt.op for defs in low.facts.flow.defs.values() for stmt in defs if stmt.op]
         self._targets = {source.args[2]: source.target for source in pops if source.fn is pop}
 
+    def dtype_at(self, site: object) -> Any:
+        return self._targets[site].type.dtype
+
     def push(self, source: Op) -> None:
         low, (_, value, site) = self.low, source.args
         if self._popped:

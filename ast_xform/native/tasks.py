@@ -156,7 +156,7 @@ class Product:
             is_partial = bool(rows and rows.loop == len(sizes) - 1)  # then `c` is a private copy
             mode = ADDS * (self.adds or is_partial) + SKIPS_ZEROS * self.skips_zeros
             arguments = ", ".join(map(str, [*words[:-2], words[-2] or sizes[-2], mode]))
-            if rows:
+            if code.is_in_part:
                 code.line(f"if not matmul_here({arguments}): return None")
             else:
                 code.spend(f"{' * '.join(map(str, sizes[-3:]))} >> 18")

@@ -1,6 +1,7 @@
 """A kernel's scratch memory. `machine/workspace` has the instructions that use it.
 
-The state is an array of words: the fields below, then three words for each slot. All storage
+The state is an array of words: the fields below, then three words for each slot. Every third
+word is an allocation or zero, so a run of slots can serve as a thread's own workspace. All storage
 comes from Python's raw allocator, which needs no GIL.
 """
 
@@ -12,9 +13,10 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-TAPE_START, TAPE_END, KEPT_TOP, KEPT_END, CHUNK_COUNT, KEPT_BYTES = range(6)
-CHUNKS, MOST_CHUNKS = 6, 48  # each chunk at least doubles the last, so these cannot run out
+KEPT_TOP, KEPT_END, TAPE_START, TAPE_END, CHUNK_COUNT, _, KEPT_BYTES = range(7)
+CHUNKS, MOST_CHUNKS = 9, 48  # each chunk at least doubles the last, so these cannot run out
 SLOTS = CHUNKS + 3 * MOST_CHUNKS
+OWN_SLOTS = SLOTS // 3  # what the fields and the chunks take up
 START, CAPACITY, ALLOCATION = range(3)  # the words of a slot or a chunk
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
@@ -30,7 +32,7 @@ class Workspace:
 
 
 def _free_all(state: NDArray[np.int64]) -> None:
-    allocations = [state[TAPE_START], *state[CHUNKS + ALLOCATION :: 3]]
+    allocations = state[ALLOCATION::3].tolist()
     state[:] = 0
     for allocation in filter(None, allocations):
-        _free(int(allocation))
+        _free(allocation)

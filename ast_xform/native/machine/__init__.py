@@ -29,6 +29,10 @@ vectors
     gather_rows(p, offsets, width, mask), scatter_add_rows(p, offsets, columns, mask),
     prefetch(p, offset),
     reduce_add, reduce_mul, reduce_max, reduce_min, reduce_any, reduce_all
+lanes that each run an iteration of their own
+    load_lanes(p, offset, step, mask), store_lanes(p, offset, step, v, mask), count_lanes(mask),
+    store_packed(p, offset, v, mask), depth = push_lanes(work, depth, mask, *items),
+    top_of_lanes(work, depth, mask, dtype)
 arithmetic, on scalars, vectors or a mix
     Python's operators, with NumPy's results: dtypes are kept, integers wrap and nothing traps.
     Integer literals adapt to the other operand, and so does a float64 scalar beside a float32.
@@ -42,7 +46,7 @@ products
     c, c_row_stride, mode), and matmul_here(m, n, k, ...) within a part
 threads
     chunks = chunk_count(rows, cost, overhead), share(part, chunks, *operands),
-    chunk_start(rows, chunks, chunk)
+    chunk_start(rows, chunks, chunk), work = begin_within(slots_from(work, slot), slot)
 Python
     call_out(callee, *operands), held(position, ndim, dtype), copy_elements(target, source, count),
     clock = start_clock(), is_interrupted(clock)
@@ -74,6 +78,7 @@ from .arithmetic import (
 from .arrays import address, new_array, stride
 from .compiler import compile_kernel
 from .host import LANES
+from .lockstep import count_lanes, load_lanes, push_lanes, store_lanes, store_packed, top_of_lanes
 from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
 from .memory import as_word, null, stack_buffer
 from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
@@ -105,6 +110,7 @@ from .vectors import (
 from .workspace import (
     Workspace,
     begin,
+    begin_within,
     buffer,
     buffer_apart,
     keep,
@@ -116,6 +122,7 @@ from .workspace import (
     push,
     release,
     rewind,
+    slots_from,
     tape_start,
 )
 
@@ -132,6 +139,7 @@ __all__ = [
     "advance",
     "as_word",
     "begin",
+    "begin_within",
     "buffer",
     "buffer_apart",
     "call_out",
@@ -146,6 +154,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_lanes",
     "exp",
     "expm1",
     "floor",
@@ -165,6 +174,7 @@ __all__ = [
     "lanes",
     "libm",
     "load",
+    "load_lanes",
     "load_rows",
     "load_strided",
     "log",
@@ -183,6 +193,7 @@ __all__ = [
     "power",
     "prefetch",
     "push",
+    "push_lanes",
     "reduce_add",
     "reduce_all",
     "reduce_any",
@@ -202,16 +213,20 @@ __all__ = [
     "shift_right",
     "sin",
     "sinh",
+    "slots_from",
     "splat",
     "sqrt",
     "stack_buffer",
     "start_clock",
     "store",
+    "store_lanes",
+    "store_packed",
     "store_rows",
     "store_strided",
     "stride",
     "subtract_overflows",
     "tanh",
     "tape_start",
+    "top_of_lanes",
     "trunc",
 ]

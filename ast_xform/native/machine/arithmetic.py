@@ -5,12 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from llvmlite import ir
 from numba.core import types
 
 from .c_maths import libm
 from .control import Variable, either, loop
-from .datatypes import Vector, is_bool, is_float, is_signed
-from .values import Operand, Value, builder, cast, constant, floating, intrinsic, select, unify
+from .datatypes import Vector, is_bool, is_float, is_signed, llvm_type, mangled
+from .values import (
+    Operand,
+    Value,
+    builder,
+    call,
+    cast,
+    constant,
+    floating,
+    intrinsic,
+    select,
+    unify,
+)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
@@ -153,9 +165,13 @@ def _shifts_within(count: Value) -> Value:
 
 def _overflow_test(name: str) -> Callable[[Operand, Operand], Value]:
     def overflows(a: Operand, b: Operand) -> Value:
-        operands = (cast(x, types.int64).ir for x in (a, b))
-        outcome = getattr(builder(), f"{name}_with_overflow")(*operands)
-        return Value(builder().extract_value(outcome, 1), types.boolean)
+        x, y = unify(cast(a, types.int64), cast(b, types.int64))
+        flag = x.shaped(types.boolean)
+        if x.is_vector and name == "smul":  # no processor tests this in lanes
+            return absolute(floating(x) * floating(y)) > 9e18
+        pair = ir.LiteralStructType([x.ir.type, llvm_type(flag)])
+        outcome = call(f"llvm.{name}.with.overflow.{mangled(x.ir.type)}", pair, x.ir, y.ir)
+        return Value(builder().extract_value(outcome, 1), flag)
 
     return overflows
 

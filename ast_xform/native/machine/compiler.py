@@ -79,7 +79,10 @@ def _add_job(context: Any, part: Any, description: Any) -> None:
         status, _ = context.call_conv.call_function(
             builder(), part, description.restype, description.argtypes, [x.ir for x in operands]
         )
-        return cast(~Value(status.is_none, types.boolean), types.int64)
+        return cast(
+            ~(Value(status.is_none, types.boolean) | Value(status.is_error, types.boolean)),
+            types.int64,
+        )
 
     part.linkage = "internal"
     part.attributes.add("noinline")

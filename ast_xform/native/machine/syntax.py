@@ -105,7 +105,7 @@ SYNTAX: dict[Any, Callable[..., Any]] = {
     operator.lshift: shift_left,
     operator.rshift: shift_right,
     operator.pos: lambda x: x,
-    operator.not_: lambda x: ~_truth(x),
+    operator.not_: lambda x: ~cast(x, types.boolean),
     bool: _truth,
     int: lambda x: cast(x, types.int64),
     float: lambda x: cast(x, types.float64),

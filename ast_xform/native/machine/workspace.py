@@ -72,18 +72,26 @@ def _grow_block(block: Value, size: Value, number: Value) -> Operand:
 
 def begin(state: Value) -> Value:
     """Start a call, forgetting all that `keep` gave out."""
-    work = address(state)
+    return _begun(address(state))
+
+
+def begin_within(slots: Value, slot: Value) -> Value:
+    """Start to use some slots as a workspace."""
+    return _begun(advance(slots, slot * 3))
+
+
+def _begun(work: Value) -> Value:
     work[KEPT_TOP] = work[KEPT_END] = work[CHUNK_COUNT] = work[KEPT_BYTES] = 0
     return work
 
 
-def _slot(work: Value, slot: Value) -> Value:
+def slots_from(work: Value, slot: Value) -> Value:
     return advance(work, slot * 3 + SLOTS)
 
 
 def buffer(work: Value, slot: Value, count: Value, dtype: Type) -> Value:
     """A slot's storage, at least `count` long. Growing it discards the contents."""
-    block, size = _slot(work, slot), byte_count(count, dtype)
+    block, size = slots_from(work, slot), byte_count(count, dtype)
     with when(size >= block[CAPACITY], likely=False):
         require_memory(_grow_block(block, size, slot) != 0)
     return as_pointer(block[START], dtype)
@@ -93,7 +101,7 @@ def buffer_apart(work: Value, slot: Value, count: Value, dtype: Type, *pointers:
     """The first buffer from `slot` on that none of the pointers points into."""
     chosen = slot + len(pointers)
     for step in reversed(range(len(pointers))):
-        block = _slot(work, slot + step)
+        block = slots_from(work, slot + step)
         start, capacity = block[START], block[CAPACITY].view(types.uint64)
         free = value(True)
         for pointer in pointers:
@@ -163,6 +171,13 @@ def _grow_tape(work: Value, top: Value, size: Value) -> Operand:
     work[TAPE_START], work[TAPE_END] = start, start + capacity
     _ask_for_huge_pages(start, capacity)
     return start + used
+
+
+def reserve_tape(work: Value, words: Value) -> Value:
+    """The start of a tape with room for that many words, which keeps what it held."""
+    with when(work[TAPE_START] + words * 8 > work[TAPE_END], likely=False):
+        require_memory(_grow_tape(work, tape_start(work), words * 8) != 0)
+    return tape_start(work)
 
 
 def push(work: Value, top: Value, *items: Value) -> Value:
