@@ -17,6 +17,7 @@ from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
+from ast_xform.frontend.origins import SOURCE_MAP
 from ast_xform.frontend.progress import progress
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
@@ -223,10 +224,11 @@ class Transformed(Transform):
             if known := self._fitting(args, kwargs):  # another thread was first
                 return known
             revision, stored = registry.revision, self._on_disk(args, kwargs)
-            name, new = _loaded(stored, args, kwargs) or self._compiled(stored, args, kwargs)
+            loaded = _loaded(stored, args, kwargs)
+            name, new = loaded or self._compiled(stored, args, kwargs)
             self._remember(new)
             self._revision = revision  # another thread may have registered a rule since
-            self._compilations += name not in self._stored
+            self._compilations += not (loaded and name in self._stored)
             self._stored.update([name] if name else [])
             return new
 
@@ -248,7 +250,8 @@ class Transformed(Transform):
             new, compilation = self._compile(args, kwargs)
         if new.failure:  # it may be due to something that passes, such as a missing import
             return None, new
-        return stored.keep(new, compilation.reader, compilation.parameters), new
+        text = f"{new.source}{new.entry.__globals__[SOURCE_MAP].text}"
+        return stored.keep(new, text, compilation.reader, compilation.parameters), new
 
     def _remember(self, new: Specialisation) -> None:
         kept = self._known if self._revision == registry.revision else ()

@@ -69,8 +69,10 @@ class StoredCall:
                     continue
                 yield name, found
 
-    def keep(self, compiled: Any, reader: Reader, parameters: Sequence[str]) -> str | None:
-        """Store the result of a compilation if that is possible, and name it."""
+    def keep(
+        self, compiled: Any, text: str, reader: Reader, parameters: Sequence[str]
+    ) -> str | None:
+        """Store the result of a compilation if that is possible, and name it after its text."""
         from ast_xform.caching.guards import assumptions_of
 
         if self.key is None:
@@ -81,7 +83,7 @@ class StoredCall:
             contents = frozen(compiled, objects)
         except NotStorableError:
             return None
-        name = digest(self.key, contents)
+        name = digest(self.key, assumptions, text)  # as another process would
         versions = [(name, assumptions, contents), *self._versions()]
         folder.write(self.key, pickle.dumps(versions[:_MOST_VERSIONS]))
         return name

@@ -28,10 +28,10 @@ from ast_xform.core.types import (
 )
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.specialise import labelled
 from ast_xform.specialise.policy import MISS as MISS
 from ast_xform.specialise.policy import Policy as Policy
 from ast_xform.specialise.policy import is_library as is_library
-from ast_xform.specialise import labelled
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
@@ -398,7 +398,7 @@ def is_plain_tuple(cls: type) -> bool:
 
 
 def _is_known_function(value: Any) -> bool:
-    if not callable(value) or isinstance(value, Transform):
+    if not callable(value) or isinstance(value, Transform) or type(value) is functools.partial:
         return False
     from_library = is_library(getattr(value, "__module__", None))
     is_function = inspect.isroutine(value) or hasattr(value, "__wrapped__")
