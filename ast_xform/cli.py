@@ -227,7 +227,7 @@ def _export(options: argparse.Namespace) -> str:
 
 
 def _cfg(options: argparse.Namespace) -> str:
-    """draw the control-flow graph in Graphviz's DOT; with arguments, group lines by where they run"""
+    """draw the control-flow graph as DOT text; with arguments, box lines by where they run"""
     from ast_xform.toolkit import program_graph
 
     call, groups = _Call(options), None

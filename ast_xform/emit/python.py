@@ -237,6 +237,7 @@ class Writer:
             whole = source.args[1] is ... and source.args[0] not in self.nesting.inner.get(stmt, ())
             place = self.operand(source.args[0]) if whole else self._place(stmt)
             value = self.operand(source.args[2], stmt)
+            place.ctx = gast.Store()
             if _is_negated(value):
                 return gast.AugAssign(place, gast.Sub(), value.operand)
             return gast.AugAssign(place, gast.Add(), value)
@@ -257,6 +258,8 @@ class Writer:
         return self._assignment(target, value, in_place=is_number)
 
     def _assignment(self, target: Any, value: Any, *, in_place: bool) -> Stmt:
+        for part in getattr(target, "elts", [target]):  # so that loading sees what is rebound
+            part.ctx = gast.Store()
         if in_place and isinstance(value, gast.BinOp) and _same_tree(target, value.left):
             return gast.AugAssign(target, value.op, value.right)
         return gast.Assign([target], value, None)

@@ -33,9 +33,9 @@ def explain(g: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     if isinstance(g, types.MethodType) and isinstance(g.__func__, Transformed):
         g, args = g.__func__, (g.__self__, *args)
     report = Explanation(_title(g))
-    if cause := misfit(g, args, kwargs):
+    if mismatch := misfit(g, args, kwargs):
         advice = "Write ax.explain(g, *args) with the arguments of a call."
-        raise UnsupportedError(cause, function_origin(g), advice)
+        raise UnsupportedError(mismatch, function_origin(g), advice)
     report.at(home := function_origin(g))
     failure = explain_typed(report, g, args, kwargs) if isinstance(g, Transformed) else None
     if isinstance(g, Transformed) and failure is None:

@@ -52,8 +52,8 @@ class _Watcher(Lowering):
                 nodes.append(task.defines)
             else:
                 yield self.askers.get(task)
-        for node in nodes:
-            yield from (stmt.origin for stmt in self.facts.flow.defs.get(node.buffer.root, ()))
+        for root in filter(None, (node.buffer.root for node in nodes)):
+            yield from (stmt.origin for stmt in self.facts.flow.defs[root])
 
     def places(self) -> Iterator[Placed]:
         for stmt in walk(self.facts.memory.program.body):

@@ -45,7 +45,7 @@ def _is_active(value: Any, depth: int = 2) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _assigned(code: types.CodeType, file: str) -> dict[int | None, list[str]]:
     """The variables that each line sets. Code objects from two files can be equal."""
-    found = defaultdict(list)
+    found: dict[int | None, list[str]] = defaultdict(list)
     for step in dis.get_instructions(code):
         if step.opname.startswith(("STORE_FAST", "STORE_DEREF")) and step.positions:
             names = step.argval if isinstance(step.argval, tuple) else [step.argval]

@@ -65,7 +65,7 @@ def _value_text(value: Any) -> str:
 
 
 def _says(origin: Origin | None, keyword: str) -> bool:
-    """Whether the user wrote it there. The `def` and the `return` of a region are the splitter's."""
+    """Whether the user wrote it there. A region's `def` and `return` are the splitter's."""
     return bool(origin and re.search(rf"\b({keyword}|lambda)\b", origin.text))
 
 
@@ -176,9 +176,9 @@ def _explain(report: Explanation, compilation: Compilation, policy: Policy) -> N
             line.add_place("compiled away")
     for (origin, identifier), (kind, held) in s.values.items():
         report.at(origin).add_type(identifier, kind, not s.active.isdisjoint(held))
-    for origin, place, reason in places:
-        for link in _user_chain(origin):
-            report.at(link).add_place(place, reason if link is origin else None)
+    for inner, place, reason in places:
+        for link in _user_chain(inner):
+            report.at(link).add_place(place, reason if link is inner else None)
     _add_tape(report, program)
 
 

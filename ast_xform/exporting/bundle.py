@@ -26,7 +26,7 @@ from ast_xform.frontend.source import parse_function
 from ast_xform.frontend.trees import copy_tree
 
 _COMPILER = ("ast_xform.api", "ast_xform.dispatch", "ast_xform.native", "ast_xform.staging")
-_SEQUENCES = {tuple: gast.Tuple, list: gast.List}
+_SEQUENCES: dict[type, Any] = {tuple: gast.Tuple, list: gast.List}
 MUTABLE = (np.ndarray, list, dict, set)
 _MOST_ELEMENTS = 1_000_000
 _WIDTH = 100
@@ -250,7 +250,7 @@ def _decorators(fn: Any) -> list[Any]:
 
 
 def _identity(value: Any) -> Hashable:
-    return (type(value), repr(value)) if is_number(value) else id(value)
+    return repr(value) if is_number(value) else id(value)
 
 
 def _is_numeric(value: Any, depth: int = 0) -> bool:

@@ -115,7 +115,13 @@ def kernel_of(made: Export) -> tuple[Block, Block]:
     restores = restores or [gast.Pass()]
     restores[0].comment = "The code below gives Python's own result, or its exception."
     call += quote(
-        f"try:\n {'results = ' * bool(results)}kernel(operands)\n finish\nexcept errors:\n restores",
+        f"""
+        try:
+            {"results = " * bool(results)}kernel(operands)
+            finish
+        except errors:
+            restores
+        """,
         results=_one_or_many([name(result) for result in results.values()]),
         kernel=title,
         operands=operands,
@@ -227,7 +233,7 @@ class _KernelWriter(Writer):
             value = self._as(source.args[1], type_.dtype, stmt)
             return quote("tape.append(x)", tape=self._tape(source.args[2]), x=value)[0]
         node = super().statement(stmt)
-        if isinstance(stmt, gast.For) and stmt.span.backwards:
+        if node and isinstance(stmt, gast.For) and stmt.span.backwards:
             node.iter = self._backwards(stmt)
         return node
 

@@ -35,11 +35,8 @@ _COMBINERS = {
     np.any: op.or_,
     np.all: op.and_,
 }
-_MAKERS = {
-    maker: plain
-    for plain in (np.empty, np.zeros, np.ones)
-    for maker in (plain, getattr(np, f"{plain.__name__}_like"))
-}
+_MAKERS: dict[Any, Any] = {np.empty_like: np.empty, np.zeros_like: np.zeros, np.ones_like: np.ones}
+_MAKERS |= {plain: plain for plain in _MAKERS.values()}
 _STORES = (op.setitem, add_at)
 _OWN = (chain, cast, intrinsics.select, intrinsics.larger, intrinsics.smaller)
 
@@ -88,7 +85,7 @@ class Loops(Rerun):
             if user.op and self._fuses(inner.op, nesting.reads(inner), user.op)
         }
         self.waiting: dict[Var, Elements] = {}
-        self.compared: list[tuple[Block, Any, Any]] = []
+        self.compared: list[tuple[Block, set[Any]]] = []  # pairs of extents that are equal
 
     def _fuses(self, made: Op, operands: list[Var], user: Op) -> bool:
         """Whether its user can compute each of its elements in passing, and only once."""
@@ -195,9 +192,9 @@ class Loops(Rerun):
 
     def _require_equal(self, a: Any, b: Any) -> None:
         sizes = [n if isinstance(n, int) else n.type.size for n in (a, b)]
-        keys = [(getattr(n, "symbol", None), getattr(n, "offset", n)) for n in sizes]
-        if not any(block is self.s.block and keys == [x, y] for block, x, y in self.compared):
-            self.compared += [(self.s.block, *keys), (self.s.block, *keys[::-1])]
+        keys = {(getattr(n, "symbol", None), getattr(n, "offset", n)) for n in sizes}
+        if not any(block is self.s.block and keys == known for block, known in self.compared):
+            self.compared.append((self.s.block, keys))
             self._refuse(self.s.call(op.ne, a, b))
 
     def _fitted(self, elements: Elements, shape: Sequence[Any]) -> Elements:

@@ -68,6 +68,22 @@ def test_a_dispatched_call_is_made_once():
     assert line_with(report, "np.sin").places == ["dispatched"]
 
 
+def mixed(x, n):
+    words = f"{x[0]}".split(".")
+    total = 0.0
+    for i in range(n):
+        total += np.sum(step(x, i))
+    return total, words
+
+
+def test_a_split():
+    report = ax.explain(ax.jit(mixed), X, 100)
+    left = line_with(report, "words =")
+    assert left.places == ["plain Python"] and left.reasons and left.types == {"words": "list"}
+    assert "native" in line_with(report, "total +=").places
+    assert line_with(report, "np.sin").types == {"result": "float64[:]"}
+
+
 def scribble(x):
     x[0] = 5.0
     print("<script>alert(1)</script>")

@@ -207,6 +207,32 @@ def test_closures_methods_and_lambdas():
     assert loaded(ax.grad(lambda x: spring.stiffness * x**2), 1)(3) == 12.0
 
 
+START, BUFFER = np.array([1.0, 2.0]), np.zeros(2)
+
+
+def relax(k, steps):
+    y = START
+    for _ in range(steps):
+        y = y * k
+    BUFFER[...] += 1.0
+    return y[0] * k
+
+
+def test_constants_are_not_rebound():
+    g = loaded(ax.grad(relax), 1.0, 2)
+    assert [g(2.0, 3), g(2.0, 3)] == [32.0, 32.0]
+    assert g.__globals__["BUFFER"].tolist() == [2.0, 2.0] and not BUFFER.any()
+
+
+def test_a_variable_may_have_the_name_of_a_builtin():
+    def f(x):
+        len = np.sum(x)
+        return np.mean(x * len) * len
+
+    for g in (ax.grad(f), loaded(ax.grad(f), X)):
+        np.testing.assert_allclose(g(LONGER), differences(f, LONGER), rtol=1e-6)
+
+
 def test_names_do_not_collide():
     def sum(np, chain, check_array):
         return math.sqrt(np) * chain[0] * len(check_array)
@@ -297,6 +323,30 @@ def test_a_kernel_keeps_pythons_results_and_exceptions():
         with pytest.raises(error):
             f(log := np.zeros(2), *args)
         assert log[0] == 1
+
+
+def newton(a, tolerance=1e-12):
+    x = a
+    while abs(x * x - a) > tolerance:
+        x = 0.5 * (x + a / x)
+    return math.log(x) if a > 1 else x
+
+
+def test_batches():
+    g, want = ax.vmap(ax.grad(newton)), np.where(LONGER > 1, 0.5 / LONGER, 0.5 / LONGER**0.5)
+    ((_, found),) = run_alone([(g, [(abs(X),), (LONGER,)])])
+    assert_same(found, want)
+    assert_same(kernel_only(g, abs(X))(LONGER), want)
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def test_recursion_and_lists_of_any_length():
+    assert kernel_only(fibonacci, 3)(20) == 6765
+    g = loaded(ax.grad(lambda xs: sum(x * x for x in xs)), [1.0, 2.0])
+    assert g([1.0, 2.0, 3.0]) == [2.0, 4.0, 6.0]
 
 
 def chatty(x):

@@ -1,5 +1,6 @@
 """Program graphs, against edges worked out from Python's rules and against real runs."""
 
+import itertools
 import re
 import sys
 
@@ -96,7 +97,7 @@ def test_every_step_of_a_run_is_a_control_edge(items):
     sys.settrace(previous)
     line = dict(graph.to_networkx().nodes(data="line"))
     edges = {(line[e.source], line[e.target]) for e in graph.edges if e.kind == "control"}
-    assert len(visited) > 2 and set(zip(visited, visited[1:])) <= edges
+    assert len(visited) > 2 and set(itertools.pairwise(visited)) <= edges
 
 
 def test_the_exports_agree_and_hold_the_users_edges():
