@@ -11,6 +11,7 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.activity import Dependence
+from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.analysis.memory import Memory
 from ast_xform.analysis.needs import Needs
 from ast_xform.autodiff import tape
@@ -133,6 +134,7 @@ def pullback(
         raise NotStaticError("a tape is differentiated")
     program = differentiable(s, program, wrt, len(seeds))
     is_last = bool(s.lanes) and s.derivatives == 1  # only the native back end reads the result
+    is_last &= not (s.batches and fits_lanes(program.body))  # the members will fill the lanes
     if is_last and s.reader.policy.speculates:
         with _deriving(s):
             program = preaccumulated(s, program, lambda new: _active(new, wrt, len(seeds)))

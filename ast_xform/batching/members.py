@@ -8,7 +8,6 @@ import operator as op
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gast
 import numpy as np
 
 from ast_xform.analysis.lanes import fits_lanes
@@ -30,6 +29,8 @@ from ast_xform.core.types import (
     numeric,
 )
 from ast_xform.passes.counting import CountInWhile
+from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.passes.exits import SinkExits
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise import objects
 from ast_xform.specialise.control import PathEndsError, keep_all
@@ -163,18 +164,23 @@ class Batch:
             raise NotStaticError("the members print")
         if not self._are_independent(program):
             return self._in_turn(program, is_marked=False)
-        program = simplified(s, program)
-        variation = Variation(Memory(program), self.rows)
-        counted = [stmt for stmt in variation.divergent if isinstance(stmt, gast.For)]
-        uneven = {loop for loop in counted if variation.varies(reads(loop))}
-        is_scalar = fits_lanes(program.body) and not s.differentiating
-        if uneven and (is_scalar or not s.native):
-            program = Rerun(s, CountInWhile(program, uneven.__contains__).result()).result()
-            variation = Variation(Memory(program), self.rows)
+        variation = Variation(Memory(program := simplified(s, program)), self.rows)
+        if variation.divergent and (
+            not s.native or (fits_lanes(program.body) and not s.differentiating)
+        ):
+            variation = self._for_masks(variation)
+            program = variation.memory.program
         if self._suits_arrays(program, variation):
             with contextlib.suppress(NotStaticError):
                 return self._together(variation)
         return self._in_turn(program, is_marked=s.native and not s.differentiating)
+
+    def _for_masks(self, variation: Variation) -> Variation:
+        """The same program, with loops that suit members which go round them together."""
+        program = SinkExits(variation.memory.program, variation.divergent).result()
+        uneven = CountInWhile(program, lambda loop: variation.varies(reads(loop)))
+        program = DropDeadCode.run(Rerun(self.s, uneven.result()).result())
+        return Variation(Memory(program), self.rows)
 
     def _suits_arrays(self, program: Program, variation: Variation) -> bool:
         s = self.s

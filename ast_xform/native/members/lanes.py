@@ -74,6 +74,9 @@ class Lanes:
         if not dtypes <= VECTOR_DTYPES or not low.facts.widths.keys().isdisjoint(found):
             return None
         lanes = cls(low, loop)
+        for stmt in filter(is_loop, lanes.variation.divergent):
+            if {push, pop} <= {use.fn for use in ops(stmt.body)}:
+                return None  # in recursion, lanes would mostly wait for each other's stacks
         counted = (stmt for stmt in walk(loop.body) if isinstance(stmt, gast.For))
         return None if any(lanes.variation.varies(reads(stmt)) for stmt in counted) else lanes
 
