@@ -101,8 +101,8 @@ def _gradient(reverse: Reverse, var: Var) -> Any:
     if var.is_array:
         return adjoints.shadows.get(var) or adjoints.owned(var)
     value = adjoints.state[var].value if var in adjoints.state else 0.0
-    if var.type.python and var.type.dtype.kind == "f":
-        return s.call(float, value)
+    if var.type.python:
+        return s.call(complex if var.type.dtype.kind == "c" else float, value)
     return s.call(cast, value, var.type.dtype.type)
 
 

@@ -17,6 +17,7 @@ from ast_xform.core.intrinsics import pop, push, require, throw
 from ast_xform.core.marks import cut_tape
 from ast_xform.native import tangents
 from ast_xform.native.call_outs import is_call_out
+from ast_xform.runtime.pairs import component
 
 
 def _is_geometry(source: Op, var: Var) -> bool:
@@ -94,7 +95,7 @@ class Facts:
                 keeps_order = indexed(replace(base.type, contiguous=True), typed(made.args[1]))
                 if not keeps_order.contiguous:  # type: ignore[union-attr]
                     return False
-            elif made.fn in (np.transpose, np.broadcast_to):
+            elif made.fn in (np.transpose, np.broadcast_to, component):
                 return False
             elif made.fn is np.reshape or not (is_view(made) or made.fn is pop):
                 continue

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.analysis.defuse import DefUse
-from ast_xform.analysis.effects import raises_on_values
-from ast_xform.core.form import Op, Var
+from ast_xform.analysis.effects import may_be_python, raises_on_values
+from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.intrinsics import larger, smaller
-from ast_xform.core.types import is_inexact
+from ast_xform.core.types import is_inexact, numeric
 from ast_xform.native.code import Int
 from ast_xform.native.formulas import formula_of
 from ast_xform.runtime.arithmetic import chain, extent
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
 
 _OVERFLOWS = {op.add: "add_overflows", op.sub: "subtract_overflows", op.mul: "multiply_overflows"}
+_COMPARISONS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
 _TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc)
 _WORD, _EXTENT = 63, 56  # bits
 
@@ -43,6 +44,15 @@ def bits(flow: DefUse, value: Any, depth: int = 0) -> int:
     return min(_WORD, sum(sizes) if made.fn is op.mul else max(sizes) + 1)
 
 
+def _may_round(low: Lowering, source: Op) -> bool:
+    """Whether a large integer meets a float, which Python compares without rounding either."""
+    whole = list(filter(is_python_int, source.args))
+    if len(whole) != 1 or source.is_unchecked or not all(map(may_be_python, source.args)):
+        return False
+    has_float = any(is_inexact(numeric(typed(arg))) for arg in source.args)
+    return has_float and bits(low.facts.flow, whole[0]) > (56 if isinstance(whole[0], Var) else 53)
+
+
 def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
     """Conditions under which Python would raise, or would give an integer that does not fit."""
     fn, type_ = source.fn, source.target.type
@@ -63,6 +73,8 @@ def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
             found.append(f"not {size} < 9e18")
         elif fn in _TO_INTEGER and source.args[0].type.dtype.kind in "fu":
             found.append(f"not absolute({low.scalar(source.args[0], np.dtype(np.float64))}) < 9e18")
+    if fn in _COMPARISONS and _may_round(low, source):
+        found.append(f"({operands[0]} == {operands[1]}) & (absolute({operands[0]}) >= {2.0**53})")
     if raises_on_values(source):
         if fn in (op.truediv, op.floordiv, op.mod):
             found.append(f"{operands[1]} == 0")

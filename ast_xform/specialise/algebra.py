@@ -82,7 +82,7 @@ def _before_broadcasting(s: Specialiser, fn: Any, args: tuple[Any, ...]) -> Any:
 def _arithmetic(s: Specialiser, fn: Any, a: Any, b: Any) -> Any:
     if fn is chain:
         if _is(a, 0):
-            return 0.0
+            return s.call(np.broadcast_to, 0.0, s.shape(b)) if shape_of(b) else 0.0
         return s.call(op.mul, a, b) if is_number(a) or _is_real_number(b) else None
     if fn is op.mul:
         number, other = (a, b) if is_number(a) else (b, a)

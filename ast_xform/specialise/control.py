@@ -6,6 +6,8 @@ import operator as op
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ast_xform.core.form import (
     Block,
     Span,
@@ -18,8 +20,10 @@ from ast_xform.core.form import (
     next_serial,
     typed,
 )
+from ast_xform.core.pairs import paired
 from ast_xform.core.types import INT, NotStaticError, Scalar, Size, numeric
 from ast_xform.passes.jumps import is_synthetic
+from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.builder import Builder
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.merging import Paths, State, assignments, instantiate, same
@@ -52,6 +56,8 @@ def _missing(key: Any) -> Any:
 
 class Control(Builder):
     """Emits compound statements, and merges the states at their ends."""
+
+    native = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,8 +122,8 @@ class Control(Builder):
 
     def _fixed_point(
         self, body: Callable[[], Any], keep: Keep, runs: bool, first_local: int
-    ) -> tuple[Block, Any]:
-        """Emit a loop's entry. Returns its body, and what `body` gave."""
+    ) -> tuple[Block, Any, State]:
+        """Emit a loop's entry. Returns its body, what `body` gave, and what it surely assigns."""
         origin = self.origin
         before = {key: value for key, value in self.state.items() if keep(key)}
         patterns: State = {}
@@ -157,7 +163,22 @@ class Control(Builder):
         for key in patterns if runs else ():
             if isinstance(head[key], Maybe) and not isinstance(after.get(key, UNBOUND), Maybe):
                 self.state[key] = head[key].value
-        return block, outcome
+        return block, outcome, {key: after.get(key) for key in patterns if runs}
+
+    def _narrow(self, assigned: State) -> None:
+        """After a loop that has run, a sum that began at `0` has the class of its terms."""
+        for key, last in assigned.items() if self.native else ():
+            held, type_ = self.state.get(key), getattr(last, "type", None)
+            is_open = isinstance(held, Var) and getattr(held.type, "python", False) is None
+            is_known = isinstance(type_, Scalar) and type_.python is not None
+            if is_open and is_known and type_.dtype == held.type.dtype and type_.dtype.kind in "fc":
+                value = self.emit(cast, held, type_.dtype.type)
+                if type_.python and type_.dtype.kind == "f":
+                    value = self.emit(float, held)
+                elif type_.python:
+                    parts = [self.emit(float, self.emit(fn, held)) for fn in (np.real, np.imag)]
+                    value = self.emit(paired, *parts)
+                self.state[key] = value
 
     def count_loop(self, span: Span, body: Callable[[Var], Any], keep: Keep, runs: bool) -> None:
         """A loop over a range. `body` takes the index and returns whether to stop."""
@@ -169,12 +190,13 @@ class Control(Builder):
         first_local = next_serial()
         index = Var(Scalar(INT.dtype, True, Size(floor.least if floor else None)))
         index.hint = "i"
-        block, stop = self._fixed_point(lambda: body(index), keep, runs, first_local)
+        block, stop, assigned = self._fixed_point(lambda: body(index), keep, runs, first_local)
         if stop is True:
             raise NotStaticError("a loop always stops after one iteration")
         if stop:
             block.append(make_exit(stop, self.origin))
         self.block.append(make_for(index, span, block, self.origin))
+        self._narrow(assigned)
 
     def while_loop(self, test: Any, body: Callable[[], Any], keep: Keep) -> None:
         """A loop that starts if `test` holds. `body` returns whether to go on."""
@@ -185,8 +207,9 @@ class Control(Builder):
             value = body()
             self.state[key] = value
 
-        block, _ = self._fixed_point(iteration, keep, test is True, next_serial())
+        block, _, assigned = self._fixed_point(iteration, keep, test is True, next_serial())
         going = self.state.pop(key)
         if not isinstance(going, Var):
             raise NotStaticError("a loop never ends")
         self.block.append(make_while(going, block, self.origin))
+        self._narrow(assigned)

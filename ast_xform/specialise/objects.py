@@ -13,6 +13,7 @@ import numpy as np
 
 from ast_xform.core.form import Var
 from ast_xform.core.indexing import items_of
+from ast_xform.core.pairs import paired
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
@@ -196,6 +197,11 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
 # Attributes
 
 
+def _conjugate(number: Any) -> Any:
+    """It keeps the number's class, which `np.conjugate` does not."""
+    return paired(np.real(number), -np.imag(number)) if np.iscomplexobj(number) else number
+
+
 def _array_attribute(s: Specialiser, value: Var, attribute: str) -> Any:
     type_ = value.type
     if isinstance(type_, Opaque) or not hasattr(sample(type_), attribute):
@@ -208,6 +214,8 @@ def _array_attribute(s: Specialiser, value: Var, attribute: str) -> Any:
         return type_.dtype
     if attribute == "flags" and s.frame.hidden:  # templates allow for a cautious answer
         return types.SimpleNamespace(c_contiguous=type_.contiguous)
+    if attribute == "conjugate" and not value.is_array:
+        return Method(_conjugate, (value,))
     descriptor = getattr(np.ndarray, attribute, None)
     if descriptor is None:
         raise NotStaticError(f"nothing is known about the attribute {attribute!r}")

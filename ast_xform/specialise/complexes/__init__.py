@@ -1,0 +1,1 @@
+"""Complex numbers in native code, where each is two real ones."""
