@@ -62,6 +62,7 @@ _STAND_INS = {
 }
 _ROUNDINGS = (np.floor, np.ceil, np.trunc, np.rint, np.round, np.around)
 _TO_INTEGER = (int, op.index, round, math.floor, math.ceil, math.trunc)
+_CONVERTING = (bool, op.truth, op.not_, op.truediv, float, cast, *_TO_INTEGER)
 _SHIFTS = (op.lshift, op.rshift, np.left_shift, np.right_shift)
 _WORD, _STEP = 62, 2**12  # bits of a bounded integer; a constant that can be added to it unchecked
 
@@ -292,13 +293,13 @@ class _KernelWriter(Writer):
         fn, dtype, formula = source.fn, source.target.type.dtype, formula_of(source)
         if fn in _SHIFTS and not (type(source.args[1]) is int and 0 <= source.args[1] < _WORD):
             raise NotStaticError("a shift has a variable count", stmt.origin)
-        args = []
+        args, wide = [], {numeric(typed(x)).dtype for x in formula.operands}.intersection(_WIDE)
         for k, arg in enumerate(source.args[:1] if fn is cast else source.args):
             own, wanted = numeric(typed(arg)).dtype, formula.dtypes[min(k, len(formula.dtypes) - 1)]
             if isinstance(arg, Var) and _is_integer(arg) and wanted.kind in "iu" and wanted != own:
                 raise NotStaticError(f"an integer may not fit in {wanted}", stmt.origin)
-            is_exact = own in _WIDE and (wanted in _WIDE or fn in (bool, op.truth, op.not_))
-            is_exact &= own == wanted or k > 0 or fn not in (op.pow, np.power, np.reciprocal)
+            converts = fn in _CONVERTING and (wanted in _WIDE or wanted.kind == "b")
+            is_exact = own in _WIDE and (own == wanted or wanted in wide or converts)
             args.append(self.operand(arg, stmt) if is_exact else self._as(arg, wanted, stmt))
         first = numeric(typed(source.args[0])).dtype
         if fn is cast or fn is np.copy or (fn in _ROUNDINGS and dtype.kind != "f"):

@@ -215,13 +215,13 @@ def relax(k, steps):
     for _ in range(steps):
         y = y * k
     BUFFER[...] += 1.0
-    return y[0] * k
+    return (y[0] + BUFFER[0]) * k
 
 
 def test_constants_are_not_rebound():
     g = loaded(ax.grad(relax), 1.0, 2)
-    assert [g(2.0, 3), g(2.0, 3)] == [32.0, 32.0]
-    assert g.__globals__["BUFFER"].tolist() == [2.0, 2.0] and not BUFFER.any()
+    assert [g(2.0, 3), g(2.0, 3)] == [33.0, 34.0]
+    assert not BUFFER.any()
 
 
 def test_a_variable_may_have_the_name_of_a_builtin():
