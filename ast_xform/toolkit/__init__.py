@@ -9,6 +9,7 @@ from ast_xform.optimise.values import Values
 from ast_xform.splitting.events import EventTracker
 from ast_xform.splitting.graph import Graph, Node
 from ast_xform.splitting.normalising import graph
+from ast_xform.toolkit.dot import to_dot
 from ast_xform.toolkit.interpreter import Interpreter, ShapeProp
 from ast_xform.toolkit.program_graph import program_graph
 from ast_xform.toolkit.splitter import OperatorSupport, split
@@ -36,5 +37,6 @@ __all__ = [
     "quote_expr",
     "rewrite",
     "split",
+    "to_dot",
     "to_source",
 ]

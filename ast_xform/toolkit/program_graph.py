@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +16,7 @@ from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.trees import recast, walk
 from ast_xform.optimise.syntax import LOOPS, Node, is_load
 from ast_xform.toolkit.accesses import Facts, LastAccesses
+from ast_xform.toolkit.dot import digraph
 from ast_xform.toolkit.trees import tree_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _COLOURS = {
     "last_write": "firebrick",
     "computed_from": "forestgreen",
 }
-_FILLS = ("#cfe8ff", "#ffe3b3", "#d5f0d0", "#f3d4f0", "#fff6b3", "#e0e0e0")
+_UNLABELLED = ("control", "next_sibling")
 _BLOCKS = ("body", "orelse", "handlers", "finalbody", "cases", "decorator_list")
 
 
@@ -180,21 +180,15 @@ class ProgramGraph:
         if unknown := wanted.difference(self.kinds):
             raise ValueError(f"{min(unknown)!r} is not a kind of edge: {', '.join(self.kinds)}")
         edges = [edge for edge in self.edges if edge.kind in wanted]
-        members: dict[str | None, list[str]] = defaultdict(list)
+        nodes = {}
         for k in sorted({end for edge in edges for end in edge[:2]}):
-            node = self.nodes[k]
-            label = f"{_line(node)}: {_label(node)}" if _line(node) else _label(node)
-            members[(groups or {}).get(_line(node))].append(f"n{k} [label={_quoted(label)}];")
-        lines = ['node [shape=box, fontname="monospace"];', *members.pop(None, ())]
-        for k, (title, nodes) in enumerate(members.items()):
-            style = f'label={_quoted(str(title))}; style=filled; color="{_FILLS[k % len(_FILLS)]}";'
-            lines += [f"subgraph cluster_{k} {{", *(f"  {x}" for x in (style, *nodes)), "}"]
-        for edge in edges:
-            label = edge.label or ("" if edge.kind in ("control", "next_sibling") else edge.kind)
-            style = f"color={_COLOURS.get(edge.kind, 'purple')}, label={_quoted(label)}"
-            lines.append(f"n{edge.source} -> n{edge.target} [{style}];")
-        title = _quoted(getattr(self.tree, "name", "module"))
-        return "".join([f"digraph {title} {{\n", *(f"  {line}\n" for line in lines), "}\n"])
+            line, label = _line(self.nodes[k]), _label(self.nodes[k])
+            nodes[k] = f"{line}: {label}" if line else label, (groups or {}).get(line)
+        arrows = [
+            (a, b, _COLOURS.get(kind, "purple"), label or ("" if kind in _UNLABELLED else kind))
+            for a, b, kind, label in edges
+        ]
+        return digraph(getattr(self.tree, "name", "module"), nodes, arrows)
 
 
 class Exit:
@@ -278,8 +272,3 @@ def _label(node: Any) -> str:
     heading = recast(node, type(node))
     vars(heading).update({field: [] for field in _BLOCKS if field in node._fields})
     return to_source(heading).strip().partition("\n")[0]
-
-
-def _quoted(text: str) -> str:
-    text = "".join(c if c.isprintable() else " " for c in text)
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'

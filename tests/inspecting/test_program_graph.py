@@ -5,6 +5,7 @@ import re
 import sys
 
 import gast
+import numpy as np
 import pytest
 
 import ast_xform as ax
@@ -120,6 +121,16 @@ def test_the_users_text_stays_text_in_dot():
     text = graph.to_dot("control", {2: 'a "group"'})
     assert re.sub(r'"(\\.|[^"\\])*"', "", text).count("->") == 2
     assert r'label="a \"group\""' in text
+
+
+def test_a_split_has_a_box_for_each_part():
+    def f(x):
+        return np.exp(np.exp(np.sort(np.sin(np.sin(x)))))
+
+    split = toolkit.split(f, toolkit.OperatorSupport([np.sin, np.exp]), np.ones(3))
+    outside, first, second = toolkit.to_dot(split).split("subgraph")
+    assert "[sort]" in outside and first.count("[sin]") == second.count("[exp]") == 2
+    assert second.count("->") == 6
 
 
 def test_a_missing_networkx_says_what_to_install(monkeypatch):
