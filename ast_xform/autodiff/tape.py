@@ -49,6 +49,7 @@ from ast_xform.runtime.arithmetic import cast, extent
 _CHEAP = (
     *(op.add, op.sub, op.mul, op.neg, op.lt, op.le, op.gt, op.ge, op.eq, op.ne, op.not_, abs),
     *(np.add, np.subtract, np.multiply, np.square, np.absolute, np.maximum, np.minimum),
+    *(op.truediv, np.divide),
     *(select, larger, smaller, cast, float),
 )
 _LONGEST_RECIPE = 40

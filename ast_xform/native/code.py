@@ -49,6 +49,7 @@ class Code:
         self.mask = ""  # the lanes whose checks count, where each runs an iteration of its own
         self.groups: list[tuple[Any, list[str]]] = []  # each that was written, and how it runs
         self.loop_depth = 0
+        self.is_triangular = False  # whether the innermost loop feeds its own growing slices
         self.has_clock = False  # whether a loop lets signals in
         self._depth = 1
         self._issued: dict[str, int] = {}  # each name, and how many came before it
@@ -102,6 +103,10 @@ class Code:
         if expression not in self._facts:
             self._facts[expression] = self.assign(expression, hint)
         return str(self._facts[expression])
+
+    def known(self, expression: str) -> str | None:
+        """The name that `let` has given an expression, if it holds here."""
+        return self._facts.get(expression)
 
     def give_up_if(self, condition: str) -> None:
         condition = f"reduce_any(({condition}) & {self.mask})" if self.mask else condition

@@ -11,8 +11,20 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Op, Program, Stmt, Var, reads, typed, variables, walk
-from ast_xform.core.indexing import indexed
+from ast_xform.core.form import (
+    COPY,
+    Op,
+    Program,
+    Stmt,
+    Var,
+    assigns,
+    ops,
+    reads,
+    typed,
+    variables,
+    walk,
+)
+from ast_xform.core.indexing import indexed, items_of
 from ast_xform.core.intrinsics import pop, push, require, throw
 from ast_xform.core.marks import cut_tape
 from ast_xform.native import tangents
@@ -83,6 +95,24 @@ class Facts:
         }
         places = [stmt for var in aliases for stmt in flow.defs[var]]
         return bool(places) and all(flow.within(stmt, loop) for stmt in places)
+
+    def is_triangular(self, loop: Stmt) -> bool:
+        """Whether each iteration writes one element, and slices its array up to the loop's index."""
+        inside = list(ops(loop.body))
+        elements = [
+            use.args[0]
+            for use in inside
+            if use.record.writes and not indexed(*typed(use.args[:2])).shape
+        ]
+        return any(
+            size and size.symbol and size.symbol[0] in assigns(loop)
+            for use in inside
+            if use.fn is op.getitem or use.record.writes
+            if any(use.args[0] in self.memory.aliases(array) for array in elements)
+            for item in items_of(use.args[1])
+            if isinstance(item, slice)
+            for size in (bound.type.size for bound in variables(item))
+        )
 
     def is_dense(self, var: Var, assumed: frozenset[Var] = frozenset()) -> bool:
         """Whether an array is certainly in C order. All that a kernel allocates is."""

@@ -19,7 +19,11 @@ from ast_xform.native.tasks import SUM, Rows, Sweep
 from ast_xform.native.triangles import narrowed, shared_support
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
-_MOST_MASKED, _COSTLY_BODY = 32, 80  # elements in a loop, and operations in its body
+_MOST_MASKED, _LIGHT_BODY, _COSTLY_BODY = (
+    32,
+    10,
+    80,
+)  # elements in a loop, and operations in its body
 
 
 @dataclass
@@ -228,6 +232,21 @@ class Nest:
         is_bound_by_memory = sum(node.cost for node in self.nodes) < _COSTLY_BODY
         return is_repeated and is_bound_by_memory and not is_short
 
+    def _write_with_scalar_end(self) -> None:
+        """A vector access waits long for a recent store of one of its elements, and so does a
+        scalar load for a masked store. A substitution would meet one of those at every step.
+        """
+        code, (loop,), i = self.code, self.order, self.code.fresh("i")
+        self._start_totals(0, is_vector=True)
+        end = self._whole_vectors(loop, 0, self.extents[loop])
+        self._finish_totals(0, is_vector=True)
+        self.totals.clear()
+        self._start_totals(0, is_vector=False)
+        with code.block(f"for {i} in range({end}, {self.extents[loop]}):"):
+            self.positions[loop] = Position(i)
+            self._iteration(Body(code))
+        self._finish_totals(0, is_vector=False)
+
     def _whole_vectors(self, loop: int, start: Int, stop: Int) -> str:
         """Write a loop without masks, and give the position at which it ends."""
         code, i = self.code, self.code.fresh("i")
@@ -241,6 +260,10 @@ class Nest:
     def write(self) -> None:
         code, is_vector, mask = self.code, self.is_vector(), None
         is_repeated = code.loop_depth > 0
+        is_light = sum(node.cost for node in self.nodes) < _LIGHT_BODY
+        if code.is_triangular and is_vector and is_light and len(self.order) == 1 and not self.rows:
+            self._write_with_scalar_end()
+            return
         with ExitStack() as stack:
             for depth, loop in enumerate(self.order):
                 self._start_totals(depth, is_vector)

@@ -475,7 +475,9 @@ class Lowering:
             is_polled = isinstance(stmt, gast.While) or code.loop_depth == 1 or not is_innermost
             code.has_clock |= is_polled
             mark = self.facts.owns_its_tape(stmt) and code.assign("mark(work)")
+            code.is_triangular = is_innermost and self.facts.is_triangular(stmt)
             self.block(stmt.body)
+            code.is_triangular = False
             if mark:
                 code.line(f"release(work, {mark})")
             if is_polled:  # last, where it does not stop LLVM hoisting from the loop

@@ -12,7 +12,7 @@ from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import may_be_python, raises_on_values
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.intrinsics import larger, smaller
-from ast_xform.core.types import is_inexact, numeric
+from ast_xform.core.types import is_inexact, is_number, numeric
 from ast_xform.native.code import Int
 from ast_xform.native.formulas import formula_of
 from ast_xform.runtime.arithmetic import chain, extent
@@ -100,7 +100,8 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
         return (code.add if source.fn is op.add else code.subtract)(*map(low.integer, source.args))
     if source.fn in (smaller, larger) and all(map(is_python_int, source.args)):
         return code.extreme(min if source.fn is smaller else max, *map(low.integer, source.args))
-    text = _contracted(low, source, operands) or formula.text.format(*operands)
+    text = _contracted(low, source, operands) or _from_power(low, source, operands)
+    text = text or formula.text.format(*operands)
     if source.fn is op.truth:  # it must outlast the copies that end a loop's body
         return code.assign(text)
     name = code.let(text, target.label) if formula.cost else text
@@ -129,6 +130,21 @@ def _contracted(low: Lowering, source: Op, operands: list[str]) -> str | None:
                 a, c = (f"-{a}", c) if k else (a, f"-{c}")
             return f"{'chain_add' if made.fn is chain else 'fma'}({a}, {b}, {c})"
     return None
+
+
+def _from_power(low: Lowering, source: Op, operands: list[str]) -> str | None:
+    """A derivative's `a ** (b - 1)` as a quotient, if `a ** b` is at hand."""
+    if not (source.derived and formula_of(source).text == "power({0}, {1})"):
+        return None
+    exponent, dtype = source.args[1], source.target.type.dtype
+    made = low.facts.flow.definition(exponent)
+    if dtype != np.float64 or not (is_number(exponent) or made):
+        return None
+    if made and not (made.fn is op.sub and made.args[1] == 1):
+        return None
+    raised = low.scalar(made.args[0] if made else exponent + 1, dtype)
+    known = low.code.known(f"power({operands[0]}, {raised})")
+    return known and f"power_below({known}, {operands[0]}, {operands[1]})"
 
 
 def is_python_int(operand: Any) -> bool:

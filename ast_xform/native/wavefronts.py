@@ -170,13 +170,11 @@ def bands(code: Code, rows: Int, columns: Int, *, backwards: bool) -> Iterator[t
     band, step, k = code.fresh("band"), code.fresh("step"), code.fresh("k")
     first = code.let(f"-(-{rows} % {_ROWS})") if backwards else 0
     with code.block(f"for {band} in range({first}, {rows}, {_ROWS}):"):
-        with (
-            code.block(f"for {step} in range({code.add(columns, _LAG * (_ROWS - 1))}):"),
-            code.block(f"for {k} in range({_ROWS}):"),
-        ):
-            row, column = code.assign(f"{band} + {k}"), code.assign(f"{step} - {_LAG} * {k}")
-            inside = f"(0 <= {row}) & ({row} < {rows}) & (0 <= {column}) & ({column} < {columns})"
-            with code.block(f"if {inside}:"):
-                yield row, column
+        top, bottom = code.assign(f"max(-{band}, 0)"), code.assign(f"min({rows} - {band}, {_ROWS})")
+        with code.block(f"for {step} in range({code.add(columns, _LAG * (_ROWS - 1))}):"):
+            start = code.assign(f"max({top}, ({step} - {columns}) // {_LAG} + 1)")
+            stop = code.assign(f"min({bottom}, {step} // {_LAG} + 1)")
+            with code.block(f"for {k} in range({start}, {stop}):"):
+                yield code.assign(f"{band} + {k}"), code.assign(f"{step} - {_LAG} * {k}")
         code.has_clock = True
         code.line("if is_interrupted(clock): return None")

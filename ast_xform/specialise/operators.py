@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
+from ast_xform.analysis.effects import is_alias
 from ast_xform.core.form import Var, typed
 from ast_xform.core.indexing import is_advanced
 from ast_xform.core.intrinsics import TEXT, text
@@ -157,6 +158,9 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
     """`old op= operand`: an array or a list changes, and anything else gives a new value."""
     if isinstance(old, Labelled) or (isinstance(operand, Labelled) and not _is_numeric(old)):
         raise NotStaticError("an update in place involves a Series")
+    if _is_array(old) and (made := s.definitions.get(old)) and is_alias(made) and old.type.shape:
+        update_item(s, fn, old, ..., lambda: operand)  # a view cannot be rebound
+        return old
     if _is_array(old):
         s.emit(op.setitem, old, ..., _in_place(s, fn, old, operand))
         return old

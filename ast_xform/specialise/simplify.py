@@ -6,6 +6,7 @@ from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.core.form import Program, is_loop, ops, walk
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.passes.pivots import HoistPivots
 from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
@@ -52,6 +53,11 @@ def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> P
     if vectorising.done:
         s.has_speculated = True
         program = HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))
+    hoisting = HoistPivots(program)
+    new = hoisting.result()
+    if hoisting.changed:
+        s.has_speculated = True
+        program = simplified(s, Rerun(s, new).result())
     if (carrying := CarryElements(s, program)).windows:
         s.has_speculated = True
         program = simplified(s, carrying.result())

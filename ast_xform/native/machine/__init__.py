@@ -38,6 +38,7 @@ arithmetic, on scalars, vectors or a mix
     Integer literals adapt to the other operand, and so does a float64 scalar beside a float32.
     cast(x, dtype), select(c, a, b), fma, chain, chain_add, absolute, maximum, minimum, sqrt,
     floor, ceil, trunc, rint, copysign, isnan, isinf, isfinite, floor_divide, remainder, power,
+    power_below,
     shift_left, shift_right, add_overflows, subtract_overflows, multiply_overflows
 maths, within 3 ulp
     exp, expm1, log, log1p, tanh, sinh, cosh, sin, cos, and libm("atan2", a, b) for the rest
@@ -79,7 +80,7 @@ from .arrays import address, new_array, stride
 from .compiler import compile_kernel
 from .host import LANES
 from .lockstep import count_lanes, load_lanes, push_lanes, store_lanes, store_packed, top_of_lanes
-from .maths import cos, cosh, exp, expm1, log, log1p, power, sin, sinh, tanh
+from .maths import cos, cosh, exp, expm1, log, log1p, power, power_below, sin, sinh, tanh
 from .memory import as_word, null, stack_buffer
 from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
 from .products import matmul, matmul_here
@@ -191,6 +192,7 @@ __all__ = [
     "peek_lanes",
     "peek_pointer",
     "power",
+    "power_below",
     "prefetch",
     "push",
     "push_lanes",

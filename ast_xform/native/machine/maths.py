@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from .arithmetic import absolute, copysign, fma, integer_power, isfinite, trunc
+from .arithmetic import absolute, copysign, fma, integer_power, isfinite, minimum, trunc
 from .c_maths import libm
 from .control import either
 from .datatypes import is_float
@@ -32,7 +32,7 @@ from .values import (
     select,
     unify,
 )
-from .vectors import reduce_any, reduce_max
+from .vectors import reduce_all, reduce_any, reduce_max
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which lands in the low bits
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)  # its small multiples are exact
@@ -278,6 +278,14 @@ def _float_power(x: Value, y: Value) -> Value:
     result = select(whole & (trunc(half) != half), copysign(size, x), size)
     result = select((x < 0) & ~whole, math.nan, result)
     return unless_rare(~(isfinite(x) & isfinite(y)), result, "pow", x, y)
+
+
+def power_below(raised: Value, base: Value, exponent: Value) -> Value:
+    """`base ** exponent`, given the power whose exponent is one more."""
+    quotient = raised / base
+    size = minimum(absolute(raised), absolute(quotient))
+    is_usual = (size >= _SMALLEST_NORMAL) & isfinite(quotient)
+    return either(reduce_all(is_usual), lambda: quotient, lambda: power(base, exponent), True)
 
 
 def power(base: Value, exponent: Value) -> Value:
