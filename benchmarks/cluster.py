@@ -34,9 +34,8 @@ def main() -> int:
     # Each worker stands for a machine with one core.
     os.environ["AST_XFORM_NUM_THREADS"] = "1"
     rows = {workers: measure(workers, patients) for workers in (1, 2)}
-    print(
-        "| workers | first gradient | later gradients | speed-up |\n| ---: | ---: | ---: | ---: |"
-    )
+    print("| workers | first gradient | later gradients | speed-up |")
+    print("| ---: " * 4 + "|")
     for workers, (first, later, _) in rows.items():
         print(f"| {workers} | {first:.2f} s | {later * 1e3:.0f} ms | {rows[1][1] / later:.2f}x |")
     if not np.allclose(rows[1][2], rows[2][2], rtol=1e-12):

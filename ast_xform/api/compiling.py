@@ -127,7 +127,12 @@ class Compilation:
     def _keep_apart(self, program: Program) -> None:
         """Guard the assumption that a written input overlaps no other."""
         arrays, held = self.reader.arrays, self.reader.held
-        self.written = Memory(program).written_inputs()
+        memory = Memory(program)
+        self.written = memory.written_inputs()
+        returned = [memory.roots(var) for var in program.outputs if isinstance(var, Var)]
+        for var in {*self.written}.union(*returned) & arrays.keys():
+            if not arrays[var].flags.aligned:
+                raise NotStaticError("an array that is not aligned is written or returned")
         for var in self.written:
             self._check(
                 arrays[var].flags.writeable,

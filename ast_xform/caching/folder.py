@@ -1,7 +1,8 @@
 """Bytes under keys, in a folder that only the user can write to.
 
 A file appears whole or not at all, and starts with a checksum of its key and contents. Whatever
-goes wrong with the disk, a read finds nothing and a write does nothing.
+goes wrong with the disk, a read finds nothing and a write does not raise. The latest writes that it
+refused stay in memory, so that a worker with no cache still compiles once for all its tasks.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ _LEAST_SIZE = 2**15  # a file counts as this much, which also bounds their numbe
 _SUFFIXES = (".code", ".partial")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _room: dict[str, int] = {}  # for each folder, the bytes that may be written before it is pruned
+_MOST_REFUSED = 64
+_refused: dict[tuple[str, str], bytes] = {}  # by folder and key, the oldest first
 
 
 def location() -> str:
@@ -32,6 +35,8 @@ def location() -> str:
 
 
 def read(key: str) -> bytes | None:
+    if kept := _refused.get((location(), key)):
+        return kept
     try:
         name = _name(key)
         path = os.path.join(_private_folder(), name)
@@ -46,8 +51,14 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, contents: bytes) -> None:
-    if not environment.is_unchanged():
-        return
+    _refused.pop((location(), key), None)
+    if not (environment.is_unchanged() and _written(key, contents)):
+        _refused[location(), key] = contents
+        for old in list(_refused)[:-_MOST_REFUSED]:
+            del _refused[old]
+
+
+def _written(key: str, contents: bytes) -> bool:
     with contextlib.suppress(OSError):
         name = _name(key)
         for folder in (os.path.dirname(location()), location()):
@@ -63,6 +74,8 @@ def write(key: str, contents: bytes) -> None:
         _room[folder] = _room.get(folder, 0) - max(len(contents), _LEAST_SIZE)
         if _room[folder] < 0:
             _prune(folder)
+        return True
+    return False
 
 
 def clear() -> int:

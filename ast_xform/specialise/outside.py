@@ -179,8 +179,8 @@ class Reader:
         for flag in ("c_contiguous", "aligned"):
             self.require(f"{'' if getattr(value.flags, flag) else 'not '}flags.{flag}", flags=flags)
             self._means("flag", held, flag, getattr(value.flags, flag))
-        if not value.flags.aligned:
-            return Conflict("is not aligned in memory")
+        if not value.flags.aligned:  # as one that came over a network may be
+            path = quote_expr("copy(path)", copy=np.copy, path=path)
         extents = [self.names.fresh("n") for _ in value.shape]
         self._axes |= {extent: (held, axis) for axis, extent in enumerate(extents)}
         if extents:

@@ -91,6 +91,21 @@ def test_the_source_travels_to_a_process_that_lacks_it(tmp_path):
     assert printed("-c", receive, parcel) == pytest.approx([*WANTED, 2 * SIN, 4 * SIN, 2 * SIN])
 
 
+def test_a_worker_with_no_disk_cache_compiles_once(monkeypatch):
+    def trace(self, real=Compilation.trace):
+        compiled.append(self.name)
+        return real(self)
+
+    def square(x):
+        return x**2
+
+    compiled, sent = [], pickle.dumps(ax.grad(lambda x: square(x) * np.pi))
+    monkeypatch.setenv("AST_XFORM_CACHE_DIR", "/dev/null")
+    monkeypatch.setattr(Compilation, "trace", trace)
+    assert [pickle.loads(sent)(1.0) for _ in range(5)] == [2 * np.pi] * 5
+    assert len(compiled) == 1
+
+
 def test_a_worker_compiles_once_for_all_its_tasks(monkeypatch):
     def trace(self, real=Compilation.trace):
         compiled.append(self.name)

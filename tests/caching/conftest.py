@@ -1,7 +1,7 @@
 import pytest
 
 from ast_xform.api import compiling, transformed
-from ast_xform.caching import environment
+from ast_xform.caching import environment, folder
 
 
 @pytest.fixture
@@ -11,6 +11,7 @@ def compilations(monkeypatch):
     class Attempts(list):
         def restart(self):
             self.clear()
+            folder._refused.clear()
             transformed._family.cache_clear()
 
     def trace(self, real=compiling.Compilation.trace):

@@ -58,6 +58,17 @@ def test_a_subclass_as_the_variable_is_refused(kind):
         ax.grad(energy)(SUBCLASSES[kind](), 1.5)
 
 
+def test_an_unaligned_array_is_native_while_it_is_only_read():
+    def doubled(x):
+        x[0] *= 2
+
+    x = unaligned()
+    assert ax.jit(energy, strict=True)(x, 1.5) == pytest.approx(energy(BASE, 1.5))
+    assert ax.jit(lambda x: x)(x) is x and np.shares_memory(ax.jit(lambda x: x[1:])(x), x)
+    ax.jit(doubled)(x)
+    np.testing.assert_array_equal(x[0], 2 * BASE[0])
+
+
 def test_writes_to_an_array_that_overlaps_itself():
     def window():
         return np.lib.stride_tricks.sliding_window_view(np.arange(5.0), 3, writeable=True)
