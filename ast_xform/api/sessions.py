@@ -109,8 +109,8 @@ class Version:
         reason, cause = self.planner.reason(stmt)
         failure = regions[0].failure if regions else None
         if failure and not cause:
-            is_own = failure.origin and within(failure.origin.chain()[0], stmt.origin)
-            if is_own or regions[0].part.statements == [stmt] or holds([stmt], LOOPS):
+            is_cause = not failure.origin or within(failure.origin.chain()[0], stmt.origin)
+            if is_cause or regions[0].part.statements == [stmt] or holds([stmt], LOOPS):
                 reason, cause = failure.reason, failure.origin
         return Placement(stmt.origin, "python", reason, cause)
 

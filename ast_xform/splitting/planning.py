@@ -132,11 +132,11 @@ class Planner:
     def learn(self, part: Part, reason: str, cause: Origin | None) -> bool:
         """Note why a region failed. Returns whether that calls for a new tree."""
         is_plain = all(self._verdicts[stmt].rank is Rank.PLAIN for stmt in part.statements)
-        if cause is None or part.is_expression or not is_plain:
+        if part.is_expression or not is_plain:
             return False  # smaller regions already stand behind it
-        blamed = holders(part.statements, cause.chain()[0])[:1]
-        self.causes |= dict.fromkeys(blamed, reason)
-        return bool(blamed)
+        around = holders(part.statements, cause.chain()[0]) if cause else []
+        self.causes[around[0] if around else part.statements[len(part.statements) // 2]] = reason
+        return True
 
     def _block(
         self, block: Block, in_loop: bool, limit: Rank = Rank.DOUBTFUL, tried: bool = False

@@ -1,0 +1,112 @@
+"""`jit` of derivatives that one kernel cannot run: regions are steps of the dispatcher's tape."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ast_xform as ax
+from tests.compiler.checks import differences
+from tests.splitting.test_jit import places
+
+X = np.linspace(0.1, 1, 24)
+
+
+def recurrence(x):
+    y = x.copy()
+    view = y[1:]
+    for step in range(2):
+        print(step)
+        for i in range(len(view)):  # native
+            view[i] += math.sin(view[i - 1]) * step
+    return np.sum(y * y)
+
+
+class Model:
+    def __init__(self, weights):
+        self.weights, self.gain, self.loss = weights, weights[0] * 2, 0.0
+
+    def accumulate(self, data):
+        print("accumulating")
+        for i in range(len(data)):  # native
+            self.loss += (self.gain * self.weights[i] - data[i]) ** 2
+
+
+def through_an_object(x):
+    model, data = Model(x), np.cos(np.arange(24.0))
+    model.accumulate(data)
+    data[:] = 1  # the sweep needs the old values
+    model.gain = model.gain * x[1]
+    model.accumulate(data)
+    return model.loss
+
+
+def through_a_closure(x):
+    rate = x[2]
+
+    def slope(v):
+        return -rate * v
+
+    print()
+    v, path = x[0], []
+    for _ in range(30):  # native
+        v = v + 0.1 * slope(v)
+        path.append(v)
+    print()
+    return path[3] * path[-1]
+
+
+def inactive_results_stay_so(x):
+    print()
+    count, s = 0.0, 0.0
+    for i in range(len(x)):  # native
+        count += 0.5
+        s += x[i] ** 2
+    return s * float.fromhex(count.hex())
+
+
+@pytest.mark.parametrize(
+    "f", [recurrence, through_an_object, through_a_closure, inactive_results_stay_so]
+)
+def test_gradients(f, capsys):
+    f(X)
+    printed, want = capsys.readouterr().out, differences(f, X)
+    capsys.readouterr()
+    g = ax.jit(ax.grad(f))
+    np.testing.assert_allclose(g(X), want, rtol=1e-5, atol=1e-7)
+    assert capsys.readouterr().out == printed
+    assert places(g, "native") == {"native"}
+
+
+def test_forward_mode_and_second_order():
+    want, forward = differences(recurrence, X), ax.jit(ax.autodiff(recurrence, mode="forward"))
+    assert forward(X, X) == pytest.approx(want @ X)
+    assert places(forward, "native") == {"native"}
+    np.testing.assert_allclose(ax.jit(ax.hvp(recurrence))(X, X), ax.hvp(recurrence)(X, X))
+
+
+def test_a_lost_derivative_is_still_refused():
+    def f(x):
+        y, s = float.fromhex(x[0].hex()), 0.0
+        for v in x:
+            s += v * y
+        return s
+
+    with pytest.raises(ax.NoDerivativeError, match="hex"):
+        ax.jit(ax.grad(f))(X)
+
+
+def test_a_cache_is_still_noticed():
+    class Cached:
+        def __init__(self):
+            self.last, self.result = X.copy(), 1.0
+
+        def __call__(self, x):
+            for _ in range(24):
+                is_hit = np.array_equal(x, self.last)
+            if not is_hit:
+                self.last, self.result = x.copy(), np.sum(x * x)
+            return self.result
+
+    with pytest.raises(ax.NoDerivativeError, match="cache"):
+        ax.jit(ax.grad(Cached()))(X)
