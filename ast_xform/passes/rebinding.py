@@ -8,6 +8,7 @@ from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Block, Program, Stmt, Var, make_copy
 from ast_xform.core.indexing import items_of
+from ast_xform.core.intrinsics import pop
 from ast_xform.core.types import same_shape
 from ast_xform.passes.base import Pass
 
@@ -32,7 +33,8 @@ class RebindArrays(Pass):
         made = flow.definition(value)
         if not (is_whole(index) and made and value.is_array and flow.used_once(value)):
             return [stmt]
-        is_new = not is_view(made) and flow.loops[flow.defs[value][0]] == flow.loops[stmt]
+        is_new = not (is_view(made) or made.fn is pop)
+        is_new &= flow.loops[flow.defs[value][0]] == flow.loops[stmt]
         fits = value.type.dtype == array.type.dtype and _same_shape(value, array)
         is_private = all(flow.defs[root] for root in memory.roots(array))
         if is_new and fits and is_private and not memory.witnesses(self.writes[stmt]):
