@@ -51,13 +51,19 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **named: Any) -> None:
+        with _blamed("the package is not installed"):
+            print("ast-xform", importlib.metadata.version("ast_xform"))
+        parser.exit()
+
+
 def _parsers() -> tuple[_Parser, dict[str, Any]]:
     layout: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter, "epilog": _EPILOGUE}
     parser = _Parser(
         "ast-xform", description="Look at what ast_xform makes of a function.", **layout
     )
-    version = f"ast-xform {importlib.metadata.version('ast_xform')}"
-    parser.add_argument("--version", action="version", version=version)
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for title, run in _COMMANDS.items():
         command = commands.add_parser(title, help=run.__doc__, description=run.__doc__, **layout)

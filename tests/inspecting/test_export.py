@@ -51,7 +51,7 @@ def run_alone(jobs, barred=("ast_xform", "numba", "scipy")):
 
 def loaded(g, *args, **kwargs):
     exec(text := ax.export(g, *args, **kwargs), module := {"__name__": "__main__"})
-    assert "import ast_xform" not in text and "from ast_xform" not in text
+    assert "ast_xform" not in text
     return module[g.__name__]
 
 
@@ -77,7 +77,7 @@ def test_the_workloads_need_only_numpy():
 
 def test_a_jit_needs_only_numba():
     jobs = list(workload_jobs(["gauss_seidel", "lennard_jones"], ax.jit))
-    for (g, calls), results in zip(jobs, run_alone(jobs, ["ast_xform"]), strict=True):
+    for (g, calls), results in zip(jobs, run_alone(jobs, ["ast_xform", "scipy"]), strict=True):
         assert_same(results, [g.fn(*args) for args in calls])
 
 
