@@ -150,6 +150,9 @@ def _is_bare(cls: type) -> bool:
     """Whether it is an exception or a named tuple, with no methods or defaults of the user's."""
     is_tuple = cls.__base__ is tuple and getattr(cls, "_field_defaults", None) == {}
     usual = vars(collections.namedtuple("Usual", cls._fields)) if is_tuple else {}  # type: ignore[attr-defined]
-    added = [member for key, member in vars(cls).items() if key not in usual]
+    own = {
+        key: m for base in cls.__mro__ if not is_available(base) for key, m in vars(base).items()
+    }
+    added = [m for key, m in own.items() if key not in usual and not key.startswith("__annotate")]
     has_code = any(callable(m) or isinstance(m, property | classmethod) for m in added)
     return (is_tuple or issubclass(cls, BaseException)) and not has_code
