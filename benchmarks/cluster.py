@@ -8,7 +8,7 @@ import numpy as np
 from dask.distributed import Client, wait
 
 from benchmarks.measure import median_time, timed
-from examples.cluster_gradient import load_shard, local_cluster, total_misfit
+from examples.cluster_gradient import load_shards, local_cluster, total_misfit
 
 SHARDS = 2
 
@@ -16,12 +16,8 @@ SHARDS = 2
 def measure(workers: int, patients: int) -> tuple[float, float, np.ndarray]:
     """The times of the first gradient and of a later one, and the gradient."""
     with local_cluster(workers) as cluster, Client(cluster) as client:
-        homes = list(client.nthreads())
-        shards = [
-            client.submit(load_shard, k, patients // SHARDS, workers=homes[k % workers])
-            for k in range(SHARDS)
-        ]
-        wait(shards)
+        shards = load_shards(client, SHARDS, patients // SHARDS)
+        wait([shard for shard, _ in shards])
         args = np.ones(3), client, shards
         first, (_, gradient) = timed(total_misfit, args)
         return first, median_time(total_misfit, args, budget=3), gradient

@@ -4,6 +4,7 @@ With no argument it starts two workers on this machine. Give a scheduler's addre
 """
 
 import sys
+from itertools import cycle
 
 import numpy as np
 from dask.distributed import Client, LocalCluster
@@ -43,9 +44,17 @@ def load_shard(seed, patients):
     return doses, exact + random.normal(0, 0.1, exact.shape)
 
 
+def load_shards(client, count, patients):
+    """Each shard as a future, with the worker that keeps it."""
+    homes = zip(range(count), cycle(client.nthreads()))
+    return [(client.submit(load_shard, k, patients, workers=home), home) for k, home in homes]
+
+
 def total_misfit(rates, client, shards):
     """Only the rates go out, and only a value and a gradient come back from each shard."""
-    parts = [client.submit(misfit, rates, shard, pure=False) for shard in shards]
+    parts = [
+        client.submit(misfit, rates, shard, workers=home, pure=False) for shard, home in shards
+    ]
     values, gradients = zip(*client.gather(parts))
     return sum(values), sum(gradients)
 
@@ -57,7 +66,7 @@ def local_cluster(workers):
 
 def calibrate(scheduler):
     with Client(scheduler) as client:
-        shards = client.map(load_shard, range(4), patients=200)
+        shards = load_shards(client, count=4, patients=200)
         bounds = [(0.1, 10)] * 3
         fit = minimize(total_misfit, np.ones(3), (client, shards), jac=True, bounds=bounds)
         print(f"true {TRUTH}, fitted {fit.x.round(1)} on {len(client.nthreads())} workers")
