@@ -135,7 +135,7 @@ def pullback(
     program = differentiable(s, program, wrt, len(seeds))
     is_last = bool(s.lanes) and s.derivatives == 1  # only the native back end reads the result
     is_last &= not (s.batches and fits_lanes(program.body))  # the members will fill the lanes
-    if is_last and s.reader.policy.speculates:
+    if is_last and s.reader.policy.speculates and not s.batches:
         with _deriving(s):
             program = preaccumulated(s, program, lambda new: _active(new, wrt, len(seeds)))
     memory, active = _active(program, wrt, len(seeds))

@@ -61,7 +61,7 @@ def _is_harmless(block: Block) -> bool:
     )
 
 
-def _named(var: Any, label: str) -> Any:
+def _named(var: Any, label: str | None) -> Any:
     var.label = label
     return var
 
@@ -185,23 +185,19 @@ class Masking(Operations):
                 is_same = chosen.type.dtype == var.type.dtype
                 self.assign(var, chosen if is_same else self.own(cast, chosen, var.type.dtype.type))
             return
-        merged = []
-        for k, (var, shape) in enumerate(zip(results, shapes, strict=True)):
-            dtype = var.type.dtype.type
-            if passed and len(numeric(typed(passed[0][k])).shape) > len(shape):
-                merged.append(self.own(cast, passed[0][k], dtype))
-            elif passed:
-                merged.append(self._repeated(passed[0][k], var.type.dtype))
-            else:
-                merged.append(self.own(np.empty, (self.count, *shape), dtype))
-            merged[-1].label = var.label
+        merged = [
+            self._own_rows(passed[0][k], var)
+            if passed
+            else _named(self.own(np.empty, (self.count, *shape), var.type.dtype.type), var.label)
+            for k, (var, shape) in enumerate(zip(results, shapes, strict=True))
+        ]
 
         def side(block: Block, picks: Var) -> None:
             with self._group():
                 self._narrow(self._held(block), picks)
                 self.block(block)
                 for var, whole in zip(results, merged, strict=True):
-                    self.own(op.setitem, whole, picks, self._unspread(block, var))
+                    self.own(op.setitem, whole, picks, self._unspread(var))
 
         for holds, block in sides.items():
             if not _is_harmless(block):
@@ -210,20 +206,23 @@ class Masking(Operations):
         for var, whole in zip(results, merged, strict=True):
             self.assign(var, whole)
 
-    def _unspread(self, block: Block, var: Var) -> Any:
-        """A result at the end of a block: one value for all the members, if it is that."""
-        given = [stmt.op.args[0] for stmt in block if var in assigns(stmt)]
-        return (
-            self._operand(given[-1], varies=False)
-            if given and not self.varies(given[-1])
-            else self.whole(var)
-        )
+    def _unspread(self, var: Var) -> Any:
+        """A variable's rows, or the one value that they were all made from."""
+        value = self.whole(var)
+        return value if self.memory.is_written(var) else self.spread_from.get(value, value)
+
+    def _own_rows(self, value: Any, var: Var) -> Var:
+        """A new array with a row for each member, which starts as their value."""
+        is_spread = len(numeric(typed(value)).shape) > len(var.type.shape)
+        dtype = var.type.dtype
+        rows = self.own(cast, value, dtype.type) if is_spread else self._repeated(value, dtype)
+        return _named(rows, var.label or "result")
 
     def _passed(self, block: Block, results: Sequence[Var]) -> list[Any]:
         """The results of a block that every member may as well run."""
         with self._group():
             self.block(block)
-            return [self._unspread(block, var) for var in results]
+            return [self._unspread(var) for var in results]
 
     # Loops
 
@@ -234,10 +233,7 @@ class Masking(Operations):
         carried = [var for var in held if var in assigned]
         for var in carried:
             self._merged_shape(var, loop)
-        ends = [
-            _named(self.own(cast, self.whole(var), var.type.dtype.type), var.label or "result")
-            for var in results
-        ]
+        ends = [self._own_rows(self._unspread(var), var) for var in results]
         running, flag = (Frame(set()), "running"), deciders(loop)[-1]
 
         def drop(left: Var, flags: Var) -> None:
@@ -254,6 +250,11 @@ class Masking(Operations):
             self.count = self.own(len, s.state[running])
             self.block([stmt for stmt in loop.body if not is_exit(stmt)])
             s.origin, flags = loop.origin, self.whole(flag)
+            if span and results:  # all leave at the end of the range
+                beyond = self.own(op.add, index, span.step)
+                flags = self.own(
+                    op.or_, flags, self.own(op.ge if span.step > 0 else op.le, beyond, span.stop)
+                )
             left = self._where(flags, not is_while, "leaving")
             self._if_any(left, functools.partial(drop, left, flags))
             return self.own(op.ne if is_while else op.eq, self.own(len, s.state[running]), 0)
@@ -270,8 +271,6 @@ class Masking(Operations):
             keep = self._needed(frozenset(self.live.before(loop) | {*results}))
             if span:
                 s.count_loop(span, iteration, keep, runs=False)
-                for var, end in zip(results, ends, strict=True):
-                    self.own(op.setitem, end, s.state[running], self.whole(var))
             else:
                 s.while_loop(s.truth(self.own(len, s.state[running])), iteration, keep)
         for var, end in zip(results, ends, strict=True):

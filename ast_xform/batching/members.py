@@ -14,9 +14,9 @@ from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.analysis.memory import Memory
 from ast_xform.batching.masking import Masking, tidied
 from ast_xform.batching.subscripts import ALL
-from ast_xform.batching.variation import Variation
+from ast_xform.batching.variation import Variation, deciders
 from ast_xform.core.axes import Layout, MismatchError, map_axes
-from ast_xform.core.form import Program, Span, Var, is_loop, ops, reads, typed, walk
+from ast_xform.core.form import Program, Span, Stmt, Var, is_loop, ops, reads, typed, walk
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import independent, show
 from ast_xform.core.types import (
@@ -178,8 +178,13 @@ class Batch:
     def _for_masks(self, variation: Variation) -> Variation:
         """The same program, with loops that suit members which go round them together."""
         program = SinkExits(variation.memory.program, variation.divergent).result()
-        uneven = CountInWhile(program, lambda loop: variation.varies(reads(loop)))
-        program = DropDeadCode.run(Rerun(self.s, uneven.result()).result())
+
+        def is_irregular(loop: Stmt) -> bool:
+            is_plain = isinstance(loop.span.step, int) and not loop.span.backwards
+            return variation.varies(reads(loop) if is_plain else deciders(loop))
+
+        program = CountInWhile(program, is_irregular).result()
+        program = DropDeadCode.run(Rerun(self.s, program).result())
         return Variation(Memory(program), self.rows)
 
     def _suits_arrays(self, program: Program, variation: Variation) -> bool:

@@ -67,6 +67,7 @@ class Operations(Rerun):
         self.varying, self.varies = variation.varying, variation.varies
         if not (self.varying & self.inputs) <= given.keys():
             raise NotBatchableError("the members write to memory that they share")
+        self.spread_from: dict[Var, Any] = {}  # the value that each such array repeats
         self._written_inputs = set(self.memory.written_inputs())
 
     def finish(self) -> tuple[Any, ...]:
@@ -102,7 +103,8 @@ class Operations(Rerun):
         dtype = numeric(typed(operand)).dtype if dtype is None else dtype
         value = self.whole(operand) if isinstance(operand, Var) else operand
         if not self.varies(operand):
-            return self._repeated(value, dtype)
+            self.spread_from[rows := self._repeated(value, dtype)] = value
+            return rows
         return value if value.type.dtype == dtype else self.own(cast, value, dtype.type)
 
     def aligned(self, operand: Any, rank: int) -> Any:

@@ -71,6 +71,11 @@ class SinkExits(Pass):
                 found[var] = [given, others[merged], end]
         return found
 
+    def _flag(self, loop: Stmt, test: Var) -> Var | None:
+        """A variable that already says whether the test has held."""
+        flags = (var for var, end in _copies(loop.body).items() if end.op.args[0] is test)
+        return next((var for var in flags if self.flow.defs[var][0].op.args[0] is False), None)
+
     def compound(self, stmt: Stmt) -> Block:
         if not (stmt in self.loops and is_loop(stmt)):
             return super().compound(stmt)
@@ -98,7 +103,8 @@ class SinkExits(Pass):
                 for var in read
                 if flow.assigned_in(var, stmt) and not flow.assigned_in(var, branch)
             }
-            last[branch.test.var] = left = Var(BOOL, "left")
+            if not (left := self._flag(stmt, branch.test.var)):
+                last[branch.test.var] = left = Var(BOOL, "left")
             self.dropped |= moved | {copy for copies in results.values() for copy in copies}
             at = stmt.body.index(branch)
             notes = [make_copy(new, old, origin) for old, new in last.items()]

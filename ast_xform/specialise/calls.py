@@ -180,6 +180,9 @@ def primitive(s: Specialiser, record: Record, args: Any, keywords: Mapping[str, 
     except NotStaticError:
         # NumPy takes a list wherever it takes an array.
         lists = [isinstance(arg, (list, tuple)) for arg in args]
+        if record.fn is np.concatenate and lists[0]:
+            parts = [s.emit(np.array, x) if isinstance(x, (list, tuple)) else x for x in args[0]]
+            return typed_call(s, record, (parts,), keywords)
         if record.fn is np.array or record.writes or not any(lists):
             raise
         is_pythons = getattr(record.fn, "__module__", None) in ("_operator", "math", "builtins")

@@ -83,7 +83,8 @@ def test_gradients_in_both_orders(name, compiled):
     axis = axes[0] if isinstance(axes, tuple) else axes
 
     def scalar(*args):
-        return np.sum(fn(*args))
+        y = fn(*args)
+        return np.sum(y) if np.ndim(y) else y
 
     def total(*args):
         return np.sum(ax.vmap(fn, axes)(*args))
