@@ -116,9 +116,11 @@ def _load(level: Level, array: Any, index: Any) -> Any:
 
 
 def _kept(index: Any) -> Any:
-    if type(index) is tuple:
-        return tuple(map(_kept, index))
-    return np.array(index) if isinstance(index, (np.ndarray, list)) and np.size(index) else index
+    """An index that cannot change, with an array for all that NumPy takes as one."""
+    if isinstance(index, tuple):
+        return tuple([_kept(list(part) if isinstance(part, tuple) else part) for part in index])
+    is_array = hasattr(index, "__len__") or (hasattr(index, "__array__") and np.ndim(index))
+    return np.array(index) if is_array and np.size(index) else index
 
 
 def setitem(holder: Any, index: Any, value: Any) -> None:

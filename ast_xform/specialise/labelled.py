@@ -51,6 +51,7 @@ _CONVERTERS = (
     *(np.ones_like, np.empty_like, np.full_like, np.dot, np.outer, np.where, np.diff, np.interp),
     *(np.polyval, np.convolve, np.trapezoid, np.vander, np.linalg.norm),
 )
+_DENSITIES = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
 
 
 def is_pandas(value: Any, class_name: str) -> bool:
@@ -235,7 +236,8 @@ def _exposed(s: Specialiser, value: Any) -> Any:
 def call(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A call of a known function that is given a Series."""
     fn = record.fn
-    if fn in _CONVERTERS:
+    is_distribution = getattr(fn, "__module__", None) == "scipy.stats._distn_infrastructure"
+    if fn in _CONVERTERS or (is_distribution and record.name in _DENSITIES):
         keywords = {key: _exposed(s, value) for key, value in kwargs.items()}
         return s.call(fn, *[_exposed(s, arg) for arg in args], **keywords)
     # The definition of a library's function says what it does to arrays, and not to Series.

@@ -135,7 +135,7 @@ def array_index(s: Specialiser, index: Any) -> Any:
     def item(part: Any) -> Any:
         if isinstance(part, Range):
             return s.call(np.arange, part.start, part.stop, part.step)
-        part = operand(s, part)
+        part = operand(s, labelled.unlabelled(part))
         return s.emit(np.array, part) if isinstance(part, (list, tuple)) else part
 
     parts = tuple(map(item, items_of(index)))

@@ -1,9 +1,14 @@
 """Series and DataFrames as data: compiled where pandas would do the same, and right elsewhere."""
 
+import functools
+from array import array
+from collections import deque
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.optimize import least_squares
 
 import ast_xform as ax
@@ -119,6 +124,27 @@ def test_columns_of_a_frame_stay_live():
     for _ in range(2):
         assert_allclose(gradient(P, frame), differences(loss, P, frame), rtol=1e-5)
         frame["y"] = Y * 2
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pd.Index, deque, functools.partial(array, "l")])
+def test_an_index_of_any_class_may_repeat(kind):
+    def loss(p, groups):
+        grid = np.zeros(N)
+        grid[groups] = p[groups] * T
+        return np.sum((p[groups] - Y) ** 2) + np.sum(grid)
+
+    groups = kind([k % 2 for k in range(N)])
+    for way in (ax.grad(loss), ax.grad(loss).dispatched):
+        assert_allclose(way(P, groups), differences(loss, P, groups), rtol=1e-5)
+
+
+def test_a_likelihood_of_series():
+    def loss(p, t, y):
+        return -stats.norm.logpdf(y, p[0] * t, p[1]).sum()
+
+    args = pd.Series(T), pd.Series(Y, SHUFFLED)  # SciPy takes no notice of labels
+    for way in (ax.jit(ax.grad(loss), strict=True), ax.grad(loss).dispatched):
+        assert_allclose(way(P, *args), differences(loss, P, *args), rtol=1e-5)
 
 
 def test_a_jacobian_takes_a_series_as_its_array():
