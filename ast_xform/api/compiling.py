@@ -14,8 +14,7 @@ import ast_xform.api.handlers
 import ast_xform.specialise.generators  # noqa: F401 (both register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
-from ast_xform.api.specialisations import Entry
-from ast_xform.api.specialisations import Specialisation as Specialisation
+from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.autodiff.structures import settled

@@ -12,7 +12,8 @@ from ast_xform.core.types import NotStaticError
 from ast_xform.specialise.policy import Policy
 
 if TYPE_CHECKING:
-    from ast_xform.api.compiling import Compilation, Specialisation
+    from ast_xform.api.compiling import Compilation
+    from ast_xform.api.specialisations import Specialisation
 
 
 class Native(Transformed):

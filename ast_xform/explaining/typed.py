@@ -29,7 +29,8 @@ from ast_xform.passes.jumps import RESULT, is_synthetic
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import objects
 from ast_xform.specialise.frames import Frame
-from ast_xform.specialise.outside import Policy, Reader
+from ast_xform.specialise.outside import Reader
+from ast_xform.specialise.policy import Policy
 from ast_xform.specialise.values import (
     Callback,
     Closure,

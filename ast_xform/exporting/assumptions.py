@@ -25,7 +25,8 @@ from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
 from ast_xform.frontend.source import caller_origin
 from ast_xform.frontend.trees import copy_tree, walk
-from ast_xform.specialise.outside import Policy, Reader
+from ast_xform.specialise.outside import Reader
+from ast_xform.specialise.policy import Policy
 from ast_xform.specialise.values import Frozen, Rows
 
 T = TypeVar("T")

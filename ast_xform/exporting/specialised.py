@@ -26,7 +26,7 @@ from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
 from ast_xform.frontend.trees import walk
 from ast_xform.runtime.arithmetic import extent, overlaps_itself
-from ast_xform.specialise.outside import Policy
+from ast_xform.specialise.policy import Policy
 from ast_xform.specialise.values import Outside
 
 _TWINS = {float: np.float64, np.float64: float, int: np.int64, np.int64: int}

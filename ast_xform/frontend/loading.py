@@ -8,8 +8,7 @@ from typing import Any
 import gast
 
 from ast_xform.frontend.bytecode import quietly
-from ast_xform.frontend.listings import forget_with
-from ast_xform.frontend.listings import register as register
+from ast_xform.frontend.listings import forget_with, register
 from ast_xform.frontend.origins import SOURCE_MAP
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References

@@ -16,7 +16,8 @@ import numpy as np
 
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.bytecode import nested_codes, quietly
-from ast_xform.frontend.loading import identifiers, register
+from ast_xform.frontend.listings import register
+from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.origins import SourceMap, function_origin, variant_maps
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.references import References, is_member

@@ -20,7 +20,7 @@ from ast_xform.specialise import algebra, builtins, labelled, objects
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.frames import Code, Frame, code_of
 from ast_xform.specialise.iteration import Suspended
-from ast_xform.specialise.outside import is_library
+from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
     Closure,

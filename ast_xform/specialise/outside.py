@@ -29,9 +29,7 @@ from ast_xform.core.types import (
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.specialise import labelled
-from ast_xform.specialise.policy import MISS as MISS
-from ast_xform.specialise.policy import Policy as Policy
-from ast_xform.specialise.policy import is_library as is_library
+from ast_xform.specialise.policy import MISS, Policy, is_library
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
 
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12

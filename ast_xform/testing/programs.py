@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ast_xform.frontend.bytecode import quietly
-from ast_xform.frontend.loading import register
+from ast_xform.frontend.listings import register
 
 _DEEPEST_BLOCK, _DEEPEST_LOOP, _DEEPEST_EXPRESSION = 4, 2, 3
 _HELPERS = """\
