@@ -220,6 +220,9 @@ class Lowering:
 
     def bind(self, var: Var, value: Any) -> None:
         check_dtype(var)
+        if var.type.dtype.kind == "c":  # see `pairs`
+            self.values[var] = value
+            return
         if isinstance(value, View) and not var.is_array:
             value = self.element(value, var)
         self.values[var] = value
