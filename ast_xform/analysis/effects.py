@@ -11,10 +11,11 @@ from ast_xform.core.form import Op, Var, identity, typed
 from ast_xform.core.indexing import is_advanced
 from ast_xform.core.types import Scalar, always_broadcast, numeric
 from ast_xform.runtime.arithmetic import extent
+from ast_xform.runtime.pairs import component
 
 _DIVISIONS = (op.truediv, op.floordiv, op.mod)
 _PARTIAL = (op.pow, op.lshift, op.rshift)
-_ALIASING = (identity, op.getitem, np.transpose, np.broadcast_to)
+_ALIASING = (identity, op.getitem, np.transpose, np.broadcast_to, component)
 _SHAPE_READERS = (extent, np.empty_like, np.zeros_like, np.ones_like)
 _TOTAL_BUILTINS = (abs, bool, float)
 _TOTAL_MATH = {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ast_xform.analysis.effects import is_pure
 from ast_xform.core.form import Op, Var, typed
+from ast_xform.core.pairs import has_complex, is_complex, part_dtype
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import machine
 from ast_xform.native.arrays import Source, View
@@ -13,6 +14,8 @@ from ast_xform.native.code import dtype_name
 from ast_xform.native.formulas import is_known
 from ast_xform.native.loader.callers import Caller
 from ast_xform.native.operations import RULES
+from ast_xform.runtime.arithmetic import extent
+from ast_xform.runtime.pairs import paired
 
 if TYPE_CHECKING:
     from ast_xform.native.lowering import Lowering
@@ -29,11 +32,12 @@ def is_call_out(source: Op) -> bool:
     is_numeric = not any(isinstance(v.type, Opaque) for v in (*source.reads, *source.targets))
     is_new = bool(source.targets) and not source.record.view
     is_native = source.fn in RULES or is_known(source.fn)
+    is_native = source.fn in (extent, paired) if has_complex(source) else is_native
     return not is_native and is_numeric and is_new and is_pure(source)
 
 
 def _operand(low: Lowering, var: Var) -> str:
-    if not var.is_array:
+    if not (var.is_array or is_complex(var)):
         return low.scalar(var, var.type.dtype)
     view = low.view(var)
     parts = [view.pointer(low.code), *view.shape, *view.layout(low.code)[1]]
@@ -42,12 +46,13 @@ def _operand(low: Lowering, var: Var) -> str:
 
 def _result(low: Lowering, position: int, target: Var) -> Any:
     code, type_ = low.code, target.type
-    array = code.assign(f"held({position}, {len(type_.shape)}, {dtype_name(type_.dtype)})")
-    if not target.is_array:
+    parts, dtype = (2,) * is_complex(target), part_dtype(type_.dtype)
+    array = code.assign(f"held({position}, {len(type_.shape + parts)}, {dtype_name(dtype)})")
+    if not (target.is_array or parts):
         return code.assign(f"address({array})[0]", target.label)
     found = [code.assign(f"{array}.shape[{k}]", "n") for k in range(len(type_.shape))]
-    shape = tuple(map(code.require_equal, low.as_typed(found, type_.shape), found))
-    made = Source(low.buffer(target), shape, type_.dtype)
+    shape = tuple(map(code.require_equal, low.as_typed(found, type_.shape), found)) + parts
+    made = Source(low.buffer(target), shape, dtype)
     low.allocator.allocate(made)
     code.line(f"copy_elements({made.buffer.pointer}, address({array}), {code.product(shape)})")
     return View.of(made)
@@ -56,7 +61,7 @@ def _result(low: Lowering, position: int, target: Var) -> Any:
 def call_out(low: Lowering, source: Op) -> None:
     """Make the call, and bind its targets."""
     code, inputs, first = low.code, list(dict.fromkeys(source.reads)), source.target
-    if source.record.elementwise and not low.facts.matters(source):
+    if source.record.elementwise and not (low.facts.matters(source) or has_complex(source)):
         shape = low.common_shape([low.view(var) for var in inputs if var.is_array])
         for var in inputs:
             low.converted(var, var.type.dtype, shape)

@@ -16,6 +16,7 @@ from ast_xform.core.special import erf, erfc, log_gamma
 from ast_xform.core.types import NotStaticError, is_number, numeric, sample
 from ast_xform.native.code import dtype_name
 from ast_xform.runtime.arithmetic import cast, chain
+from ast_xform.runtime.pairs import classed
 
 _CHEAP, _DIVISION, _MATHS = 1, 3, 20  # rough costs, in vector instructions
 _COMPARISONS = {
@@ -49,6 +50,7 @@ _ARITHMETIC = {
     "chain({0}, {1})": (chain,),
     "-{0}": (np.negative, op.neg),
     "{0}": (np.positive, op.pos, np.copy, cast, float, int, op.index, math.trunc, np.conjugate),
+    "({0})": (classed,),
     "{0} * {0}": (np.square,),
     "absolute({0})": (np.absolute, np.fabs, abs, op.abs, math.fabs),
     "select({0} > 0, {one}, select({0} < 0, -{one}, {0} - {0}))": (np.sign,),

@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import coincide, require
 from ast_xform.core.types import NotStaticError, as_axes, least
-from ast_xform.native import indexing, tangents, triangles
+from ast_xform.native import indexing, pairs, tangents, triangles
 from ast_xform.native.arrays import Axis, Buffer, Index, Linear, Node, Source, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import Int, literal
@@ -31,6 +31,7 @@ RULES: dict[Any, Rule] = {
     add_at: indexing.store,
     require: indexing.check,
     coincide: indexing.coincide,
+    **pairs.RULES,
     **tangents.RULES,
 }
 _SHORT_REDUCTION = 4

@@ -10,6 +10,7 @@ import numpy as np
 
 from ast_xform.core.form import Op, Program, Stmt, Var, ops, typed
 from ast_xform.core.indexing import items_of, parts_of
+from ast_xform.core.pairs import has_complex, holds_complex, part_dtype
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
 from ast_xform.native.call_outs import prefers_library
@@ -25,7 +26,7 @@ _INDEXING = (op.getitem, op.setitem, add_at)
 
 def _needs_loops(source: Op) -> bool:
     has_better = formulas.is_known(source.fn) or prefers_library(source)
-    return bool(source.record.loops) and not has_better
+    return bool(source.record.loops) and not (has_better or has_complex(source))
 
 
 def _has_mask(source: Op) -> bool:
@@ -61,6 +62,8 @@ class _Expand(Rerun):
 
 
 def prepared(s: Specialiser, program: Program) -> Program:
+    if holds_complex(program):  # a derivative may have brought in new ones
+        program = simplified(s, program)
     program = factorised(s, _Expand(s, program, _needs_loops).result())
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = _Expand(s, program, _needs_loops).result()
@@ -70,5 +73,5 @@ def prepared(s: Specialiser, program: Program) -> Program:
 def check_dtype(var: Var) -> None:
     if not isinstance(var.type, Opaque):
         dtype = var.type.dtype
-        if dtype.kind == "c" or (dtype.kind == "f" and dtype.itemsize not in (4, 8)):
+        if dtype.kind in "fc" and part_dtype(dtype).itemsize not in (4, 8):
             raise NotStaticError(f"{dtype} has no native form")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator as op
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import Op, Program, Var, identity, substitute, variables
 from ast_xform.core.indexing import items_of
 from ast_xform.core.intrinsics import select
+from ast_xform.core.pairs import has_complex, is_complex
 from ast_xform.core.types import is_tiny
 from ast_xform.runtime.arithmetic import add_at, cast, stop_gradient
 from ast_xform.specialise.rerun import Rerun
@@ -45,6 +47,7 @@ def _candidates(memory: Memory) -> set[Var]:
     """Tiny arrays whose elements change only through constant indices into the array itself."""
     flow = memory.flow
     found = {var for var, defs in flow.defs.items() if defs and is_tiny(var.type)}
+    found = set(itertools.filterfalse(is_complex, found))
     found -= memory.entangled
     for output in flow.outputs:  # the caller can tell a view from a copy
         aliases = memory.aliases(output) - {output}
@@ -106,7 +109,7 @@ class ScalariseTiny(Rerun):
         stays_whole = any(var.is_array and var not in self.tiny for var in source.targets)
         if source.fn in _FILLS and source.target in self.tiny:
             return self._packed(_grid([_FILLS[source.fn]], ()), source.target)
-        if stays_whole or source.unpacks or not source.targets or not arrays:
+        if stays_whole or source.unpacks or not (source.targets and arrays) or has_complex(source):
             return super().operation(source)
         if source.fn is op.getitem and source.args[0] not in self.tiny:
             return super().operation(source)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ast_xform.core.form import Op, Var, substitute
+from ast_xform.runtime.pairs import as_rows, complex_from_row, from_row, from_rows
 
 
 class Caller:
@@ -17,7 +18,7 @@ class Caller:
         self.fn: Callable[..., Any] = source.fn
         self.unpacks = source.unpacks
         self.results = [(target.type.dtype, len(target.type.shape)) for target in source.targets]
-        self.classes = [None if v.is_array or v.type.python else v.type.dtype.type for v in inputs]
+        self.classes = list(map(_converter, inputs))
         self.is_flat = source.args == tuple(inputs) == source.reads and not any(self.classes)
         slots = {var: _Slot(position) for position, var in enumerate(inputs)}
         self.operands = substitute((source.args, dict(source.keywords)), slots.__getitem__)
@@ -41,10 +42,18 @@ class Caller:
         for part, (dtype, rank) in zip(
             found if self.unpacks else [found], self.results, strict=True
         ):
-            arrays.append(array := np.asarray(part, order="C"))
+            array = np.asarray(part, order="C")
             if array.dtype != dtype or array.ndim != rank:
                 return None
+            arrays.append(as_rows(array) if dtype.kind == "c" else array)
         return tuple(arrays)
+
+
+def _converter(var: Var) -> Callable[[Any], Any] | None:
+    """What turns the kernel's form of a value into Python's."""
+    if var.type.dtype.kind == "c":
+        return from_rows if var.is_array else complex_from_row if var.type.python else from_row
+    return None if var.is_array or var.type.python else var.type.dtype.type
 
 
 class _Slot(Var):
