@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack, overload
+from typing import Any, Unpack, cast, overload
 
 from ast_xform.api.inspecting import source
 from ast_xform.api.optimize import Hints, optimize
@@ -132,7 +132,7 @@ def convert(fn: Any = None, *, recursive: bool = True, **options: Any) -> Any:
     if fn is None:
         return functools.partial(convert, recursive=recursive, **options)
     if isinstance(fn, type | staticmethod | classmethod | property):
-        return to_graph(fn, recursive=recursive, **options)
+        return to_graph(cast(Any, fn), recursive=recursive, **options)
 
     converted = None if isinstance(fn, types.FunctionType) else fn
 

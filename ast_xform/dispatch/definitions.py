@@ -66,8 +66,16 @@ def cached_by_pandas(compute: Any, holder: Any) -> Any:
     return holder._cache[compute.__name__]
 
 
-_OPERATOR_OF = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv"}
-_OPERATOR_OF |= {np.power: "pow", np.remainder: "mod", np.matmul: "matmul"}
+UFUNCS: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "mod": np.remainder,
+    "matmul": np.matmul,
+}
+_OPERATOR_OF = {ufunc: name for name, ufunc in UFUNCS.items()}
 
 
 def _ufunc_as_operator(holder: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:

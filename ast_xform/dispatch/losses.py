@@ -17,6 +17,11 @@ from ast_xform.errors import NoDerivativeError, Origin
 _STOP = "If it should count as a constant, pass it through ax.stop_gradient() first."
 
 
+def _is_plumbing(frame: types.FrameType) -> bool:
+    is_entry = frame.f_code.co_filename.startswith("<ast_xform entry")
+    return is_entry or is_own(frame.f_globals) or is_library(frame.f_globals)
+
+
 class Loss:
     """A dependency whose derivative is unknown. It is an error only if it reaches the result."""
 
@@ -27,7 +32,7 @@ class Loss:
             "or @ax.definition."
         )
         frame: Any = sys._getframe(1)
-        while frame.f_back and (is_own(frame.f_globals) or is_library(frame.f_globals)):
+        while frame.f_back and _is_plumbing(frame):
             frame = frame.f_back
         self._code: types.CodeType = frame.f_code
         self._instruction: int = frame.f_lasti

@@ -22,6 +22,7 @@ from ast_xform.dispatch.boxes import (
     found_equal,
     state,
 )
+from ast_xform.dispatch.definitions import UFUNCS
 from ast_xform.dispatch.memory import store_in
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
@@ -30,15 +31,6 @@ from ast_xform.dispatch.subclasses import is_simple_subclass
 
 _NUMERIC = NUMBERS | {Box, np.ndarray}
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-UFUNCS: dict[str, Any] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "pow": np.power,
-    "mod": np.remainder,
-    "matmul": np.matmul,
-}
 
 
 @functools.cache
