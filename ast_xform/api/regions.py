@@ -1,4 +1,4 @@
-"""The objects that a split function consults as it runs: regions, and the sites of calls."""
+"""A part of a split function, which compiles itself for the real values that reach it."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from ast_xform.dispatch.remembered import remembers
 from ast_xform.frontend.quoting import quote
 from ast_xform.optimise.syntax import LOOPS, holds, nodes_under, placed
 from ast_xform.splitting.events import Place
+from ast_xform.splitting.flow import read_names
 from ast_xform.splitting.loading import function_of
 from ast_xform.splitting.planning import Part
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _LEAST_WORK, _LEAST_DISPATCHED = 60, 12  # operations that pay for a call into native code
 _BYTES_AN_OPERATION = 400  # that can be copied in the time of one
-_MOST_FAILURES, _MOST_DECLINES = 4, 48  # in a row, before a region or a site sleeps
+_MOST_FAILURES, _MOST_DECLINES = 4, 48  # in a row, before a region sleeps
 _FEW_TRIPS = TooSmallError("its loops are too short to pay for a call into native code")
 _GAVE_UP = NotStaticError("native code met an error, an overflow or a path that only Python runs")
 
@@ -87,10 +88,13 @@ class Region:
 
     @functools.cached_property
     def _written(self) -> list[int]:
-        """The positions of the arguments whose items it assigns."""
-        outline = self.part.outline
-        stores = [n for n in nodes_under(outline.run) if isinstance(n, gast.Subscript)]
-        names = {getattr(n.value, "id", "") for n in stores if isinstance(n.ctx, gast.Store)}
+        """The positions of the arrays that a kernel must save whole before it writes to them."""
+        outline, names = self.part.outline, set()
+        for node in nodes_under(outline.run):
+            if isinstance(node, gast.Subscript) and isinstance(node.ctx, gast.Store):
+                items = getattr(node.slice, "elts", [node.slice])
+                if all(read_names([item]) & outline.assigned for item in items):
+                    names.add(getattr(node.value, "id", ""))
         return [k for k, variable in enumerate(outline.parameters) if variable in names]
 
     def _does_little(self, values: tuple[Any, ...]) -> bool:
@@ -145,24 +149,3 @@ class Region:
             self._patience = max(1, self._patience // 2)
             self.session.put_to_sleep(self, for_long=is_static and not self.has_run)
             self._declines = 0
-
-
-class Site:
-    """A call from a statement that runs in Python. It sleeps if it leads to no native code."""
-
-    def __init__(self, session: Session) -> None:
-        self.session, self.awake = session, True
-        self._idle, self._patience, self._runs_seen = 0, _MOST_DECLINES, 0
-
-    def enter(self, callee: Any) -> Any:
-        session = self.session
-        entered = session.enter(callee)
-        if entered is not callee and session.native_runs != self._runs_seen:
-            self._idle, self._patience = 0, _MOST_DECLINES
-            self._runs_seen = session.native_runs
-            return entered
-        self._idle += 1
-        if self._idle >= self._patience:
-            self._idle, self._patience = 0, max(1, self._patience // 2)
-            session.put_to_sleep(self, for_long=False)
-        return entered

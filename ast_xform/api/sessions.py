@@ -15,7 +15,8 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.analysis.memos import memos
 from ast_xform.analysis.recalls import recalls
 from ast_xform.api.native import Native
-from ast_xform.api.regions import Region, Site
+from ast_xform.api.regions import Region
+from ast_xform.api.switches import Gate, Site
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.records import lookup
 from ast_xform.core.types import NotStaticError
@@ -33,7 +34,8 @@ from ast_xform.specialise.builtins import HANDLERS
 from ast_xform.splitting.events import EventTracker, Placement
 from ast_xform.splitting.flow import statements
 from ast_xform.splitting.loading import Cells, compiled
-from ast_xform.splitting.planning import Part, Planner, Switch, within
+from ast_xform.splitting.pausing import is_repeat
+from ast_xform.splitting.planning import Makers, Part, Planner, Switch, within
 from ast_xform.splitting.ranking import Callee
 
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("purelib", "platlib"))
@@ -51,10 +53,11 @@ class Version:
 
     def __init__(self, session: Session, fn: types.FunctionType, tree: Any) -> None:
         self.fn = fn
-        new_site = None if session.differentiates else functools.partial(Site, session)
-        self.planner = Planner(
-            fn, tree, session.judge, functools.partial(Region, session, self), new_site
-        )
+        makers = Makers(functools.partial(Region, session, self))
+        if not session.differentiates:
+            site, gate = functools.partial(Site, session), functools.partial(Gate, session)
+            makers = makers._replace(site=site, gate=gate)
+        self.planner = Planner(fn, tree, session.judge, makers)
         self._code: tuple[types.CodeType, Cells] | None = None
         self._latest: tuple[Any, Any] = None, None  # a function, and its split form
         self.tree = self.planner.tree()
@@ -93,8 +96,9 @@ class Version:
         for part, region in self.planner.parts.items():
             for stmt in part.statements if part.is_expression else statements(part.statements):
                 around.setdefault(stmt, []).append(region)
-        for stmt in statements(self.planner.function.body):
-            if isinstance(stmt, gast.stmt):
+        written = [s for s in statements(self.planner.function.body) if isinstance(s, gast.stmt)]
+        for stmt in sorted(written, key=lambda stmt: (stmt.origin.line, stmt.origin.column)):
+            if not is_repeat(stmt):
                 yield self._placement(stmt, around.get(stmt, []))
 
     def _placement(self, stmt: Any, regions: list[Region]) -> Placement:

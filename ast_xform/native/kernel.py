@@ -14,6 +14,7 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native import machine
 from ast_xform.native.arrays import Buffer, Source, View
+from ast_xform.native.backups import Part, spelled_part, written_parts
 from ast_xform.native.classes import TagClasses, classes_of, is_mixed
 from ast_xform.native.code import KERNEL_GLOBALS
 from ast_xform.native.loader.workspace import Workspace
@@ -34,16 +35,22 @@ class Kernel:
     tags: tuple[Var, ...]  # the class of each output that has more than one
     computed: list[Var]
     assumes_shapes: bool  # it also gives up if an extent turns out to be broadcast
+    parts: Mapping[Var, list[Part]]  # of the inputs that it writes
 
     def call(
         self, fixed: Mapping[Var, str], written: Sequence[Var], again: Any, names: Names
     ) -> tuple[Block, list[Any]]:
         """Statements that run the kernel, or else return `again`; and each output's expression."""
-        backups = {fixed[var]: names.fresh(f"old_{fixed[var]}") for var in written}
+        body, restore = [], []
+        for var in written:
+            places = [spelled_part(part, fixed) for part in self.parts.get(var, ())]
+            for place in places or [...]:
+                parts = {"old": names.fresh(f"old_{fixed[var]}"), "a": fixed[var], "place": place}
+                body += quote("old = a[place].copy()" if places else "old = a.copy()", **parts)
+                restore += quote("a[place] = old", **parts)
         results = {var: names.fresh(var.label or "result") for var in self.computed}
         idle, kernel = constant([]), constant(self.function)
         idle.label, kernel.label = "idle_workspaces", "kernel"
-        body = [s for a, old in backups.items() for s in quote("old = a.copy()", old=old, a=a)]
         body += quote(
             """
             try:
@@ -65,7 +72,7 @@ class Kernel:
             slots=self.slots,
             kernel=kernel,
             inputs=[fixed[var] for var in self.inputs],
-            restore=[s for a, old in backups.items() for s in quote("a[...] = old", old=old, a=a)],
+            restore=restore,
             again=again,
             unpack=quote("each = packed", each=[*results.values()], packed=packed)
             if results
@@ -183,4 +190,5 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         outputs[count:],
         computed,
         code.has_assumed,
+        {var: written_parts(low.facts.memory, var) for var in written},
     )

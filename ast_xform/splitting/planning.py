@@ -16,11 +16,11 @@ from __future__ import annotations
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import gast
 
-from ast_xform.analysis.scopes import COMPREHENSIONS, FUNCTIONS, header
+from ast_xform.analysis.scopes import COMPREHENSIONS, FUNCTIONS, header, local_names
 from ast_xform.core.form import Block, Stmt
 from ast_xform.errors import Origin
 from ast_xform.frontend.loading import identifiers
@@ -31,11 +31,14 @@ from ast_xform.optimise.syntax import LOOPS, Node, holds, nodes_under, placed
 from ast_xform.splitting.borrowing import NativeOutline
 from ast_xform.splitting.flow import Flow, read_names, statements
 from ast_xform.splitting.outlining import runs
+from ast_xform.splitting.pausing import add_second_forms, is_pair
 from ast_xform.splitting.ranking import Callee, Rank, Ranking, has_loop, operations
 
 _FEWEST_OPERATIONS = 4
 _VALUES = (gast.BinOp, gast.UnaryOp, gast.Compare, gast.Call, gast.IfExp, gast.ListComp)
 _BLOCKS = ("body", "orelse", "finalbody")
+_BRANCHES = (gast.If, gast.ExceptHandler, gast.Match)
+_DECLARATIONS = (gast.Global, gast.Nonlocal)
 _CLAUSES = ("handlers", "cases")
 
 
@@ -52,9 +55,17 @@ class Part:
 
 
 class Switch(Protocol):
-    """What split code refers to: a region has `run`, and a call's site has `enter`."""
+    """What split code refers to: a region, a call's site, or a loop's gate."""
 
     awake: bool
+
+
+class Makers(NamedTuple):
+    """Under the dispatcher, which enters callees itself and is always slower, regions suffice."""
+
+    region: Callable[[Part], Switch]
+    site: Callable[[], Switch] | None = None
+    gate: Callable[[], Switch] | None = None
 
 
 def within(inner: Origin, outer: Origin) -> bool:
@@ -78,20 +89,21 @@ def _at(block: Block, stmt: Stmt) -> Block:
 
 
 class Planner:
-    """Splits one function. `new_site` is None if the dispatcher enters its callees instead."""
+    """Splits one function."""
 
     def __init__(
         self,
         fn: types.FunctionType,
         function: Node,
         judge: Callable[[Any], Callee],
-        new_region: Callable[[Part], Switch],
-        new_site: Callable[[], Switch] | None,
+        makers: Makers,
     ) -> None:
-        self.function, self.new_region, self.new_site = function, new_region, new_site
-        self.flow, self.outer = Flow(function), fn.__code__.co_freevars
-        self.ranking = Ranking(fn, self.flow, judge)
+        self.makers, self.outer = makers, fn.__code__.co_freevars
         self.names = Names({*identifiers([function])[0], *self.outer})
+        self.function = function = copy_tree(function)
+        add_second_forms(function.body, Ranking(fn, local_names(function), judge), self.names)
+        self.flow = Flow(function)
+        self.ranking = Ranking(fn, self.flow.locals, judge)
         self.causes: dict[Stmt, str] = {}  # plain statements that have turned out unsupported
         self.parts: dict[Part, Any] = {}  # those of the latest tree, with their regions
         self.sites: list[Switch] = []
@@ -123,11 +135,9 @@ class Planner:
         """Whether the function's only heavy work is the loops around an unsupported line."""
         around = holders(self.function.body, cause)
         others = [stmt for stmt in self._verdicts if stmt not in around]
-        is_heavy = (
-            isinstance(stmt, LOOPS) or self.ranking.expressions(header(stmt)).rank is Rank.HEAVY
-            for stmt in others
-        )
-        return not cause.caller and any(isinstance(s, LOOPS) for s in around) and not any(is_heavy)
+        in_loop = any(isinstance(stmt, LOOPS) for stmt in around)
+        has_hope = cause.caller or any(map(is_pair, around)) or any(map(self._is_heavy, others))
+        return in_loop and not has_hope
 
     def learn(self, part: Part, reason: str, cause: Origin | None) -> bool:
         """Note why a region failed. Returns whether that calls for a new tree."""
@@ -170,9 +180,13 @@ class Planner:
 
     def _alone(self, stmt: Stmt, in_loop: bool, tried: bool) -> Block:
         """A statement that no run of plain ones holds."""
-        behind = [self._opened(stmt, in_loop)]
-        is_loop = self._verdicts[stmt].rank is not Rank.BARRED and isinstance(stmt, LOOPS)
-        return self._offered([stmt], in_loop, behind) if is_loop and not tried else behind
+        if is_pair(stmt):
+            behind = [new for part in stmt.orelse for new in self._alone(part, in_loop, True)]
+        else:
+            behind = [self._opened(stmt, in_loop)]
+        is_loop = isinstance(stmt, LOOPS) or is_pair(stmt)
+        is_offered = is_loop and not tried and self._verdicts[stmt].rank is not Rank.BARRED
+        return self._offered([stmt], in_loop, behind) if is_offered else behind
 
     def _opened(self, stmt: Stmt, in_loop: bool) -> Stmt:
         """A statement that runs in Python, with regions inside it."""
@@ -181,14 +195,33 @@ class Planner:
         new = recast(stmt, type(stmt))
         for field in stmt._fields:
             child = getattr(stmt, field)
-            if field in _BLOCKS:
-                child = self._block(child, in_loop or isinstance(stmt, LOOPS))
+            if field == "body" and isinstance(stmt, LOOPS):
+                child = self._gated(child)
+            elif field in _BLOCKS:
+                child = self._block(child, in_loop)
             elif field in _CLAUSES:
                 child = [self._opened(clause, in_loop) for clause in child]
             else:
                 child = self._expression(child, stmt, in_loop, isinstance(stmt, gast.stmt))
             setattr(new, field, child)
         return new
+
+    def _gated(self, body: Block) -> Block:
+        """A loop's split body, and its plain one in case that proves as quick."""
+        count = len(self.parts) + len(self.sites)
+        new = self._block(body, True)
+        branches = [s for s in statements(body) if isinstance(s, _BRANCHES)]
+        is_uneven = any(map(self._is_heavy, statements(branches)))  # a few iterations cannot tell
+        is_same = count == len(self.parts) + len(self.sites)
+        if not self.makers.gate or is_same or is_uneven or holds(body, _DECLARATIONS):
+            return new
+        gate = constant(self.makers.gate())
+        gate.label = f"loop_{body[0].origin.line}"
+        test = quote_expr("gate.awake and gate.splits()", gate=gate)
+        return _at([gast.If(test, new, copy_tree(body))], body[0])
+
+    def _is_heavy(self, stmt: Stmt) -> bool:
+        return isinstance(stmt, LOOPS) or self.ranking.expressions(header(stmt)).rank is Rank.HEAVY
 
     def _expression(self, node: Any, stmt: Stmt, in_loop: bool, may_outline: bool) -> Any:
         if isinstance(node, list):
@@ -200,8 +233,8 @@ class Planner:
         new = recast(node, type(node))
         for field in () if isinstance(node, gast.Constant) else node._fields:
             setattr(new, field, self._expression(getattr(node, field), stmt, in_loop, may_outline))
-        if isinstance(node, gast.Call) and self.new_site and self.ranking.may_be_users(node):
-            new.func = self._entered(new.func, self.new_site())
+        if isinstance(node, gast.Call) and self.makers.site and self.ranking.may_be_users(node):
+            new.func = self._entered(new.func, self.makers.site())
         return self._offered_value(node, stmt, in_loop, new) if is_region else new
 
     def _is_promising_value(self, node: Node, stmt: Stmt) -> bool:
@@ -227,7 +260,7 @@ class Planner:
         """A part, what must run before its call, and the test that makes the call."""
         if key not in self._made:
             part = make()
-            region = constant(self.new_region(part))
+            region = constant(self.makers.region(part))
             region.label = part.name = f"region_{len(self._made) + 1}"
             self._made[key] = part, region
         part, region = self._made[key]

@@ -28,7 +28,7 @@ from ast_xform.optimise.syntax import (
     substituted,
 )
 from ast_xform.splitting.borrowing import added_to
-from ast_xform.splitting.flow import Flow, escaping_jumps, read_names
+from ast_xform.splitting.flow import escaping_jumps, read_names
 
 _UNRESOLVED = object()
 _OPERATIONS = (gast.BinOp, gast.UnaryOp, gast.Compare, gast.Call, gast.Subscript, gast.AugAssign)
@@ -90,12 +90,14 @@ def _eager(roots: list[Node]) -> Iterator[Node]:
 class Ranking:
     """The verdicts on the statements of one function."""
 
-    def __init__(self, fn: types.FunctionType, flow: Flow, judge: Callable[[Any], Callee]) -> None:
-        self.fn, self.flow, self.judge = fn, flow, judge
+    def __init__(
+        self, fn: types.FunctionType, variables: set[str], judge: Callable[[Any], Callee]
+    ) -> None:
+        self.fn, self.variables, self.judge = fn, variables, judge
         self._verdicts: dict[Stmt, Verdict] = {}
 
     def resolved(self, node: Node) -> Any:
-        return resolved(node, self.fn, self.flow.locals)
+        return resolved(node, self.fn, self.variables)
 
     def call(self, node: Node) -> Verdict:
         if (callee := self.resolved(node.func)) is not _UNRESOLVED:
@@ -154,7 +156,7 @@ class Ranking:
             return tied
         if jump := next(escaping_jumps(stmt), None):
             return Verdict(Rank.BARRED, "it jumps to a loop that runs in Python", jump)
-        if outer := sorted(bound_names([stmt]) - self.flow.locals):
+        if outer := sorted(bound_names([stmt]) - self.variables):
             return Verdict(Rank.BARRED, f"it assigns {outer[0]!r}, which outlives the call", stmt)
         if isinstance(stmt, _DEFINITIONS) or is_docstring(stmt):
             return Verdict(Rank.BARRED, "it computes nothing", stmt)

@@ -199,6 +199,38 @@ def overflows(x):
     return n
 
 
+def gives_up_within_a_row(x):
+    grid = np.outer(np.arange(30), x)
+    for t in (0, 5, -2, 29):
+        print(t)
+        stop = len(x) + (t == 5)
+        try:
+            for i in range(stop):  # native
+                grid[t + 1, i] += grid[t, i]
+        except IndexError:
+            print(i)
+    return grid
+
+
+def reports_now_and_then(x):
+    s, snapshots = 0.0, []
+    for i in range(len(x) - 1, 3, -2):  # native
+        s += x[i]  # native
+        if i % 64 == 1:
+            print(i, s)  # python
+            if s > 1000:
+                continue
+        s -= 1
+        if i % 100 == 99:
+            snapshots.append(repr(x[:2]))
+    while s > 1:  # native
+        s = s / 2
+        if s < 3:
+            print("converged", s)  # python
+            break
+    return i, s, snapshots
+
+
 def array_statements(x):
     print()
     y = (x * 2 + 1) * x - 3  # native
@@ -229,7 +261,14 @@ def reads_its_frame(x):
         *(around, in_an_outer_loop, through_callees, early_return, maybe_unbound),
         *(half_done_when_it_raises, generator, aliased, views_come_out, closure_sees_the_loop),
         *(closure_is_called, grows_a_list, reads_the_list_that_it_grows, two_names_for_a_new_list),
-        *(overflows, array_statements, tiny_body, reads_its_frame),
+        *(
+            reports_now_and_then,
+            overflows,
+            gives_up_within_a_row,
+            array_statements,
+            tiny_body,
+            reads_its_frame,
+        ),
     ],
 )
 def test_behaviour_and_placement(f):
