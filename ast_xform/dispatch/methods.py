@@ -15,11 +15,12 @@ import numpy as np
 from ast_xform.dispatch import definitions, memory, objects
 from ast_xform.dispatch.boxes import ATOMS, Box, bare, call, is_inexact
 from ast_xform.dispatch.builtins import dispatching, entries
+from ast_xform.dispatch.definitions import UFUNCS
 from ast_xform.dispatch.loading import is_rewritten
 from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.opaque import opaque
 from ast_xform.dispatch.operands import python_method
-from ast_xform.dispatch.operators import OPERATORS, UFUNCS
+from ast_xform.dispatch.operators import OPERATORS
 from ast_xform.dispatch.steps import Elementwise
 from ast_xform.dispatch.subclasses import is_simple_subclass, subscript
 
