@@ -121,12 +121,12 @@ class Control(Builder):
         return state.pop(_VALUE)
 
     def _fixed_point(
-        self, body: Callable[[], Any], keep: Keep, runs: bool, first_local: int
+        self, body: Callable[[], Any], keep: Keep, runs: bool, first_local: int, guess: State | None
     ) -> tuple[Block, Any, State]:
         """Emit a loop's entry. Returns its body, what `body` gave, and what it surely assigns."""
         origin = self.origin
         before = {key: value for key, value in self.state.items() if keep(key)}
-        patterns: State = {}
+        patterns = {key: pattern for key, pattern in (guess or {}).items() if key in before}
         for _ in range(_MOST_WIDENINGS):
             head = before | {key: instantiate(p, _label(key)) for key, p in patterns.items()}
             self.state = dict(head)
@@ -180,8 +180,18 @@ class Control(Builder):
                     value = self.emit(paired, *parts)
                 self.state[key] = value
 
-    def count_loop(self, span: Span, body: Callable[[Var], Any], keep: Keep, runs: bool) -> None:
-        """A loop over a range. `body` takes the index and returns whether to stop."""
+    def count_loop(
+        self,
+        span: Span,
+        body: Callable[[Var], Any],
+        keep: Keep,
+        runs: bool,
+        guess: State | None = None,
+    ) -> None:
+        """A loop over a range. `body` takes the index and returns whether to stop.
+
+        `guess` holds patterns for what the loop changes, and spares a pass over the body.
+        """
         start, step = numeric(typed(span.start)), span.step
         rising = type(step) is int and step > 0
         floor = getattr(start, "size", None) if rising else None
@@ -190,7 +200,9 @@ class Control(Builder):
         first_local = next_serial()
         index = Var(Scalar(INT.dtype, True, Size(floor.least if floor else None)))
         index.hint = "i"
-        block, stop, assigned = self._fixed_point(lambda: body(index), keep, runs, first_local)
+        block, stop, assigned = self._fixed_point(
+            lambda: body(index), keep, runs, first_local, guess
+        )
         if stop is True:
             raise NotStaticError("a loop always stops after one iteration")
         if stop:
@@ -198,7 +210,9 @@ class Control(Builder):
         self.block.append(make_for(index, span, block, self.origin))
         self._narrow(assigned)
 
-    def while_loop(self, test: Any, body: Callable[[], Any], keep: Keep) -> None:
+    def while_loop(
+        self, test: Any, body: Callable[[], Any], keep: Keep, guess: State | None = None
+    ) -> None:
         """A loop that starts if `test` holds. `body` returns whether to go on."""
         key = (Frame(set()), "·going")
         self.state[key] = test
@@ -207,7 +221,7 @@ class Control(Builder):
             value = body()
             self.state[key] = value
 
-        block, _, assigned = self._fixed_point(iteration, keep, test is True, next_serial())
+        block, _, assigned = self._fixed_point(iteration, keep, test is True, next_serial(), guess)
         going = self.state.pop(key)
         if not isinstance(going, Var):
             raise NotStaticError("a loop never ends")

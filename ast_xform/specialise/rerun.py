@@ -21,20 +21,38 @@ from ast_xform.core.form import (
     Span,
     Stmt,
     Var,
+    assigns,
     is_exit,
     make_with,
     substitute,
     typed,
+    walk,
 )
 from ast_xform.core.intrinsics import pop, throw
-from ast_xform.core.types import Array, FaultyCallError, NotStaticError, Size, as_extent, numeric
+from ast_xform.core.types import (
+    Array,
+    FaultyCallError,
+    NotStaticError,
+    Size,
+    as_extent,
+    is_number,
+    join,
+    numeric,
+    with_symbols,
+)
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import calls
 from ast_xform.specialise.control import Keep, PathEndsError
 from ast_xform.specialise.frames import Frame
+from ast_xform.specialise.merging import Slot, State
 from ast_xform.specialise.objects import usable
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import NOTHING, UNBOUND, Maybe, Ref
+from ast_xform.specialise.values import NOTHING, UNBOUND, Maybe, Ref, leaves, mapped
+
+
+def _slot_for(leaf: Any) -> Slot:
+    type_ = leaf.type if isinstance(leaf, Var) else numeric(leaf)
+    return Slot(type_ if isinstance(type_, Array) else with_symbols(type_, None))
 
 
 class Rerun:
@@ -149,6 +167,23 @@ class Rerun:
         live = self.live.before(loop)
         return self._needed(frozenset(var for var in live if (self.frame, var) in self.s.state))
 
+    def guess(self, loop: Stmt) -> State:
+        """What a loop carried before, it is taken to carry again.
+
+        That can hide a constant from later folding, which LLVM will find but a reader would miss.
+        """
+        found: State = {}
+        assigned = {var for stmt in walk(loop.body) for var in assigns(stmt)}
+        for var in sorted(assigned & self.live.before(loop), key=hash) if self.s.native else ():
+            value = self.s.state.get((self.frame, var), UNBOUND)
+            is_plain = all(isinstance(leaf, Var) or is_number(leaf) for leaf in leaves(value))
+            if is_plain and not isinstance(value, Maybe):
+                pattern = mapped(value, _slot_for)
+                if isinstance(pattern, Slot) and getattr(var.type, "python", False) is None:
+                    pattern = Slot(join(pattern.type, var.type) or pattern.type)
+                found[self.frame, var] = pattern
+        return found
+
     def _needed(self, live: frozenset[Var]) -> Keep:
         return lambda key: not isinstance(key, Ref) and (key[0] is not self.frame or key[1] in live)
 
@@ -172,7 +207,7 @@ class Rerun:
                 return self._test(stmt)
 
             if self._test(stmt) is not False:
-                s.while_loop(self._test(stmt), iteration, self.carried(stmt))
+                s.while_loop(self._test(stmt), iteration, self.carried(stmt), self.guess(stmt))
         else:
             self._count(stmt)
 
@@ -185,4 +220,4 @@ class Rerun:
             return exits and self._test(loop.body[-1])
 
         span = Span(*substitute(tuple(loop.span), self.whole))
-        self.s.count_loop(span, iteration, self.carried(loop), runs=False)
+        self.s.count_loop(span, iteration, self.carried(loop), runs=False, guess=self.guess(loop))
