@@ -17,7 +17,7 @@ import numpy as np
 
 from ast_xform.analysis.defuse import DefUse
 from ast_xform.analysis.effects import is_view, raises_on_values
-from ast_xform.core import intrinsics
+from ast_xform.core import intrinsics, special
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -55,6 +55,7 @@ _STAND_INS = {
     chain: support.scaled,
     np.round: np.rint,
     np.around: np.rint,
+    **{special.erf: math.erf, special.erfc: math.erfc, special.log_gamma: math.lgamma},
     op.index: int,
     op.abs: abs,
     op.truth: bool,
@@ -348,27 +349,41 @@ class _KernelWriter(Writer):
             raise NotStaticError(f"{source.record.name} has no native form", stmt.origin)
         names, inputs = Names(), list(dict.fromkeys(source.reads))
         own = {var: names.fresh(var.label or var.hint or "a") for var in inputs}
-        results = [names.fresh("result") for _ in source.targets]
         outer, self.names = self.names, own
         value = Writer._application(self, make_op(source, None))
         self.names = outer
+        types = [_numba_type(var) for var in source.targets]
         (function,) = quote(
-            "@njit\ndef f(parameters):\n with numba.objmode():\n  results = x\n return results",
-            njit=njit(),
-            numba=numba,
+            "@wrap(returns)\ndef f(parameters): return x",
+            wrap=in_python,
+            returns=quote_expr(
+                "numba.types.Tuple(types)", numba=numba, types=gast.List(types, gast.Load())
+            )
+            if source.unpacks
+            else types[0],
             f=title,
             parameters=[*own.values()],
-            results=results if source.unpacks else results[0],
-            x=value,
+            x=_call(tuple, value) if source.unpacks else value,
         )
-        function.body[0].items[0].context_expr.keywords = [
-            gast.keyword(result, constant(_numba_type(var)))
-            for result, var in zip(results, source.targets, strict=True)
-        ]
         self.call_outs.append(function)
         return gast.Call(name(title), [self.operand(var, stmt) for var in inputs], [])
 
 
-def _numba_type(var: Var) -> str:
+def _numba_type(var: Var) -> Any:
     axes = f"[{', '.join(':' * len(var.type.shape))}]" if var.type.shape else ""
-    return var.type.dtype.name.replace("bool", "boolean") + axes
+    return quote_expr(f"numba.{var.type.dtype.name.replace('bool', 'boolean')}{axes}", numba=numba)
+
+
+def in_python(returns: Any) -> Any:
+    """Let a kernel call a function that Numba cannot compile, and whose result has that type."""
+
+    def wrap(function: Any) -> Any:
+        @numba.njit
+        def call(*args: Any) -> Any:
+            with numba.objmode(result=returns):
+                result = function(*args)
+            return result
+
+        return call
+
+    return wrap

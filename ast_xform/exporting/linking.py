@@ -15,7 +15,7 @@ from ast_xform.analysis.scopes import COMPREHENSIONS, bound_names, local_names
 from ast_xform.core.form import Stmt
 from ast_xform.errors import Origin, UnsupportedError
 from ast_xform.frontend.quoting import constant, name
-from ast_xform.optimise.syntax import is_docstring
+from ast_xform.optimise.syntax import is_docstring, parameters
 
 _LIBRARIES = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})
 
@@ -87,6 +87,10 @@ class _Link(gast.NodeTransformer):
         body = node.body if isinstance(node.body, list) else [node.body]
         names = local_names(types.SimpleNamespace(args=node.args, body=body))
         args = node.args
+        if self.scopes and not isinstance(node, gast.Lambda):  # as `parse_function` does outermost
+            node.returns = None
+            for parameter in parameters(node):
+                parameter.annotation = None
         args.defaults = [self.visit(default) for default in args.defaults]
         args.kw_defaults = [default and self.visit(default) for default in args.kw_defaults]
         return self._within(names, node)

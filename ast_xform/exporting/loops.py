@@ -16,7 +16,7 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
-from ast_xform.core import intrinsics
+from ast_xform.core import intrinsics, special
 from ast_xform.core.form import COPY, Block, Op, Program, Var, typed
 from ast_xform.core.indexing import advanced_position, is_advanced, items_of, parts_of
 from ast_xform.core.types import NotStaticError, as_axes, numeric
@@ -39,6 +39,7 @@ _MAKERS: dict[Any, Any] = {np.empty_like: np.empty, np.zeros_like: np.zeros, np.
 _MAKERS |= {plain: plain for plain in _MAKERS.values()}
 _STORES = (op.setitem, add_at)
 _OWN = (chain, cast, intrinsics.select, intrinsics.larger, intrinsics.smaller)
+_SPECIAL = (special.erf, special.erfc, special.log_gamma)
 
 
 class Elements(NamedTuple):
@@ -51,7 +52,7 @@ class Elements(NamedTuple):
 def has_scalar_form(fn: Any) -> bool:
     """Whether a kernel can apply an elementwise function to numbers."""
     homes = (getattr(home, fn.__name__, None) for home in (np, math, op))
-    return is_known(fn) and (fn in (*_OWN, abs, bool, float, int, round) or fn in homes)
+    return is_known(fn) and (fn in (*_OWN, *_SPECIAL, abs, bool, float, int, round) or fn in homes)
 
 
 def _is_pointwise(source: Op) -> bool:
@@ -126,6 +127,12 @@ class Loops(Rerun):
         type_ = source.target.type
         if _is_pointwise(source):
             return self._made(self._pointwise(source), type_.dtype)
+        if (
+            source.record.elementwise
+            and has_scalar_form(fn)
+            and any(v.is_array for v in source.reads)
+        ):
+            return self._pointwise(source).at(())  # of arrays with no axes
         if fn in _MAKERS:
             given = self._given(source.args[0])
             shape = s.shape(given) if fn is not _MAKERS[fn] else self._extents(given)

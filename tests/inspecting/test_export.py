@@ -58,7 +58,7 @@ def loaded(g, *args, **kwargs):
 def kernel_only(g, *args):
     """An exported `jit` that fails rather than fall back on its NumPy code."""
     text = ax.export(ax.jit(g, strict=True), *args)
-    exec(text.replace("# The code below", "raise  #"), module := {})
+    exec(text.replace("# The code below", "raise  #"), module := {"__name__": "unlisted"})
     return module[g.__name__]
 
 
@@ -294,6 +294,7 @@ def arrays(m, i, v):
     m[1:, ::2] = m[:-1, ::2] * 0.5
     np.add.at(v, i, m[i, -1])
     picked = np.where(m > 0, m, 0.1)[:, i].max(axis=0, keepdims=True)
+    picked += scipy.special.erf(np.linalg.eigh(m @ m.T)[0][-1] / 9)
     return picked + v[i] @ np.linalg.pinv(m)[i].T[0], (m.astype(np.float32) * 0.1).T.reshape(-1)
 
 
