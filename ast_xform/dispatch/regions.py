@@ -61,25 +61,40 @@ def call_region(level: Level, flat: Flat, inputs: list[Any]) -> list[Any] | None
         apply = _with_gradient
     else:
         apply = _recorded
-    if (outputs := apply(level, flat, active, values, places)) is not None:
-        for k, new in zip(reversed(flat.written), reversed(outputs)):
-            call(op.setitem, inputs[k], ..., new)
-    return outputs
+    if (outputs := apply(level, flat, active, values, places)) is None:
+        return None
+    for position, k in enumerate(flat.written, len(outputs) - len(flat.written)):
+        call(op.setitem, inputs[k], ..., outputs[position])
+        outputs[position] = inputs[k]
+    every = [*outputs, *inputs]
+    return [every[value.position] if type(value) is _Twin else value for value in outputs]
 
 
 def _are_real(places: list[Any]) -> bool:
     return all(place is None or place.dtype.kind == "f" for place in places)
 
 
+class _Twin(NamedTuple):
+    """Stands for an output that is the same array as a later one, or as an input."""
+
+    position: int  # among the outputs, followed by the inputs
+
+
 def _own(outputs: Any, inputs: list[Any]) -> list[Any] | None:
     """The outputs, each the owner of its memory; or None if one is a view of something else."""
     if outputs is None:
         return None
-    made, given = ([v for v in values if type(v) is np.ndarray] for values in (outputs, inputs))
-    for a, b in (*itertools.combinations(made, 2), *itertools.product(made, given)):
-        if a is b or (a.base is not None and np.may_share_memory(a, b)):
+    every, own = [*outputs, *inputs], list(outputs)
+    arrays = [k for k, value in enumerate(every) if type(value) is np.ndarray]
+    for k, later in itertools.combinations(arrays, 2):
+        a, b = every[k], every[later]
+        if k >= len(own):
+            break
+        if a is b:
+            own[k] = _Twin(later)
+        elif not (a.base is b.base is None) and np.may_share_memory(a, b):
             return None
-    return [v.copy() if type(v) is np.ndarray and v.base is not None else v for v in outputs]
+    return [v.copy() if type(v) is np.ndarray and v.base is not None else v for v in own]
 
 
 def _activate(level: Level, outputs: list[Any], varying: tuple[int, ...]) -> dict[int, Any]:
@@ -130,8 +145,8 @@ def _with_gradient(level: Level, flat: Flat, active: Any, values: list[Any], pla
 
 
 def _recorded(level: Level, flat: Flat, active: Any, values: list[Any], places: Any) -> Any:
-    if (outputs := _own(flat.value(*values), values)) is not None:
-        blanks = [(np.shape(value), np.result_type(value, 1.0)) for value in outputs]
+    if (outputs := _own(found := flat.value(*values), values)) is not None:
+        blanks = [(np.shape(value), np.result_type(value, 1.0)) for value in found]
         results = _activate(level, outputs, flat.varying(active))
         sources = {k: places[k] for k in active}
         level.record(_Recomputed(flat, level.save(values.copy()), sources, results, blanks))

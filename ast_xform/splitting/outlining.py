@@ -41,7 +41,7 @@ class Outline:
     """The function takes the variables that the run reads, and returns those that are read later.
 
     The run must not `yield`, delete a variable, or jump to a loop around it. `outer` lists free
-    variables to pass as well. A subclass may change `body`, `passed` and `stores` in `adapt`.
+    variables to pass as well. A subclass may change the body and its edges in `adapt`.
     """
 
     def __init__(self, flow: Flow, run: Block, names: Names, outer: Iterable[str] = ()) -> None:
@@ -51,6 +51,7 @@ class Outline:
         self.ends = isinstance(run[-1], gast.Return)
         self.passed: dict[str, Node] = {}  # other parameters, with their arguments
         self.stores: dict[str, Block] = {}  # other results, with what the caller does with them
+        self.ending: Block = []  # what gives those results, however the run is left
         self.adapt()
         self.inputs = sorted(live_in(self.body) & (flow.locals | self.outer))
         self.unsure = [v for v in self.inputs if v in flow.unbound_before(run[0])]
@@ -69,11 +70,11 @@ class Outline:
     def _finish(self) -> None:
         """Make the body end in a `return` of the outputs."""
         returns = any(isinstance(stmt, gast.Return) for stmt in statements(self.body))
-        unset = set(self.outputs) - (set(self.inputs) - set(self.unsure))
+        unset = {*self.outputs} - ({*self.inputs} - {*self.unsure}) - {*self.stores}
         if returns:
             self.result = self.names.fresh("returned")
             self.outputs.append(self.result)
-            self.optional = unset - set(self.stores) | ({self.result} if not self.ends else set())
+            self.optional = unset | ({self.result} if not self.ends else set())
             self._return_through_variable(self.result)
         else:
             end = gast.Pass()
@@ -82,7 +83,7 @@ class Outline:
             quote_expr("maybe(lambda: v)", maybe=maybe, v=v) if v in self.optional else name(v)
             for v in self.outputs
         ]
-        self.body.append(gast.Return(self.results(values)))
+        self.body += [*self.ending, gast.Return(self.results(values))]
 
     def _return_through_variable(self, result: str) -> None:
         """The body becomes an inner function, so that a `return` leaves just that."""

@@ -56,6 +56,27 @@ def through_a_closure(x):
     return path[3] * path[-1]
 
 
+def swapped_buffers(x):
+    u, v = x.copy(), np.zeros(len(x))
+    first = u
+    for step in range(20):
+        for i in range(1, len(u)):  # native
+            v[i] = math.sin(u[i - 1]) + 0.5 * u[i]
+        u, v = v, u
+        if step % 7 == 2:
+            print(step)
+    return np.sum(first * v * u)
+
+
+def a_list_is_changed(x):
+    sums = list(x)
+    print()
+    for i in range(1, len(sums)):
+        sums[i] += math.sin(sums[i - 1])
+    print()
+    return sums[-1]
+
+
 def inactive_results_stay_so(x):
     print()
     count, s = 0.0, 0.0
@@ -66,7 +87,15 @@ def inactive_results_stay_so(x):
 
 
 @pytest.mark.parametrize(
-    "f", [recurrence, through_an_object, through_a_closure, inactive_results_stay_so]
+    "f",
+    [
+        recurrence,
+        through_an_object,
+        through_a_closure,
+        inactive_results_stay_so,
+        swapped_buffers,
+        a_list_is_changed,
+    ],
 )
 def test_gradients(f, capsys):
     f(X)
@@ -75,7 +104,8 @@ def test_gradients(f, capsys):
     g = ax.jit(ax.grad(f))
     np.testing.assert_allclose(g(X), want, rtol=1e-5, atol=1e-7)
     assert capsys.readouterr().out == printed
-    assert places(g, "native") == {"native"}
+    assert places(g, "native") <= {"native"}
+    assert g.placements((), {})
 
 
 def test_forward_mode_and_second_order():

@@ -231,6 +231,18 @@ def reports_now_and_then(x):
     return i, s, snapshots
 
 
+def assigns_items_of_a_list(x):
+    sums = x.tolist()
+    alias = sums
+    print()
+    for i in range(1, len(sums)):  # native
+        sums[i] += sums[i - 1]
+    print(alias[-1])
+    for i in range(1, len(sums)):
+        sums[i] -= alias[i - 1]
+    return alias
+
+
 def array_statements(x):
     print()
     y = (x * 2 + 1) * x - 3  # native
@@ -263,6 +275,7 @@ def reads_its_frame(x):
         *(closure_is_called, grows_a_list, reads_the_list_that_it_grows, two_names_for_a_new_list),
         *(
             reports_now_and_then,
+            assigns_items_of_a_list,
             overflows,
             gives_up_within_a_row,
             array_statements,
