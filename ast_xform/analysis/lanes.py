@@ -10,10 +10,11 @@ import numpy as np
 from ast_xform.core.form import COPY, Block, Op, Stmt, ops, typed, variables
 from ast_xform.core.indexing import indexed, is_advanced, items_of
 from ast_xform.core.intrinsics import independent, new_tape, pop, push, text, throw
-from ast_xform.core.types import Shape, numeric, product
+from ast_xform.core.types import Shape, is_tiny, numeric, product
 from ast_xform.runtime.arithmetic import add_at, extent, stop_gradient
 
 BLANKS = (np.empty, np.empty_like, np.zeros, np.zeros_like)
+_ON_SCALARS = (push, pop, stop_gradient)
 _LARGEST_MOVED, _LARGEST_LOCAL = 36, 1024  # elements
 
 
@@ -41,11 +42,11 @@ def _fits(source: Op) -> bool:
         return _is_within(numeric(source.target.type).shape, _LARGEST_MOVED)
     if fn in (extent, np.transpose, independent, new_tape, text, throw):
         return True
-    is_scalar = not any(var.is_array for var in (*source.reads, *source.targets))
+    arrays = [var for var in (*source.reads, *source.targets) if var.is_array]
+    if source.record.loops and all(is_tiny(var.type) for var in arrays):
+        return True  # its loop form will be inlined, and its arrays kept in registers
+    is_scalar = not arrays
     return is_scalar and (source.record.elementwise or source.record is COPY or fn in _ON_SCALARS)
-
-
-_ON_SCALARS = (push, pop, stop_gradient)
 
 
 def fits_lanes(block: Block) -> bool:

@@ -12,9 +12,10 @@ import numpy as np
 from ast_xform.api.problems import describe
 from ast_xform.core.axes import Axes, Layout, MismatchError, map_axes
 from ast_xform.dispatch.boxes import NUMBERS, bare, call
-from ast_xform.dispatch.trees import children, map_leaves, with_children
+from ast_xform.dispatch.trees import children, leaves, map_leaves, with_children
 from ast_xform.errors import BatchError
 from ast_xform.frontend.origins import caller_origin
+from ast_xform.runtime.devices import device_twin, is_on_device, to_host
 
 _LAYOUT = Layout(children, with_children)
 _NUMERIC = (np.ndarray, *NUMBERS)
@@ -56,6 +57,9 @@ class _Rows:
 
 
 def in_turn(fn: Any, axes: tuple[Axes, Axes], args: Any, kwargs: dict[str, Any]) -> Any:
+    if any(map(is_on_device, leaves((args, kwargs)))):
+        results = in_turn(fn, axes, *map_leaves(to_host, (args, kwargs)))
+        return map_leaves(lambda x: x if x is None else device_twin(np.asarray)(x), results)
     (in_axes, out_axes), batched = axes, []
 
     def rows(leaf: Any, axis: int | None) -> Any:
@@ -119,14 +123,14 @@ def _shape(leaf: Any) -> Any:
     return None if leaf is None else getattr(bare(leaf), "shape", ())
 
 
-def _column(leaves: Sequence[Any], axis: int | None) -> Any:
-    if leaves[0] is None:
+def _column(values: Sequence[Any], axis: int | None) -> Any:
+    if values[0] is None:
         return None
     if axis is None:
-        first, *rest = (map_leaves(lambda x: np.asarray(bare(x)).tobytes(), x) for x in leaves)
+        first, *rest = (map_leaves(lambda x: np.asarray(bare(x)).tobytes(), x) for x in values)
         if any(other != first for other in rest):
             raise _refusal("a result differs between members, but its out_axes is None")
-        return leaves[0]
-    _check_axis(axis, len(_shape(leaves[0])) + 1, "the batch of a result")
-    stacked = call(np.array, list(leaves))
+        return values[0]
+    _check_axis(axis, len(_shape(values[0])) + 1, "the batch of a result")
+    stacked = call(np.array, list(values))
     return call(np.moveaxis, stacked, 0, axis) if axis else stacked

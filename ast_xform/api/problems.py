@@ -19,6 +19,7 @@ from ast_xform.dispatch.tracing import Trace
 from ast_xform.dispatch.trees import children, is_numeric, leaves
 from ast_xform.errors import Error, UnsupportedError
 from ast_xform.frontend.source import caller_origin, function_origin
+from ast_xform.runtime.devices import is_on_device
 
 
 class Problem:
@@ -33,6 +34,11 @@ class Problem:
         )
         for key, primal in zip(self.keys, self.primals):
             parts = leaves(primal)
+            if any(map(is_on_device, parts)):
+                raise self.refusal(
+                    "CuPy arrays are differentiated only in code that can be specialised",
+                    "ax.source(g, *args) names the line that prevents it.",
+                )
             odd = [p for p in parts if isinstance(p, np.ndarray) and type(p) not in _PLAIN_ARRAYS]
             if odd or (children(primal) is None and not is_numeric(primal)):
                 raise self.refusal(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
-from ast_xform.core.types import NotStaticError
+from ast_xform.core.types import NotStaticError, OnDeviceError
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.frontend.origins import SOURCE_MAP
@@ -268,6 +268,10 @@ class Transformed(Transform):
         compilation = Compilation(self, args, kwargs, policy)
         try:
             return self._finish(compilation), compilation
+        except OnDeviceError:
+            from ast_xform.api.devices import compiled_for_device
+
+            return compiled_for_device(self, args, kwargs, self._general)
         except NotStaticError as error:
             failure = error
         except RecursionError:

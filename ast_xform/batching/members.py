@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import operator as op
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,8 +79,9 @@ class Batch:
             }
             if not self.rows:
                 raise FaultyCallError("no argument is batched")
-            program, result = self._trace(args, kwargs)
-            stacked = iter(self._run(program))
+            with self._for_back_end():
+                program, result = self._trace(args, kwargs)
+                stacked = iter(self._run(program))
             # The first failure is then found, and explained, by running the members in turn.
             s.has_speculated |= not s.native
 
@@ -90,6 +91,16 @@ class Batch:
             return map_axes(out_axes, result, placed, self.layout)
         except MismatchError:
             raise FaultyCallError("the axes do not have the structure of the values") from None
+
+    @contextlib.contextmanager
+    def _for_back_end(self) -> Iterator[None]:
+        """The members are native code if they will be a GPU's threads."""
+        s, outer = self.s, self.s.native
+        s.native |= s.reader.policy.launches and not s.differentiating
+        try:
+            yield
+        finally:
+            s.native = outer
 
     def _argument(self, value: Any, axis: int | None) -> Any:
         s, array = self.s, unlabelled(value)
@@ -162,11 +173,15 @@ class Batch:
         s = self.s
         if not s.native and any(source.fn is show for source in ops(program.body)):
             raise NotStaticError("the members print")
+        if s.reader.policy.launches and Memory(program).written_inputs():
+            raise NotStaticError("the members of a kernel write to their arguments")
         if not self._are_independent(program):
             return self._in_turn(program, is_marked=False)
         variation = Variation(Memory(program := simplified(s, program)), self.rows)
-        if variation.divergent and (
-            not s.native or (fits_lanes(program.body) and not s.differentiating)
+        if (
+            variation.divergent
+            and not s.reader.policy.launches
+            and (not s.native or (fits_lanes(program.body) and not s.differentiating))
         ):
             variation = self._for_masks(variation)
             program = variation.memory.program

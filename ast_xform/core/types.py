@@ -25,6 +25,10 @@ class NotStaticError(Exception):
         self.reason, self.origin = reason, origin
 
 
+class OnDeviceError(NotStaticError):
+    """The call uses CuPy, and is compiled again for that."""
+
+
 class FaultyCallError(NotStaticError):
     """The code will raise, or be refused, if it gets this far. Running it gives the real error."""
 

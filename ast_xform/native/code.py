@@ -45,7 +45,7 @@ class Code:
         self.globals: dict[str, Any] = {}  # beside the instructions
         self.names = Names([*_RESERVED, "state", "work", "top", "clock"])
         self.parts: dict[str, str] = {}  # the source of each function that threads share
-        self.is_in_part = False
+        self.is_in_part, self.has_vectors = False, True
         self.mask = ""  # the lanes whose checks count, where each runs an iteration of its own
         self.groups: list[tuple[Any, list[str]]] = []  # each that was written, and how it runs
         self.loop_depth = 0

@@ -160,6 +160,12 @@ def lowered(
     return low, parameters, computed
 
 
+def argument_type(var: Var, is_written: bool) -> tuple[Any, int | None, bool, bool]:
+    if not var.is_array:
+        return var.type.dtype.type, None, True, False
+    return var.type.dtype.type, len(var.type.shape), var.type.contiguous, is_written
+
+
 def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     low, parameters, computed = lowered(s, program)
     code, inputs, count = low.code, list(parameters), len(program.outputs)
@@ -174,12 +180,7 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     exec(compile(source, f"<ast_xform {function_name}>", "exec"), namespace)
     namespace |= {part: machine.Part(namespace[part]) for part in code.parts}
     written = low.facts.memory.written_inputs()
-    types = [(np.int64, 1, True, True)] + [
-        (var.type.dtype.type, len(var.type.shape), var.type.contiguous, var in written)
-        if var.is_array
-        else (var.type.dtype.type, None, True, False)
-        for var in inputs
-    ]
+    types = [(np.int64, 1, True, True), *(argument_type(var, var in written) for var in inputs)]
     function = machine.compile_kernel(namespace[function_name], types)
     return Kernel(
         function,

@@ -107,7 +107,7 @@ class Nest:
         sources = [access.source for access in self.group.accesses if access.source]
         dtypes = {source.dtype for source in (*sources, *self.nodes)}
         dtypes |= {dtype for node in self.nodes for dtype in node.dtypes}
-        if not self.order or not dtypes <= VECTOR_DTYPES:
+        if not (self.order and self.code.has_vectors and dtypes <= VECTOR_DTYPES):
             return False
         only_moves = sum(node.cost for node in self.nodes if not node.tables) < 8
         return not (only_moves and any(map(self._scatters_elements, self.tasks)))

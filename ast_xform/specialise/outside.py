@@ -22,12 +22,14 @@ from ast_xform.core.types import (
     Extent,
     FaultyCallError,
     NotStaticError,
+    OnDeviceError,
     Size,
     is_number,
     numeric,
 )
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.runtime.devices import host_twin, is_on_device
 from ast_xform.specialise import labelled
 from ast_xform.specialise.policy import MISS, Policy, is_library
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
@@ -54,6 +56,7 @@ class Reader:
         self.inputs: dict[Var, Any] = {}  # the path of each run-time input
         self.held: dict[Var, str] = {}  # the name that the guards give it
         self.arrays: dict[Var, np.ndarray[Any, Any]] = {}
+        self.on_device: dict[Var, Any] = {}  # CuPy's arrays
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
@@ -88,9 +91,13 @@ class Reader:
 
     def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
         """The value of an object found at `path`. With `fold`, numbers are constants."""
-        if isinstance(value, _IMMUTABLE) or _is_known_function(value):
+        twin = host_twin(value)
+        if (twin or is_on_device(value)) and not self.policy.device:
+            self.require("type(path) is kind", path=path, kind=constant(type(value)), type=type)
+            raise OnDeviceError("CuPy is used")
+        if twin or isinstance(value, _IMMUTABLE) or _is_known_function(value):
             self.require("path is value", path=path, value=constant(value))
-            return value
+            return twin or value
         if len(self.guards) > _MOST_GUARDS:
             raise NotStaticError("the call reads too many objects from outside")
         held = self.hold(path)
@@ -174,10 +181,11 @@ class Reader:
         self._means("rank", held, value.ndim)
         flags = self.hold(quote_expr("held.flags", held=held))
         self.guards[-1].serves_facts = True
-        for flag in ("c_contiguous", "aligned"):
+        is_here = not is_on_device(value)
+        for flag in ("c_contiguous", *["aligned"] * is_here):
             self.require(f"{'' if getattr(value.flags, flag) else 'not '}flags.{flag}", flags=flags)
             self._means("flag", held, flag, getattr(value.flags, flag))
-        if not value.flags.aligned:  # as one that came over a network may be
+        if is_here and not value.flags.aligned:  # as one that came over a network may be
             path = quote_expr("copy(path)", copy=np.copy, path=path)
         extents = [self.names.fresh("n") for _ in value.shape]
         self._axes |= {extent: (held, axis) for axis, extent in enumerate(extents)}
@@ -189,7 +197,7 @@ class Reader:
         for length, size, node in zip(value.shape, var.type.shape, extents, strict=True):
             if isinstance(size, Size):
                 self._sizes.setdefault(length, (size, name(node)))
-        self.arrays[var] = value
+        (self.arrays if is_here else self.on_device)[var] = value
         return var
 
     def _extent(self, length: int, node: Any) -> Extent:
@@ -209,7 +217,7 @@ class Reader:
         return var
 
     def _object(self, value: Any, path: Any, held: str, label: str, fold: bool) -> Any:
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray or is_on_device(value):
             return self.array(value, path, held, label)
         if labelled.is_pandas(value, "Series"):
             return labelled.read(self, value, path, held, label)

@@ -27,3 +27,5 @@ class Policy:
     equal_sizes: bool = False  # sizes that are equal now are taken to stay so
     constant_globals: bool = True  # numbers in global variables are constants
     constant_integers: bool = False  # so are all Python ints
+    device: bool = False  # arrays may be CuPy's
+    launches: bool = False  # a batch of those runs as a kernel

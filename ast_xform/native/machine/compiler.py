@@ -37,7 +37,14 @@ ArgumentType = tuple[Any, int | None, bool, bool]  # dtype, ndim, contiguous, wr
 def _compile(
     function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., None]
 ) -> Unit:
-    """The compiled function, behind the symbol that `entry` adds to its module."""
+    return unit_of(lowered_module(function, arguments, entry))
+
+
+@global_compiler_lock
+def lowered_module(
+    function: Callable[..., Any], arguments: Sequence[Type], entry: Callable[..., None]
+) -> Any:
+    """An LLVM module with the function, and the way in to it that `entry` adds."""
     context, library = target_context(), engine().create_library(function.__name__)
     flags = compiler.Flags()
     flags.error_model = "numpy"
@@ -51,7 +58,7 @@ def _compile(
         lower = _Lower(context, library, description, body, metadata={})
         lower.lower_normal_function(description)
         entry(lower.context, lower.function, description)
-    return unit_of(lower.module)
+    return lower.module
 
 
 def _name_alone(qualified_name: str, *signature: Any, **serial_numbers: Any) -> str:
@@ -63,7 +70,7 @@ def compile_kernel(
     function: Callable[..., Any], argument_types: Sequence[ArgumentType]
 ) -> Callable[..., Any]:
     """A builtin function that runs `function` without the GIL. It does not check its arguments."""
-    arguments = [_numba_type(*argument) for argument in argument_types]
+    arguments = [numba_type(*argument) for argument in argument_types]
     callees = bound_callees(function)
     return builtin(_compile(function, arguments, add_entry), callees)
 
@@ -89,7 +96,7 @@ def _add_job(context: Any, part: Any, description: Any) -> None:
     add_subroutine(part.module, EXPORTED, [types.int64] * 2, run)
 
 
-def _numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) -> Type:
+def numba_type(dtype: Any, ndim: int | None, contiguous: bool, writable: bool) -> Type:
     scalar = from_dtype(np.dtype(dtype))
     if ndim is None:
         return scalar

@@ -1,0 +1,1 @@
+"""Calls on CuPy arrays: array operations are CuPy's, and each batch is one kernel."""
