@@ -4,6 +4,7 @@ Sharing a process would let one library's idle threads compete with another's wo
 """
 
 import importlib
+import inspect
 import os
 import pickle
 import statistics
@@ -58,6 +59,7 @@ def measure(
 ) -> dict[str, Timing]:
     """Timings by size. `who` is "native", "python", "plain" (`f` itself) or a peer's name.
 
+    "jit", "numba" and "numba-all" compile `f` itself; the last, its helpers too.
     "native" and "jax" may be followed by a colon and one of `transforms.NAMES`.
     """
     with tempfile.TemporaryDirectory() as scratch:
@@ -85,6 +87,15 @@ def leaves(result: Any) -> list[np.ndarray]:
     return [np.asarray(result)]
 
 
+def _under_numba(workload: ModuleType, *, with_helpers: bool) -> Callable[..., Any]:
+    njit = importlib.import_module("numba").njit
+    for name, value in list(vars(workload).items()) if with_helpers else ():
+        is_own = inspect.isfunction(value) and value.__module__ == workload.__name__
+        if is_own and name not in ("f", "make_args"):
+            setattr(workload, name, njit(value))
+    return njit(workload.f)
+
+
 def _contestant(
     workload: ModuleType, who: str, transform: str, args: tuple[Any, ...]
 ) -> Callable[..., Any]:
@@ -96,7 +107,11 @@ def _contestant(
         return workload.f
     if who in workload.PEERS:
         return workload.PEERS[who](args)
+    if who.startswith("numba"):
+        return _under_numba(workload, with_helpers=who == "numba-all")
     ax = importlib.import_module("ast_xform")
+    if who == "jit":
+        return ax.jit(workload.f, strict=True)
     gradient = ax.grad(workload.f, workload.WRT)
     return ax.jit(gradient, strict=True) if who == "native" else gradient
 

@@ -41,13 +41,14 @@ from ast_xform.exporting.loops import Loops, has_scalar_form
 from ast_xform.exporting.specialised import Export
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
-from ast_xform.native.classes import TagClasses, classes_of, is_mixed
+from ast_xform.native.classes import by_class
 from ast_xform.native.formulas import formula_of
 from ast_xform.native.preparing import prepared
 from ast_xform.native.scalars import bits
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import cast, chain, extent
+from ast_xform.specialise.classes import with_tagged_outputs
 
 _PLAIN = (np.empty, np.zeros, np.ones, np.arange, op.setitem, extent)
 _WIDE = (np.dtype(np.float64), np.dtype(np.int64))
@@ -70,16 +71,16 @@ _WORD, _STEP = 62, 2**12  # bits of a bounded integer; a constant that can be ad
 
 def kernel_of(made: Export) -> tuple[Block, Block]:
     """The definitions, and the statements that return the kernel's result if there is one."""
-    s, count = made.s, len(made.program.outputs)
+    s = made.s
     if any(isinstance(var.type, Opaque) for var in variables(made.program.outputs)):
         raise NotStaticError("text is returned")
     program = Loops(s, prepared(s, made.program)).result()
-    program = TagClasses.run(DropDeadCode.run(ShareResults.run(program)))
+    program = with_tagged_outputs(s, DropDeadCode.run(ShareResults.run(program)))
     inputs = sorted(program.inputs(), key=hash)
     title, names = made.names.fresh(f"{made.name}_kernel"), Names(made.fixed.values())
     _name_by_type(program, made.fixed)
     writer = _KernelWriter(program, {var: made.fixed[var] for var in inputs}, names, made.names)
-    outputs = [v for v in dict.fromkeys(program.outputs) if isinstance(v, Var) and v not in inputs]
+    outputs = [var for var in dict.fromkeys(variables(program.outputs)) if var not in inputs]
     parameters = [made.fixed[var] for var in inputs]
     (kernel,) = quote(
         "@njit(boundscheck=True)\ndef kernel(parameters):\n tapes\n work\n return results",
@@ -93,20 +94,17 @@ def kernel_of(made: Export) -> tuple[Block, Block]:
 
     taken = Names([*made.parameters, *made.fixed.values(), title, made.name])
     results = {var: taken.fresh(var.label or "result") for var in outputs}
-    tags = iter(program.outputs[count:])
 
     def spelled(output: Any) -> Any:
+        if isinstance(output, tuple):
+            return by_class(output, spelled)
         if not isinstance(output, Var):
             return constant(output)
         value = name(results.get(output) or made.fixed[output])
-        if is_mixed(output):
-            return quote_expr(
-                "kinds[k](x)", kinds=classes_of(output), k=spelled(next(tags)), x=value
-            )
         is_ready = output.is_array or output.type.python or output not in results
         return value if is_ready else _converted(value, output.type.dtype)
 
-    values = dict(zip(made.program.outputs, map(spelled, program.outputs[:count]), strict=True))
+    values = dict(zip(made.program.outputs, map(spelled, program.outputs), strict=True))
     backups = {made.fixed[v]: taken.fresh(f"old_{made.fixed[v]}") for v in made.written}
     operands = [
         _call(support.bounded, name(made.fixed[v])) if _is_integer(v) else name(made.fixed[v])

@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.form import Block, Program, Var
+from ast_xform.core.form import Block, Program, Var, variables
+from ast_xform.core.pairs import is_complex, part_dtype
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native import machine
 from ast_xform.native.arrays import Buffer, Source, View
 from ast_xform.native.backups import Part, spelled_part, written_parts
-from ast_xform.native.classes import TagClasses, classes_of, is_mixed
+from ast_xform.native.classes import by_class
 from ast_xform.native.code import KERNEL_GLOBALS
 from ast_xform.native.loader.workspace import Workspace
 from ast_xform.native.lowering import Lowering
 from ast_xform.native.preparing import check_dtype, prepared
+from ast_xform.runtime.pairs import complex_from_row, from_row, from_rows
+from ast_xform.specialise.classes import with_tagged_outputs
 from ast_xform.specialise.specialiser import Specialiser
 
 
@@ -32,7 +35,6 @@ class Kernel:
     slots: int
     inputs: list[Var]
     outputs: tuple[Any, ...]
-    tags: tuple[Var, ...]  # the class of each output that has more than one
     computed: list[Var]
     assumes_shapes: bool  # it also gives up if an extent turns out to be broadcast
     parts: Mapping[Var, list[Part]]  # of the inputs that it writes
@@ -71,7 +73,7 @@ class Kernel:
             new=Workspace,
             slots=self.slots,
             kernel=kernel,
-            inputs=[fixed[var] for var in self.inputs],
+            inputs=[_argument(var, fixed[var]) for var in self.inputs],
             restore=restore,
             again=again,
             unpack=quote("each = packed", each=[*results.values()], packed=packed)
@@ -79,16 +81,17 @@ class Kernel:
             else [],
         )
 
-        tags = iter(self.tags)
-
         def spelled(output: Any) -> Any:
+            if isinstance(output, tuple):
+                return by_class(output, spelled)
             if not isinstance(output, Var):
                 return constant(output)
             if output not in results:
                 return name(fixed[output])
-            if is_mixed(output):
-                parts = {"kinds": constant(classes_of(output)), "tag": results[next(tags)]}
-                return quote_expr("kinds[tag](x)", x=results[output], **parts)
+            if is_complex(output):
+                number = complex_from_row if getattr(output.type, "python", False) else from_row
+                joined = from_rows if output.is_array else number
+                return quote_expr("joined(x)", joined=joined, x=results[output])
             if output.is_array or output.type.python:
                 return name(results[output])
             return quote_expr("kind(x)", kind=output.type.dtype.type, x=results[output])
@@ -96,24 +99,36 @@ class Kernel:
         return body, [spelled(output) for output in self.outputs]
 
 
+def _is_in_memory(var: Var) -> bool:
+    return var.is_array or is_complex(var)
+
+
+def _argument(var: Var, identifier: str) -> Any:
+    is_boxed = _is_in_memory(var) and not var.is_array
+    return quote_expr("array(x)", array=np.array, x=identifier) if is_boxed else name(identifier)
+
+
 def _receive(low: Lowering, var: Var) -> str:
     """Bind an input, and return the name of its parameter."""
     code, parameter = low.code, low.code.fresh(var.label)
     check_dtype(var)
-    if not var.is_array:
+    if not _is_in_memory(var):
         low.values[var] = parameter
         return parameter
     shape = []
     for k, size in enumerate(var.type.shape):
         known = low.known_extent(size)
         shape.append(code.assign(f"{parameter}.shape[{k}]", "n") if known is None else known)
-    strides = [
+    strides: list[Any] = [
         code.assign(f"stride({parameter}, {k})", "s")
         for k in range(len(shape))
         if not var.type.contiguous
     ]
+    if is_complex(var):
+        shape, strides = [*shape, 2], strides and [*strides, 1]
     buffer = Buffer(code.assign(f"address({parameter})", f"{parameter}_data"), var)
-    low.bind(var, View.of(Source(buffer, tuple(shape), var.type.dtype, tuple(strides) or None)))
+    source = Source(buffer, tuple(shape), part_dtype(var.type.dtype), tuple(strides) or None)
+    low.bind(var, View.of(source))
     return parameter
 
 
@@ -132,23 +147,21 @@ def lowered(
     s: Specialiser, program: Program, kind: type[Lowering] = Lowering
 ) -> tuple[Lowering, dict[Var, str], list[Var]]:
     """The kernel's body, the parameter for each input, and the variables that it returns."""
-    program = TagClasses.run(prepared(s, program))
+    program = with_tagged_outputs(s, prepared(s, program))
     low = kind(program, not s.reader.policy.speculates)
     low.is_strict = s.reader.policy.strict
     code, flow = low.code, low.facts.flow
     parameters = {var: _receive(low, var) for var in sorted(program.inputs(), key=hash)}
-    computed = [
-        var for var in dict.fromkeys(program.outputs) if isinstance(var, Var) and flow.defs[var]
-    ]
+    computed = [var for var in dict.fromkeys(variables(program.outputs)) if flow.defs[var]]
     _check_results(low, computed)
     low.allocator.returned = {
-        var: code.fresh(var.label or "result") for var in computed if var.is_array
+        var: code.fresh(var.label or "result") for var in computed if _is_in_memory(var)
     }
     low.block(program.body)
 
     returned = []
     for var in computed:
-        if not var.is_array:
+        if not _is_in_memory(var):
             returned.append(low.scalar(var, var.type.dtype))
             continue
         view = low.view(var)
@@ -161,14 +174,13 @@ def lowered(
 
 
 def argument_type(var: Var, is_written: bool) -> tuple[Any, int | None, bool, bool]:
-    if not var.is_array:
-        return var.type.dtype.type, None, True, False
-    return var.type.dtype.type, len(var.type.shape), var.type.contiguous, is_written
+    rank = len(var.type.shape) if _is_in_memory(var) else None
+    return part_dtype(var.type.dtype).type, rank, getattr(var.type, "contiguous", True), is_written
 
 
 def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
     low, parameters, computed = lowered(s, program)
-    code, inputs, count = low.code, list(parameters), len(program.outputs)
+    code, inputs = low.code, list(parameters)
     outputs = low.facts.memory.program.outputs
     function_name = code.fresh(f"{title}_kernel")
     start = ["    work = begin(state)"] + ["    top = tape_start(work)"] * low.tape.is_used
@@ -187,8 +199,7 @@ def compile_program(s: Specialiser, program: Program, title: str) -> Kernel:
         source,
         low.allocator.slots,
         inputs,
-        outputs[:count],
-        outputs[count:],
+        outputs,
         computed,
         code.has_assumed,
         {var: written_parts(low.facts.memory, var) for var in written},
