@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.core.form import Program, is_loop, ops, walk
+from ast_xform.core.pairs import holds_complex
 from ast_xform.core.types import is_tiny
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.pivots import HoistPivots
@@ -12,6 +13,8 @@ from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
 from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.runtime.arithmetic import unchanged
+from ast_xform.specialise.classes import doubting_constants, with_exact_classes
+from ast_xform.specialise.complexes.splitting import without_complex
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.selections import unpacked
 from ast_xform.specialise.simd.choosing import Vectorise
@@ -25,6 +28,9 @@ def simplified(s: Specialiser, program: Program) -> Program:
         program = Rerun(s, program).result()
     if any(source.fn is unchanged for source in ops(program.body)):
         program = KeepPromises.run(program)
+    if s.native:
+        program = with_exact_classes(s, program)
+        program = without_complex(s, program) if holds_complex(program) else program
     program = DropDeadCode.run(program)
     if any(map(is_uncertain, ops(program.body))):
         program = SettleViews.run(program)
@@ -52,6 +58,7 @@ def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> P
     new = vectorising.result()
     if vectorising.done:
         s.has_speculated = True
+        new = new if reorders else doubting_constants(s, program, new)
         program = HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))
     hoisting = HoistPivots(program)
     new = hoisting.result()
