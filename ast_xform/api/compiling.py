@@ -11,7 +11,8 @@ import gast
 import numpy as np
 
 import ast_xform.api.handlers
-import ast_xform.specialise.generators  # noqa: F401 (both register handlers)
+import ast_xform.specialise.complexes.scalars
+import ast_xform.specialise.generators  # noqa: F401 (these register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
 from ast_xform.api.specialisations import Entry, Specialisation
@@ -38,6 +39,7 @@ from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
+from ast_xform.specialise.results import Afterwards, detached, outputs_of
 from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.values import (
     Derived,
@@ -46,7 +48,6 @@ from ast_xform.specialise.values import (
     Outside,
     Rows,
     is_constant,
-    leaves,
 )
 
 _GUARDS_OF_A_FAILURE = 200
@@ -105,8 +106,8 @@ class Compilation:
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None
         self._result(result, lambda var: name(var.name))
-        outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Var)]
-        program = Program(s.block, tuple(dict.fromkeys(outputs)))
+        program, result = detached(s, s.block, result)
+        outputs = outputs_of(result)
         is_derivative = s.backward or any(stmt.reverses for stmt in walk(program.body))
         lasting = {var for var, path in self.reader.inputs.items() if type(path) is not gast.Name}
         if keeps_key(program, lasting):
@@ -114,7 +115,7 @@ class Compilation:
         plain = (
             DropDeadCode.run(program) if is_derivative else vectorised(s, simplified(s, program))
         )
-        self.outputs = dict(zip(program.outputs, plain.outputs, strict=True))
+        self.outputs = dict(zip(outputs, plain.outputs, strict=True))
         self._keep_apart(plain)
         return plain, result
 
@@ -170,6 +171,11 @@ class Compilation:
             return spell(value)
         if isinstance(value, Outside):
             return value.path
+        if isinstance(value, slice):
+            value = Afterwards(slice, (value.start, value.stop, value.step), {})
+        if isinstance(value, Afterwards):
+            named = [gast.keyword(k, self._result(x, spell)) for k, x in value.keywords.items()]
+            return gast.Call(constant(value.fn), self._result(value.args, spell).elts, named)
         if isinstance(value, Labelled):
             return labelled.rebuilt(self.reader, value, spell(value.values))
         if isinstance(value, tuple):
