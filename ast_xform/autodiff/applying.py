@@ -33,6 +33,7 @@ from ast_xform.core.form import (
     ops,
     typed,
 )
+from ast_xform.core.pairs import is_complex
 from ast_xform.core.types import FaultyCallError, NotStaticError, Scalar, numeric, with_symbols
 from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
@@ -147,11 +148,21 @@ class Call:
             raise NotStaticError("an inner derivative changes its caller's variables")
         s.state = before
         extras = [leaf for leaf in leaves(self.aux) if isinstance(leaf, Var)]
+        self._check_complex(Program(body, ()))
         program = simplified(s, Program(body, (*numbers(self.value), *extras)))
         is_unseen = not (request.preserve_result or extras or Memory(program).written_inputs())
         program = vectorised(s, program, reorders=is_unseen)
         self._enter(program)
         return program, seeds
+
+    def _check_complex(self, program: Program) -> None:
+        """Native gradients take complex arguments that are only read. The rest is dispatched."""
+        given = list(filter(is_complex, self.sources))
+        is_covered = self.s.native and self.request.kind == "grad"
+        if given and is_covered:
+            is_covered = set(given).isdisjoint(Memory(program).written_inputs())
+        if is_complex(numbers(self.value)) or (given and not is_covered):
+            raise NotStaticError("a derivative is asked of, or for, a complex value")
 
     def _splice(self, block: Block) -> None:
         self.s.block += _OwnExtents(block, self.sources).result().body

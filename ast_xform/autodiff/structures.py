@@ -68,8 +68,6 @@ def map_numbers(
 def numbers(value: Any) -> list[Any]:
     found: list[Any] = []
     map_numbers(value, found.append)
-    if any(numeric(typed(leaf)).dtype.kind == "c" for leaf in found):
-        raise NotStaticError("a derivative is asked of, or for, a complex value")
     return found
 
 
