@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import heapq
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable
@@ -12,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import gast
 
 from ast_xform.core.form import Block, Stmt
+from ast_xform.core.types import NotStaticError
 
 F = TypeVar("F", bound=Hashable)
 EXIT = gast.Pass()
@@ -149,10 +151,15 @@ class PythonCFG(CFG):
         return [entry, caught]
 
 
+# A backward sweep reads much of the forward one, so their sets grow as the square of the length.
+MOST_TYPED_FACTS = 16_000_000
+
+
 class Dataflow(ABC, Generic[F]):
     """Sets of facts that flow along the graph, and are united where paths meet."""
 
     backward: bool
+    most_facts = math.inf  # in all the sets together; past that, the code is not specialised
 
     def __init__(self, cfg: CFG, boundary: frozenset[F] = frozenset()) -> None:
         self.cfg = cfg
@@ -171,7 +178,7 @@ class Dataflow(ABC, Generic[F]):
         start = EXIT if self.backward else cfg.entry
         nodes = list(cfg.successors)[:: 1 if self.backward else -1]
         rank = {stmt: k for k, stmt in enumerate(nodes)}
-        queue, queued = list(range(len(nodes))), set(nodes)
+        queue, queued, held = list(range(len(nodes))), set(nodes), 0
         while queue:
             stmt = nodes[heapq.heappop(queue)]
             queued.remove(stmt)
@@ -182,6 +189,9 @@ class Dataflow(ABC, Generic[F]):
             self.entering[stmt] = facts
             outgoing = facts if stmt is EXIT else self.transfer(stmt, facts)
             if outgoing != self.leaving[stmt]:
+                held += len(outgoing) - len(self.leaving[stmt])
+                if held > self.most_facts:
+                    raise NotStaticError("the code keeps too many values for too long")
                 self.leaving[stmt] = outgoing
                 for sink in sinks[stmt]:
                     if sink not in queued:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import gast
 
-from ast_xform.analysis.cfg import CFG, Dataflow
+from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow
 from ast_xform.analysis.scopes import bound_names, header_names
 from ast_xform.core.form import Program, Stmt, Var, assigns, reads, variables
 
@@ -36,6 +36,8 @@ class LiveNames(_Live[str]):
 
 class Live(_Live[Var]):
     """For the core form. `a[i] = v` reads `a` and rebinds nothing."""
+
+    most_facts = MOST_TYPED_FACTS
 
     def __init__(self, program: Program) -> None:
         super().__init__(CFG(program.body), frozenset(variables(program.outputs)))

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import gast
 
-from ast_xform.analysis.cfg import CFG, Dataflow
+from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow
 from ast_xform.analysis.effects import is_alias, may_raise, reads_shape_only
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import (
@@ -29,7 +29,7 @@ class Needs(Dataflow[Hashable]):
     A fact is a variable, or `(root,)` for the contents of a root that is written somewhere.
     """
 
-    backward = True
+    backward, most_facts = True, MOST_TYPED_FACTS
 
     def __init__(self, program: Program, memory: Memory | None = None) -> None:
         self.memory = memory or Memory(program)

@@ -14,7 +14,6 @@ import weakref
 import zipimport
 from bisect import bisect
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from ast_xform.errors import Origin
@@ -67,6 +66,7 @@ class SourceMap:
 
 # By file name, for generated code that runs with a user's globals.
 variant_maps: weakref.WeakValueDictionary[str, SourceMap] = weakref.WeakValueDictionary()
+_positions: dict[int, list[Position]] = {}  # by the identity of the code
 
 
 def source_map_of(code: types.CodeType, namespace: dict[str, Any]) -> SourceMap | None:
@@ -93,7 +93,11 @@ def frame_origin(frame: types.FrameType, instruction: int) -> Origin | None:
     source_map = source_map_of(frame.f_code, frame.f_globals)
     if source_map is None or instruction < 0:
         return None
-    return source_map.origin_at(next(islice(frame.f_code.co_positions(), instruction // 2, None)))
+    code = frame.f_code
+    if (positions := _positions.get(id(code))) is None:
+        positions = _positions[id(code)] = list(code.co_positions())
+        weakref.finalize(code, _positions.pop, id(code), None)
+    return source_map.origin_at(positions[instruction // 2])
 
 
 def caller_origin(libraries: tuple[str, ...] = ()) -> Origin:
