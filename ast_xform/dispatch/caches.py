@@ -166,6 +166,14 @@ def _found_equal(a: Any, b: Any) -> None:
         for part in (part for location in kept for part in _within(location.read())):
             if part is a or part is b:
                 return _doubt(b if part is a else a, part, kept)
+            for value, key in ((a, b), (b, a)):
+                if _is_old_element(key, part):
+                    return _doubt(value, key, kept)
+
+
+def _is_old_element(key: Any, part: Any) -> bool:
+    """Whether a constant may have been read from an array, which gives a new scalar each time."""
+    return type(part) is np.ndarray and type(key) is part.dtype.type and key in part
 
 
 def _are_close(a: Any, b: Any) -> bool:

@@ -70,6 +70,15 @@ class InPlace:
         return self.y.sum()
 
 
+class ByElement:
+    last = X + 1
+
+    def __call__(self, x):
+        if not all(abs(x[i] - self.last[i]) < 1e-12 for i in range(len(x))):
+            self.last, self.result = x.copy(), cubes(x)
+        return self.result
+
+
 def keyed(key, same):
     class Model:
         last = None
@@ -111,7 +120,11 @@ KEEP_TRACK = {
     "rounded table": table(lambda x: (round(x[0], 9), round(x[1], 9))),
     "rounded bytes": table(lambda x: x.round(9).tobytes()),
 }
-CACHES = {**KEEP_TRACK, "bytes": keyed(lambda x: x.tobytes(), lambda a, b: a == b)}
+CACHES = {
+    **KEEP_TRACK,
+    "bytes": keyed(lambda x: x.tobytes(), lambda a, b: a == b),
+    "elements": ByElement,
+}
 MODES = {
     "reverse": lambda fn: ax.grad(fn)(X) @ X,
     "forward": lambda fn: ax.jvp(fn, (X,), (X,))[1],
