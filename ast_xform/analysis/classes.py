@@ -15,6 +15,7 @@ import numpy as np
 from ast_xform.analysis.evaluation import evaluated
 from ast_xform.core.form import COPY, Op, Program, Var, ops, substitute, typed, variables
 from ast_xform.core.intrinsics import larger, pop, push, select, smaller
+from ast_xform.core.tags import class_of, of_class
 from ast_xform.core.types import (
     PYTHON_NUMBERS,
     NotStaticError,
@@ -58,6 +59,7 @@ class Classes:
     def __init__(self, program: Program) -> None:
         self.operations = list(ops(program.body))
         self._found: dict[Var, Options] = {}
+        self._listed = [source.args[0] for source in self.operations if source.fn is class_of]
         scalar = [
             x for x in self.operations if x.targets and _is_scalar(x.target) and not x.unpacks
         ]
@@ -85,6 +87,15 @@ class Classes:
             return bool(is_wider) or (value is not None and _survives(value, dtype))
 
         return [cls for cls, value in self.of(var).items() if not fits(cls, value)]
+
+    def of_items(self, dtype: np.dtype[Any], classes: tuple[type, ...]) -> list[type]:
+        """The classes in a list's rows. `object` stands for any that the program puts in a list."""
+        found = [cls for cls in classes if cls is not object]
+        if object in classes:
+            listed = [cls for value in self._listed for cls in self.of(value)]
+            fitting = [c for c in listed if np.can_cast(c, dtype) or _is_weaker(c, dtype)]
+            found += [*fitting, dtype.type]
+        return list(dict.fromkeys(found))
 
     def cases(self, source: Op) -> Iterator[Case]:
         mixed = [var for var in dict.fromkeys(source.reads) if self.is_mixed(var)]
@@ -116,6 +127,8 @@ class Classes:
     def _update(self, source: Op) -> bool:
         if operands := passed_on(source):
             results = [item for operand in operands for item in self.of(operand).items()]
+        elif source.fn is of_class:
+            results = [(c, None) for c in self.of_items(source.target.type.dtype, source.args[2])]
         elif not all(self.of(var) for var in source.reads if _is_scalar(var)):
             return False
         elif self.follows_classes(source):
@@ -133,6 +146,8 @@ class Classes:
 
     def is_faithful(self, source: Op) -> bool:
         """Whether the operands, in the dtypes that hold them, give Python's result."""
+        if source.fn is class_of:
+            return False
         if source.derived or source.fn in (push, pop):
             return True
         if operands := passed_on(source):
@@ -214,6 +229,11 @@ class Classes:
             v.type.dtype == np.float64 and np.dtype(case[v]).kind in "iu" for v in narrow
         )
         return are_whole and (dtype == np.float64 or not lossy)
+
+
+def _is_weaker(cls: type, dtype: np.dtype[Any]) -> bool:
+    """Whether it is a class of Python's that gives way to this dtype."""
+    return cls in PYTHON_NUMBERS and np.result_type(cls(1), dtype) == dtype
 
 
 def _held_sample(var: Var) -> Any:

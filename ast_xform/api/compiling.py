@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 import ast_xform.api.handlers
 import ast_xform.specialise.complexes.scalars
+import ast_xform.specialise.containers
 import ast_xform.specialise.generators  # noqa: F401 (these register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
@@ -39,12 +41,14 @@ from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
-from ast_xform.specialise.results import Afterwards, detached, outputs_of
+from ast_xform.specialise.results import detached, outputs_of
 from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.values import (
+    Afterwards,
     Derived,
     Frozen,
     Labelled,
+    Optional,
     Outside,
     Rows,
     is_constant,
@@ -102,7 +106,7 @@ class Compilation:
         kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
         try:
             result = s.call_transform(self._derived(self.transform), args, kwargs)
-            result = settled(s, result)
+            result = settled(s, result, as_result=s.native)
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None
         self._result(result, lambda var: name(var.name))
@@ -171,6 +175,11 @@ class Compilation:
             return spell(value)
         if isinstance(value, Outside):
             return value.path
+        if isinstance(value, Optional):
+            parts = {key: self._result(part, spell) for key, part in vars(value).items()}
+            return quote_expr("value if present else None", **parts)
+        if isinstance(value, Frozen) and value.kind is deque:
+            raise NotStaticError("a deque is returned")
         if isinstance(value, slice):
             value = Afterwards(slice, (value.start, value.stop, value.step), {})
         if isinstance(value, Afterwards):
@@ -186,6 +195,8 @@ class Compilation:
         if isinstance(value, Frozen) and self.reader.made(value):
             raise NotStaticError("a list or a dict that was passed in is returned")
         if isinstance(value, Frozen) and isinstance(rows := value.contents, Rows):
+            if rows.count is not None or rows.tags or rows.kind not in ("python", "numpy", "mixed"):
+                raise NotStaticError("the result holds a list that differs between paths")
             template = "array.tolist()" if rows.kind == "python" else "[*array]"
             return quote_expr(template, array=spell(rows.array))
         if isinstance(value, Frozen) and value.kind is list:

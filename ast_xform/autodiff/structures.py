@@ -15,7 +15,7 @@ from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, children, mapped
 
 
-def settled(s: Specialiser, value: Any) -> Any:
+def settled(s: Specialiser, value: Any, *, as_result: bool = False) -> Any:
     """A structure whose lists, dicts and dataclasses are `Frozen`, so that it can be mapped."""
 
     def settle(leaf: Any) -> Any:
@@ -27,11 +27,15 @@ def settled(s: Specialiser, value: Any) -> Any:
         if not isinstance(leaf, Ref):
             return leaf
         if rows := objects.rows_of(s, leaf):
+            if leaf.kind is not list:
+                raise NotStaticError("a deque is returned")
+            if as_result:
+                return lists.returned(s, rows)
             if rows.kind in ("nested", "tuples") or len(rows.array.type.shape) > 1:
                 raise NotStaticError("a list of unknown length holds more than numbers")
             return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
-        if cls in (list, dict) or dataclasses.is_dataclass(cls):
-            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf)))
+        if leaf.kind in (list, dict) or dataclasses.is_dataclass(cls):
+            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf), as_result=as_result))
         return leaf
 
     return mapped(value, settle)

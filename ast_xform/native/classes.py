@@ -8,7 +8,7 @@ from typing import Any
 import gast
 
 from ast_xform.frontend.quoting import constant, quote_expr
-from ast_xform.specialise.classes import CLASSES
+from ast_xform.runtime.results import CLASSES
 
 
 def by_class(output: tuple[Any, ...], spelled: Callable[[Any], Any]) -> Any:

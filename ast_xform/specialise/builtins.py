@@ -15,13 +15,15 @@ from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, numeric
 from ast_xform.frontend.quoting import constant
-from ast_xform.specialise import iteration, labelled, lists, objects
+from ast_xform.specialise import iteration, labelled, layouts, lists, objects
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
+    Callback,
     Labelled,
     Method,
     Outside,
     Range,
+    Ref,
     Rows,
     Super,
     is_constant,
@@ -207,14 +209,42 @@ def _extreme(pick: Any, iterable: Any) -> Any:
     return best
 
 
-@handles(max)
-def _max(s: Specialiser, first: Any, /, *rest: Any) -> Any:
-    return s.call(_extreme, larger, (first, *rest) if rest else first)
+def _extreme_by(key: Any, beats: Any, iterable: Any) -> Any:
+    empty = True
+    for item in iterable:
+        rank = key(item)
+        if empty or beats(rank, best_rank):  # type: ignore[has-type]  # noqa: F821
+            best, best_rank = item, rank  # noqa: F841
+        empty = False
+    if empty:
+        raise ValueError("the iterable argument is empty")
+    return best
 
 
-@handles(min)
-def _min(s: Specialiser, first: Any, /, *rest: Any) -> Any:
-    return s.call(_extreme, smaller, (first, *rest) if rest else first)
+def _extremes(fn: Any, of_numbers: Any, beats: Any) -> None:
+    def pick(s: Specialiser, best: Any, item: Any) -> Any:
+        if not isinstance(item, tuple):
+            return s.call(of_numbers, best, item)
+        return objects.usable(s.branch(s.call(beats, item, best), lambda: item, lambda: best))
+
+    @handles(fn)
+    def extreme(s: Specialiser, first: Any, /, *rest: Any, key: Any = None) -> Any:
+        iterable = (first, *rest) if rest else first
+        if key is not None:
+            return s.call(_extreme_by, key, beats, iterable)
+        return s.call(_extreme, Callback(functools.partial(pick, s)), iterable)
+
+
+def _is_above(a: Any, b: Any) -> Any:
+    return a > b
+
+
+def _is_below(a: Any, b: Any) -> Any:
+    return a < b
+
+
+_extremes(max, larger, _is_above)
+_extremes(min, smaller, _is_below)
 
 
 def _finds(iterable: Any, wanted: bool) -> bool:
@@ -232,11 +262,6 @@ def _any(s: Specialiser, iterable: Any, /) -> Any:
 @handles(all)
 def _all(s: Specialiser, iterable: Any, /) -> Any:
     return s.call(op.not_, s.call(_finds, iterable, False))
-
-
-@handles(sorted)
-def _sorted(s: Specialiser, iterable: Any, /, *, reverse: bool = False) -> Any:
-    return s.new(list, tuple(sorted(objects.key(s.items(iterable)), reverse=objects.key(reverse))))
 
 
 @handles(op.call)
@@ -264,40 +289,17 @@ def _list(s: Specialiser, iterable: Any = (), /) -> Any:
 
 @handles(list.append)
 def _append(s: Specialiser, holder: Any, item: Any, /) -> None:
-    s.appended.setdefault(holder, []).append(lists.sketch(s, item))
+    objects.expect(s, holder, sketch := layouts.sketch(s, item, holders=0))
     old = objects.contents(s, holder)
     grows = isinstance(old, Rows)
-    new = lists.appended(s, old, objects.operand(s, item)) if grows else (*old, item)
-    objects.change(s, holder, new)
+    if grows and isinstance(item, Ref) and not isinstance(sketch, layouts.Owned):
+        item.sealed = True  # the rows take a copy
+    objects.change(s, holder, lists.appended(s, old, sketch) if grows else (*old, item))
 
 
 @handles(list.extend)
 def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
     iteration.extend(s, holder, _list(s, iterable) if iterable is holder else iterable)
-
-
-def _list_method(method: Any) -> None:
-    @handles(method)
-    def apply(s: Specialiser, holder: Any, /, *args: Any) -> Any:
-        items = s.items(holder)
-        objects.key(args[:1])
-        if method is list.pop and not -len(items) <= (args or [-1])[0] < len(items):
-            raise NotStaticError("a list has no such item to pop")
-        value = method(items, *args)
-        objects.change(s, holder, tuple(items))
-        return value
-
-
-for _fn in (list.pop, list.insert, list.reverse):
-    _list_method(_fn)
-
-
-@handles(list.index, tuple.index)
-def _index(s: Specialiser, holder: Any, item: Any, /) -> Any:
-    items = objects.key(s.items(holder))
-    if objects.key(item) not in items:
-        raise NotStaticError("an item is not in the list")
-    return items.index(item)
 
 
 @handles(dict, dict.copy)

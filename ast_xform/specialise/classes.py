@@ -13,21 +13,18 @@ import numpy as np
 
 from ast_xform.analysis.classes import Case, Classes, mixed_outputs, mixes_dtypes, passed_on
 from ast_xform.analysis.memory import closure
-from ast_xform.core.form import COPY, Op, Program, Var, substitute, typed
+from ast_xform.core.form import COPY, Op, Program, Var, ops, substitute, typed
 from ast_xform.core.intrinsics import larger, select
+from ast_xform.core.tags import class_of, may_be_narrow, of_class
 from ast_xform.core.types import PYTHON_NUMBERS, NotStaticError, Scalar, numeric, sample
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.arithmetic import cast
+from ast_xform.runtime.results import CLASSES
 from ast_xform.specialise import calls
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Compound
-
-CLASSES: tuple[type, ...] = (
-    *PYTHON_NUMBERS,
-    *dict.fromkeys(np.dtype(code).type for code in "?bhilqBHILQefdgFDG"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +145,10 @@ class FollowClasses(Rerun):
     def operation(self, source: Op) -> Any:
         target = source.targets[0] if source.targets else None
         is_tagged = target in self.tagged
+        if source.fn is class_of:
+            return self._for_cases(self._mixed(source), functools.partial(self._tag, source))
+        if source.fn is of_class:
+            return self._item(source)
         if passed_on(source) and (is_tagged or source in self.unfaithful):
             return self._choice(source)
         if source in self.unfaithful or (is_tagged and self.classes.lossy(source.target)):
@@ -163,6 +164,41 @@ class FollowClasses(Rerun):
             return CLASSES.index(found[0]) if found else 0
 
         return Tagged(self._for_cases(self._mixed(source), tag), value, {})
+
+    def _tag(self, source: Op, case: Case) -> int:
+        """The tag of a list's item. A kernel gives up if the list would round it."""
+        s, value, dtype = self.s, self._operand(source.args[0], case), source.args[1]
+        own = numeric(typed(value))
+        if own.dtype.kind in "iu" and dtype.kind not in "iu":
+            limit = 2 ** (np.finfo(dtype).nmant + 1)
+            is_exact = s.call(op.and_, s.call(op.le, value, limit), s.call(op.ge, value, -limit))
+            s.branch(is_exact, lambda: None, lambda: s.fail(OverflowError))
+        elif own.dtype.itemsize > dtype.itemsize:
+            held = s.call(cast, s.call(cast, value, dtype.type), own.dtype.type)
+            s.branch(s.call(op.eq, held, value), lambda: None, lambda: s.fail(OverflowError))
+        return CLASSES.index(type(sample(own)))
+
+    def _item(self, source: Op) -> Any:
+        s, (held, tag), target = self.s, substitute(source.args[:2], self.whole), source.target
+
+        def among(classes: list[type]) -> Any:
+            def first() -> Any:
+                return converted(s, held, classes[0])
+
+            if len(classes) == 1:
+                return first()
+            is_first = s.call(op.eq, tag, CLASSES.index(classes[0]))
+            return s.branch(is_first, first, lambda: among(classes[1:]))
+
+        value = among(sorted(self.classes.of(target), key=CLASSES.index))
+        if target not in self.tagged:
+            return value
+
+        def exact(cls: type) -> Any:
+            is_it = s.call(op.eq, tag, CLASSES.index(cls))
+            return s.branch(is_it, lambda: converted(s, held, cls), lambda: cls(0))
+
+        return Tagged(s.call(int, tag), value, {c: exact(c) for c in self.classes.lossy(target)})
 
     def _in_case(self, source: Op, case: Case) -> Any:
         s, new = self.s, source.with_operands(lambda var: self._as_in(var, case))
@@ -209,12 +245,28 @@ class FollowClasses(Rerun):
         return self._as_in(operand, case) if isinstance(operand, Var) else operand
 
 
+class _SettleNarrowness(Rerun):
+    """Most lists have one dtype after all, and then nothing needs their tags."""
+
+    def __init__(self, s: Specialiser, program: Program) -> None:
+        super().__init__(s, program)
+        self.classes = Classes(program)
+
+    def operation(self, source: Op) -> Any:
+        if source.fn is not may_be_narrow:
+            return super().operation(source)
+        return may_be_narrow(source.args[0], tuple(self.classes.of_items(*source.args)))
+
+
 def with_exact_classes(s: Specialiser, program: Program) -> Program:
     """A program that may hold each of its numbers in one dtype."""
-    if not mixes_dtypes(program):
+    has_lists = any(x.fn in (class_of, of_class, may_be_narrow) for x in ops(program.body))
+    if has_lists:
+        program = DropDeadCode.run(_SettleNarrowness(s, program).result())
+    elif not mixes_dtypes(program):
         return program
     following = FollowClasses(s, program)
-    return following.result() if following.tagged else program
+    return following.result() if following.tagged or has_lists else program
 
 
 def with_tagged_outputs(s: Specialiser, program: Program) -> Program:

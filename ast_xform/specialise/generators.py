@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator as op
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ast_xform.core.types import NotStaticError
 from ast_xform.specialise import iteration, objects
@@ -96,3 +99,41 @@ def _totals(iterable: Any, func: Any, initial: Any) -> Iterator[Any]:
 @handles(itertools.accumulate)
 def _accumulate(s: Specialiser, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return s.call(_totals, iterable, op.add if func is None else func, initial)
+
+
+def _indices(shape: Any) -> Any:
+    for extent in shape:
+        if extent < 0:
+            raise ValueError("negative dimensions are not allowed")
+    return _products(tuple([range(extent) for extent in shape]))
+
+
+@handles(np.ndindex)
+def _ndindex(s: Specialiser, /, *shape: Any) -> Any:
+    return s.call(_indices, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+
+
+def _elements(array: Any) -> Iterator[Any]:
+    for index in np.ndindex(array.shape):
+        yield index, array[index]
+
+
+@handles(np.ndenumerate)
+def _ndenumerate(s: Specialiser, arr: Any) -> Any:
+    return s.call(_elements, s.call(np.asarray, arr))
+
+
+def _reduced(function: Any, iterable: Any, *initial: Any) -> Any:
+    started = len(initial) > 0
+    if started:
+        total = initial[0]
+    for item in iterable:
+        total, started = function(total, item) if started else item, True
+    if not started:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+@handles(functools.reduce)
+def _reduce(s: Specialiser, function: Any, iterable: Any, /, *initial: Any) -> Any:
+    return s.call(_reduced, function, iterable, *initial)

@@ -9,14 +9,25 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ast_xform.core.form import Span, Var, is_loop, next_serial, walk
 from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
-from ast_xform.specialise import labelled, lists, objects
+from ast_xform.specialise import labelled, layouts, lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.merging import same
-from ast_xform.specialise.values import Compound, Conflict, Labelled, Range, Ref, is_constant
+from ast_xform.specialise.values import (
+    Compound,
+    Conflict,
+    Flat,
+    Labelled,
+    Range,
+    Ref,
+    Rows,
+    is_constant,
+)
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -26,7 +37,7 @@ _MOST_UNROLLED, _FEW = (
     256,
     16,
 )  # iterations that can be unrolled, and that are rather than grow a list
-_MOST_RETRIES = 4
+_MOST_RETRIES = 6
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
 
@@ -136,6 +147,10 @@ def series(s: Specialiser, value: Any) -> Series:
         return _range(s, value)
     if isinstance(value, Adapter):
         return _adapted(s, value)
+    if isinstance(value, Flat):
+        flat = s.call(np.ravel, value.array)  # it may be a copy, so later stages look for writes
+        return series(s, flat)
+    value = objects.present(s, value)
     if isinstance(value, Var) and value.is_array and value.type.shape:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
     if isinstance(value, Labelled):
@@ -181,6 +196,8 @@ def extend(s: Specialiser, holder: Any, iterable: Any) -> None:
 
 def collected(s: Specialiser, iterable: Any) -> Ref:
     """A new list of an iterable's items."""
+    if (rows := objects.rows_of(s, iterable)) and s.native and rows.kind != "lists":
+        return s.new(list, lists.copied(s, rows))
     extend(s, found := s.new(list, ()), iterable)
     return found
 
@@ -309,11 +326,12 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
 def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> NotStaticError | None:
     """As `_attempt`, but first making rows of the lists that the loop turns out to append to."""
     older = next_serial()
-    growing: dict[Ref, tuple[Any, str]] = {}
+    growing: dict[Ref, layouts.Layout] = {}
+    sketches: dict[Ref, list[Any]] = {}
 
     def with_rows() -> None:
-        for ref, (row, kind) in growing.items():
-            s.state[ref] = lists.as_rows(s, objects.operand(s, ref), row, kind, trips)
+        for ref, layout in growing.items():
+            s.state[ref] = lists.as_rows(s, s.state[ref], layout, trips)
         emit()
 
     for _ in range(_MOST_RETRIES):
@@ -325,10 +343,11 @@ def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> No
         if failure is None:
             return None
         known = dict(growing)
-        with contextlib.suppress(NotStaticError):
-            for ref, given in seen.items():
-                if isinstance(ref, Ref) and isinstance(s.state.get(ref), tuple):
-                    growing[ref] = lists.row_type(s, s.state[ref], given, older)
+        for ref, given in seen.items():
+            if isinstance(s.state.get(ref), (tuple, Rows)):
+                sketches[ref] = [*sketches.get(ref, ()), *given]
+                with contextlib.suppress(NotStaticError):
+                    growing[ref] = layouts.common(s, s.state[ref], sketches[ref], older)
         if growing == known:
             break
     return failure
@@ -402,7 +421,21 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         return None
     if not is_short:
         raise failure
-    return _unroll(s, source, body)
+    before = s.state
+    try:
+        s.state = dict(before)
+        with s.nested() as block:
+            _unroll(s, source, body)
+    except PathEndsError:
+        s.block += block
+        raise
+    except NotStaticError:
+        s.state = before
+        if not is_few or _attempt_growing(s, roll, source.length):
+            raise
+        return None
+    s.block += block
+    return None
 
 
 def repeat(s: Specialiser, test: Any, body: Callable[[], Any], keep: Keep) -> None:

@@ -17,6 +17,7 @@ from ast_xform.specialise.values import (
     Conflict,
     Frozen,
     Maybe,
+    Optional,
     Ref,
     Rows,
     children,
@@ -59,6 +60,20 @@ def _type(value: Any) -> Type | None:
     return numeric(value) if is_number(value) else None
 
 
+def _outline(rows: Rows) -> Any:
+    return rows.count is None, rows.classes
+
+
+def _is_optional(value: Any) -> bool:
+    return value is None or isinstance(value, Optional)
+
+
+def as_optional(value: Any) -> Optional:
+    if isinstance(value, Optional):
+        return value
+    return Optional(NOTHING, False) if value is None else Optional(value, True)
+
+
 def frozen(value: Any, state: State) -> Any:
     """A copy of a mutable object's contents, which may then not be changed."""
     if not isinstance(value, Ref) or value not in state:
@@ -84,7 +99,11 @@ class Paths:
             return self._alone(b, self.right) if a is NOTHING else self._alone(a, self.left)
         if isinstance(a, Maybe) != isinstance(b, Maybe):
             a, b = (value if isinstance(value, Maybe) else Maybe(value, True) for value in (a, b))
+        if any(map(_is_optional, (a, b))) and all(_is_optional(x) or _type(x) for x in (a, b)):
+            a, b = as_optional(a), as_optional(b)
         a, b = frozen(a, self.left), frozen(b, self.right)
+        if isinstance(a, Rows) and isinstance(b, Rows) and _outline(a) != _outline(b):
+            return Conflict("is a list whose items differ between paths")
         if isinstance(a, Rows) and isinstance(b, Rows) and (kind := common_kind(a.kind, b.kind)):
             a, b = replace(a, kind=kind), replace(b, kind=kind)
         if _alike(a, b):
@@ -120,6 +139,8 @@ def assignments(pattern: Any, merged: Any, value: Any, state: State) -> Iterator
     elif (parts := children(pattern)) is not None:
         if isinstance(pattern, Maybe) and not isinstance(value, Maybe):
             value = Maybe(value, value is not NOTHING)
+        if isinstance(pattern, Optional) and value is not NOTHING:
+            value = as_optional(value)
         given = [NOTHING] * len(parts) if value is NOTHING else children(frozen(value, state))
         for part, var, item in zip(parts, children(merged) or (), given or (), strict=True):
             yield from assignments(part, var, item, state)

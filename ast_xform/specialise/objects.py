@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import operator as op
 import types
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,19 +21,22 @@ from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
-from ast_xform.specialise import labelled, lists
+from ast_xform.specialise import labelled, layouts, lists
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
     Conflict,
+    Flat,
     Frozen,
     Labelled,
     Method,
+    Optional,
     Outside,
     Positions,
     Range,
     Ref,
+    Row,
     Rows,
     Super,
     children,
@@ -50,7 +55,8 @@ def kind(value: Any) -> type | None:
     """The class of a list, a dict or an instance."""
     if isinstance(value, Outside):
         return type(value.value)
-    return value.kind if isinstance(value, (Ref, Frozen)) else None
+    cls = value.kind if isinstance(value, (Ref, Frozen)) else None
+    return list if cls is deque or isinstance(value, Row) else cls
 
 
 def is_instance(value: Any) -> bool:
@@ -65,7 +71,25 @@ def usable(value: Any) -> Any:
     return value
 
 
+def present(s: Specialiser, value: Any) -> Any:
+    """A value that is about to be used as a number or an array, which None cannot be."""
+    if not isinstance(value, Optional):
+        return value
+    if not s.native:  # a kernel gives up, and Python then does whatever None calls for
+        raise NotStaticError("a value is None on some paths")
+    s.branch(value.present, lambda: None, lambda: s.fail(TypeError))
+    return value.value
+
+
+def expect(s: Specialiser, holder: Any, *sketches: Any) -> None:
+    """Note that a list needs rows, in case the loop around this has to be tried again."""
+    if isinstance(holder, Ref):
+        s.appended.setdefault(holder, []).extend(sketches)
+
+
 def contents(s: Specialiser, value: Any) -> Any:
+    if isinstance(value, Row):
+        return lists.row(s, contents(s, value.table), value.position)
     return value.contents if isinstance(value, Frozen) else usable(s.state[value])
 
 
@@ -95,6 +119,7 @@ def entries(s: Specialiser, value: Any) -> dict[Any, Any]:
 
 def operand(s: Specialiser, value: Any) -> Any:
     """A value as an operand of a statement: variables and constants in tuples and lists."""
+    value = present(s, value)
     if rows := rows_of(s, value):
         return lists.as_array(s, rows)
     if kind(value) is list:
@@ -111,6 +136,8 @@ def operand(s: Specialiser, value: Any) -> Any:
 
 def printable(s: Specialiser, value: Any) -> Any:
     """An operand whose text is that of the value."""
+    if isinstance(value, Optional) or any(isinstance(x, Optional) for x in children(value) or ()):
+        raise NotStaticError("a value that may be None is turned into text")
     if any(
         isinstance(leaf, (Ref, Range)) and not _is_short_list(s, leaf) for leaf in leaves(value)
     ):
@@ -150,7 +177,18 @@ def _look_up(table: Any, position: Any) -> Any:
         raise FaultyCallError(f"a look-up raises {type(error).__name__}") from error
 
 
+def _row(s: Specialiser, table: Any, rows: Rows, index: Any) -> Row:
+    s.emit(op.getitem, lists.used(s, rows), index := s.call(op.index, index))  # it may raise
+    wrapped = functools.partial(s.call, op.add, index, lists.length(s, rows))
+    return Row(table, s.branch(s.call(op.lt, index, 0), wrapped, lambda: index))
+
+
 def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
+    holder, index = present(s, holder), present(s, index)
+    if isinstance(index, slice) and getattr(holder, "kind", None) is deque:
+        raise FaultyCallError("a deque is sliced")
+    if isinstance(holder, Flat):
+        return s.call(_flat_item, holder.array, index)
     if isinstance(holder, Var):
         array = holder if holder.is_array else s.emit(np.array, holder)
         if not holder.is_array and holder.type.python is not False:
@@ -165,10 +203,20 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     if lookup(method := getattr(kind(holder) or type(holder), "__getitem__", None)):
         return s.call(method, holder, index)  # as for `np.r_`
     if rows := rows_of(s, holder):
+        if rows.kind == "lists" and not isinstance(index, slice):
+            return _row(s, holder, rows, index)
         found = lists.item(s, rows, index)
         return s.new(list, found) if isinstance(found, Rows) else found
     if isinstance(index, Var) and (isinstance(holder, tuple) or kind(holder) is list):
-        return lists.item(s, lists.table(s, operand(s, s.items(holder))), index)
+        if any(kind(item) for item in s.items(holder)):
+            expect(s, holder)
+            if (rows := lists.in_memory(s, tuple(s.items(holder)))).kind != "lists":
+                raise NotStaticError("a position in a container of objects is not a constant")
+            change(s, holder, rows)
+            return _row(s, holder, rows, index)
+        return lists.item(s, lists.table(s, s.items(holder)), index)
+    if kind(holder) is list and isinstance(index, slice) and not is_constant(index):
+        return s.new(list, lists.copied(s, lists.table(s, s.items(holder)), index))
     if isinstance(holder, (tuple, str)):
         return _look_up(holder, index)
     if kind(holder) not in (list, dict):
@@ -182,8 +230,18 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
         value = operand(s, value)
         stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
         s.emit(op.setitem, holder, array_index(s, index), stored)
-    elif rows := rows_of(s, holder):
-        change(s, holder, lists.replaced(s, rows, index, operand(s, value)))
+    elif isinstance(holder, Flat):
+        s.call(_set_flat_item, holder.array, index, value)
+    elif isinstance(holder, Row):
+        expect(s, holder.table, layouts.Cell(value))
+        cells = contents(s, holder.table)
+        change(s, holder.table, lists.with_cell(s, cells, (holder.position, index), value))
+    elif rows_of(s, holder) or (s.native and kind(holder) is list and isinstance(index, Var)):
+        expect(s, holder, sketch := layouts.sketch(s, value))
+        old = contents(s, holder)
+        new = lists.replaced(s, lists.in_memory(s, old, sketch), index, sketch)
+        if not (new is old and new.classes):  # every name for the list sees a store in its rows
+            change(s, holder, new)
     elif kind(holder) is dict:
         change(s, holder, {**contents(s, holder), key(index): value})
     elif kind(holder) is list:
@@ -193,6 +251,19 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
         change(s, holder, tuple(items))
     else:
         s.call(special_method(s, holder, "__setitem__"), index, value)
+
+
+def _flat_position(array: Any, position: Any) -> Any:
+    position = op.index(position)
+    return np.unravel_index(position + array.size if position < 0 else position, array.shape)
+
+
+def _flat_item(array: Any, position: Any) -> Any:
+    return array[_flat_position(array, position)]
+
+
+def _set_flat_item(array: Any, position: Any, value: Any) -> None:
+    array[_flat_position(array, position)] = value
 
 
 # Attributes
@@ -213,6 +284,13 @@ def _array_attribute(s: Specialiser, value: Var, attribute: str) -> Any:
         return len(type_.shape)
     if attribute == "dtype":
         return type_.dtype
+    if attribute in ("itemsize", "nbytes"):
+        count = s.call(np.size, value) if attribute == "nbytes" else 1
+        return s.call(op.mul, count, type_.dtype.itemsize)
+    if attribute == "flat" and type_.shape:
+        return Flat(value)
+    if attribute in ("bit_length", "bit_count") and getattr(type_, "size", None):
+        return Method(getattr(int, attribute), (value,))
     if attribute == "flags" and s.frame.hidden:  # templates allow for a cautious answer
         return types.SimpleNamespace(c_contiguous=type_.contiguous)
     if attribute == "conjugate" and not value.is_array:
@@ -277,7 +355,21 @@ def _is_plain_attribute(value: Any, attribute: str) -> bool:
     return is_data and hasattr(value, attribute) and not lookup(descriptor)
 
 
+def _replace(original: Any, /, **changes: Any) -> Any:
+    if not changes.keys() <= set(original._fields):
+        raise FaultyCallError("a named tuple has no such field")
+    return tuple.__new__(type(original), map(changes.get, original._fields, original))
+
+
 def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
+    value = present(s, value)
+    if getattr(value, "kind", None) is deque and isinstance(value, (Ref, Frozen)):
+        if not callable(method := getattr(deque, attribute, None)):
+            raise NotStaticError(f"nothing is known about a deque's {attribute!r}")
+        return Method(method, (value,))
+    replacer = getattr(type(value), "_replace", None) if attribute == "_replace" else None
+    if isinstance(value, tuple) and replacer and replacer.__module__ == "collections":
+        return Callback(functools.partial(_replace, value))
     if isinstance(value, Var):
         return _array_attribute(s, value, attribute)
     if isinstance(value, (types.ModuleType, type)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator as op
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -16,11 +17,25 @@ from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, iteration, lists, objects
-from ast_xform.specialise.values import Closure, Frozen, Labelled, Method, Outside, Ref, is_constant
+from ast_xform.specialise import calls, iteration, layouts, lists, objects
+from ast_xform.specialise.values import (
+    Callback,
+    Closure,
+    Frozen,
+    Labelled,
+    Method,
+    Optional,
+    Outside,
+    Range,
+    Ref,
+    is_constant,
+)
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
+
+
+_SHORT_LIST = 32  # native code keeps the items of a longer one in memory
 
 
 def _is_numeric(value: Any) -> bool:
@@ -36,6 +51,8 @@ def _stem(fn: Any) -> str:
 
 
 def truth(s: Specialiser, value: Any) -> Any:
+    if isinstance(value, Optional):
+        return s.branch(value.present, lambda: truth(s, value.value), lambda: False)
     if isinstance(value, Var):
         if value.is_array:
             value = s.call(np.ndarray.item, value)
@@ -65,7 +82,26 @@ def _is_reflected_first(fn: Any, left: Any, right: Any) -> bool:
     return is_subclass and getattr(cls, hook, None) is not getattr(base, hook, None)
 
 
+def _ordered(fn: Any, left: Any, right: Any) -> Any:
+    """Tuples are ordered by their first items that differ."""
+    if not (left and right):
+        return fn(len(left), len(right))
+    return _ordered(fn, left[1:], right[1:]) if left[0] == right[0] else fn(left[0], right[0])
+
+
+def _joined(first: Any, second: Any) -> Any:
+    both = list(first)
+    both.extend(second)
+    return both
+
+
 def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
+    if fn in (op.eq, op.ne) and Optional in (type(left), type(right)):
+        raise NotStaticError("a value that may be None is compared with `==`")
+    left, right = objects.present(s, left), objects.present(s, right)
+    are_tuples = isinstance(left, tuple) and isinstance(right, tuple)
+    if fn in (op.lt, op.le, op.gt, op.ge) and are_tuples and not is_constant((left, right)):
+        return s.call(_ordered, Callback(functools.partial(binary, s, fn)), left, right)
     if Labelled in (type(left), type(right)):
         return s.call(fn, left, right)
     sides = [(left, right, "__{}__"), (right, left, "__r{}__")]
@@ -81,10 +117,15 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     if (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right):
         return s.call(fn, left, right)
     kinds = objects.kind(left), objects.kind(right)
-    if fn is op.mul and list in kinds and Var in (type(left), type(right)):
+    if fn is op.mul and list in kinds:
         items, count = (left, right) if kinds[0] is list else (right, left)
-        if len(found := s.items(items)) == 1:
+        is_long = isinstance(count, Var) or (
+            s.native and type(count) is int and count > _SHORT_LIST
+        )
+        if is_long and len(found := s.items(items)) == 1 and layouts.is_scalar(found[0]):
             return s.new(list, lists.filled(s, found[0], s.call(op.index, count)))
+    if fn is op.add and kinds == (list, list) and any(objects.rows_of(s, x) for x in (left, right)):
+        return s.call(_joined, left, right)
     if list in kinds and fn in (op.add, op.mul) and (fn is op.mul or kinds[0] is kinds[1]):
         parts = [tuple(s.items(x)) if objects.kind(x) is list else x for x in (left, right)]
         return s.new(list, binary(s, fn, *parts))
@@ -132,19 +173,48 @@ def _equal(s: Specialiser, left: Any, right: Any) -> Any:
     return binary(s, op.eq, left, right)
 
 
+def _in_array(array: Any, item: Any) -> bool:
+    return bool(np.any(array == item))
+
+
+def _in_range(numbers: range, item: int) -> bool:
+    steps, rest = divmod(int(item) - numbers.start, numbers.step)
+    return rest == 0 and 0 <= steps < len(numbers)
+
+
+def _in_list(items: Any, item: Any) -> bool:
+    if item != item:  # whether a NaN is found depends on its identity
+        raise ValueError
+    return any(other == item for other in items)
+
+
+def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
+    if isinstance(holder, Labelled):
+        raise NotStaticError("`in` is applied to a Series")
+    if _is_array(holder):
+        return s.call(_in_array, holder, item)
+    if isinstance(holder, Range) and _is_numeric(item) and numeric(typed(item)).dtype.kind == "i":
+        return s.call(_in_range, holder, item)
+    if s.native and objects.rows_of(s, holder):
+        return s.call(_in_list, holder, item)
+    if iteration.runs_code(s, holder):
+        raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
+    tests = [other is item or truth(s, _equal(s, item, other)) for other in s.items(holder)]
+    return _all(s, tests, op.or_, neutral=False)
+
+
 def compare(s: Specialiser, operator: Any, left: Any, right: Any) -> Any:
     negated = isinstance(operator, (gast.IsNot, gast.NotIn, gast.NotEq))
     if isinstance(operator, (gast.Is, gast.IsNot)):
+        if isinstance(left, Optional) and right is None:
+            return left.present if negated else unary(s, op.not_, left.present)
+        if Optional in (type(left), type(right)):
+            raise NotStaticError("objects are compared with `is`")
         return _identical(left, right) is not negated
     if isinstance(operator, (gast.In, gast.NotIn)):
         if is_constant((left, right)):
             return calls.evaluated(op.contains, (right, left), {}) is not negated
-        if _is_array(right) or isinstance(right, Labelled):
-            raise NotStaticError("`in` is applied to an array")
-        if iteration.runs_code(s, right):
-            raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
-        tests = [item is left or truth(s, _equal(s, left, item)) for item in s.items(right)]
-        outcome = _all(s, tests, op.or_, neutral=False)
+        outcome = _contains(s, right, left)
     elif isinstance(operator, (gast.Eq, gast.NotEq)) and not (
         (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right)
     ):
@@ -161,6 +231,7 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
     if _is_array(old) and (made := s.definitions.get(old)) and is_alias(made) and old.type.shape:
         update_item(s, fn, old, ..., lambda: operand)  # a view cannot be rebound
         return old
+    old = objects.present(s, old)
     if _is_array(old):
         s.emit(op.setitem, old, ..., _in_place(s, fn, old, operand))
         return old

@@ -7,7 +7,6 @@ hold one of several arrays, a number for each array's *birth* says which.
 from __future__ import annotations
 
 import operator as op
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ast_xform.passes.base import Pass
 from ast_xform.runtime.results import same_array
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Compound, leaves, mapped
+from ast_xform.specialise.values import Afterwards, leaves, mapped
 
 _VIEWS: tuple[Any, ...] = (
     op.getitem,
@@ -31,15 +30,6 @@ _VIEWS: tuple[Any, ...] = (
     np.diag,
 )
 _VIEWS += (np.real, np.imag)
-
-
-@dataclass(frozen=True, eq=False)
-class Afterwards(Compound):
-    """A call that Python makes once the kernel has returned."""
-
-    fn: Any
-    args: tuple[Any, ...]
-    keywords: dict[str, Any]
 
 
 def outputs_of(result: Any) -> tuple[Var, ...]:

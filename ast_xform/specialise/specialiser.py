@@ -19,7 +19,7 @@ from ast_xform.core.sizes import Sizes
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.passes.jumps import RESULT, is_synthetic
-from ast_xform.specialise import calls, iteration, objects, operators
+from ast_xform.specialise import calls, iteration, matching, objects, operators
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
 from ast_xform.specialise.iteration import Generator
@@ -218,8 +218,12 @@ class Specialiser(Control):
 
     def visit_Delete(self, node: Stmt) -> None:
         for target in node.targets:
+            if isinstance(target, gast.Subscript) and not isinstance(target.slice, gast.Slice):
+                if objects.kind(holder := self.visit(target.value)) is list:
+                    self.call(list.pop, holder, self.visit(target.slice))
+                    continue
             if not isinstance(target, gast.Name):
-                raise NotStaticError("only names can be deleted")
+                raise NotStaticError("only names and the items of lists can be deleted")
             self.load(target.id)
             self.store(target.id, UNBOUND)
 
@@ -227,6 +231,9 @@ class Specialiser(Control):
         test = self.truth(self.visit(node.test))
         then, other = (lambda: self.run(node.body)), (lambda: self.run(node.orelse))
         self.branch(test, then, other, self._needed(node))
+
+    def visit_Match(self, node: Stmt) -> None:
+        matching.run(self, self.visit(node.subject), node.cases, self._needed(node))
 
     def _iteration(self, loop: Stmt) -> Any:
         """Run a loop's body, and return whether it asks to stop."""

@@ -83,8 +83,42 @@ class Rows(Compound):
     array: Any
     count: Any
     # The items are "python" or "numpy" values, a "mixed" lot, or "nested" sequences of them. For
-    # "tuples", which are only read, `array` has an array for each position.
+    # "tuples", `array` has the contents of each position. "lists" are the rows of a table.
     kind: str
+    classes: tuple[type, ...] = ()  # of the numbers, in native code
+    tags: Any = None  # the class of each, if there are several
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Compound):
+    """One of the lists in a table."""
+
+    table: Any
+    position: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Flat(Compound):
+    """The `flat` of an array."""
+
+    array: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Afterwards(Compound):
+    """A call that Python makes once the kernel has returned."""
+
+    fn: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Optional(Compound):
+    """A number or an array if `present` is true at run time, and otherwise None."""
+
+    value: Any
+    present: Any
 
 
 def common_kind(*kinds: str) -> str | None:
