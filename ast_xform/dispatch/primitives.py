@@ -27,6 +27,7 @@ from ast_xform.runtime.arithmetic import cast
 
 _CONVERT_FIRST = (np.array, np.asarray, np.asanyarray, np.convolve, np.correlate, np.dot, np.where)
 _STEPS = ("sign", "copysign", "heaviside", "mod", "remainder", "fmod")
+_JOINERS = (np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)
 _PROCEDURES = (
     *("at", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place", "put"),
     *("put_along_axis", "putmask", "sort"),
@@ -225,6 +226,9 @@ def _convert_objects(record: Record, args: Any, kwargs: dict[str, Any]) -> Any:
     module = str(getattr(fn, "__module__", ""))
     if type(fn) is types.FunctionType:
         return DECLINED
+    if fn in _JOINERS and args and type(args[0]) in (list, tuple) and any(map(_converts, args[0])):
+        parts = [call(np.asarray, part) if _converts(part) else part for part in args[0]]
+        return call(fn, parts, *args[1:], **kwargs)
     for position, value in enumerate(args):
         if type(fn) is np.ufunc and (method := python_method(value, "__array_ufunc__")):
             result = call(method, value, fn, "__call__", *args, **kwargs)
@@ -242,6 +246,11 @@ def _convert_objects(record: Record, args: Any, kwargs: dict[str, Any]) -> Any:
             plain = call(method, value)
             return call(fn, *args[:position], plain, *args[position + 1 :], **kwargs)
     return DECLINED
+
+
+def _converts(value: Any) -> bool:
+    """Whether NumPy's functions see only the array of this object, as they do of a Series."""
+    return bool(python_method(value, "__array__")) and not hasattr(value, "__array_function__")
 
 
 def _apply_options(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:

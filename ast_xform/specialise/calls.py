@@ -146,6 +146,10 @@ def _is_integer(value: Any) -> bool:
 def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if any(isinstance(arg, Labelled) for arg in (*args, *kwargs.values())):
         return labelled.call(s, record, args, kwargs)
+    if record.fn is np.concatenate and args:
+        parts = objects.contents(s, args[0]) if objects.kind(args[0]) is list else args[0]
+        if type(parts) is tuple and Labelled in map(type, parts):
+            args = labelled.unlabelled(parts), *args[1:]
     counts_floats = record.fn is np.arange and not all(map(_is_integer, args[:1]))
     if not counts_floats and (bound := record.bind(args, kwargs)):
         return primitive(s, record, *objects.operand(s, bound))

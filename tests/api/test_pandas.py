@@ -147,6 +147,16 @@ def test_a_likelihood_of_series():
         assert_allclose(way(P, *args), differences(loss, P, *args), rtol=1e-5)
 
 
+@pytest.mark.parametrize("join", [np.concatenate, np.hstack, np.column_stack])
+def test_joined_series(join):
+    def both(p, t, y):
+        return join([p[0] * t, y - p[1]])
+
+    jac, args = ax.jacobian(both), (pd.Series(T), pd.Series(Y, SHUFFLED))
+    for way in (jac.dispatched, functools.partial(specialised, jac)):
+        assert_allclose(way(P, *args), jac(P, T, Y))
+
+
 def test_a_jacobian_takes_a_series_as_its_array():
     t, jac = pd.Series(T, DAYS), ax.jacobian(residuals)
     y = residuals(P, t, 0)
