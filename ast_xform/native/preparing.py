@@ -22,6 +22,7 @@ from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 
 _INDEXING = (op.getitem, op.setitem, add_at)
+_MOST_OPERATIONS = 12_000  # LLVM takes minutes over more
 
 
 def _needs_loops(source: Op) -> bool:
@@ -67,7 +68,10 @@ def prepared(s: Specialiser, program: Program) -> Program:
     program = factorised(s, _Expand(s, program, _needs_loops).result())
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = _Expand(s, program, _needs_loops).result()
-    return simplified(s, reordered(s, program))
+    program = simplified(s, reordered(s, program))
+    if len(list(ops(program.body))) > _MOST_OPERATIONS:
+        raise NotStaticError("the code is too large for native code to be worth its compilation")
+    return program
 
 
 def check_dtype(var: Var) -> None:
