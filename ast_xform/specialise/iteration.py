@@ -38,6 +38,7 @@ _MOST_UNROLLED, _FEW = (
     16,
 )  # iterations that can be unrolled, and that are rather than grow a list
 _MOST_RETRIES = 6
+_USED = Conflict("is an iterator that has been used")
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
 
@@ -83,7 +84,7 @@ def _opened(s: Specialiser, value: Any) -> Any:
     """Use up an iterator, and return what it iterates over."""
     if isinstance(value, Ref) and isinstance(s.state[value], _ITERATORS):
         source = s.state[value]
-        s.state[value] = Conflict("is an iterator that has been used")
+        s.state[value] = _USED
         return source
     return value
 
@@ -313,8 +314,7 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
         with s.nested() as block:
             emit()
         for key, value in s.state.items():
-            is_iterator = isinstance(before.get(key), _ITERATORS)
-            if isinstance(value, Conflict) and value is not before.get(key) and not is_iterator:
+            if isinstance(value, Conflict) and value is not before.get(key) and value is not _USED:
                 raise NotStaticError(f"a variable of this loop {value.reason}", s.origin)
     except NotStaticError as error:
         s.state = before

@@ -228,7 +228,7 @@ class Specialiser(Control):
             self.store(target.id, UNBOUND)
 
     def visit_If(self, node: Stmt) -> None:
-        test = self.truth(self.visit(node.test))
+        test = self.test(node.test)
         then, other = (lambda: self.run(node.body)), (lambda: self.run(node.orelse))
         self.branch(test, then, other, self._needed(node))
 
@@ -252,7 +252,7 @@ class Specialiser(Control):
 
     def visit_While(self, node: Stmt) -> None:
         def test() -> Any:
-            return self.truth(self.visit(node.test))
+            return self.test(node.test)
 
         def body() -> Any:
             stop = self._iteration(node)
@@ -430,6 +430,16 @@ class Specialiser(Control):
         sides = (rest, lambda: value) if is_and else (lambda: value, rest)
         return self._chosen(self.branch(self.truth(value), *sides))
 
+    def test(self, node: Any, start: int = 0) -> Any:
+        """The truth of an expression. The operands of `and` and `or` need not be alike then."""
+        if not isinstance(node, gast.BoolOp):
+            return self.truth(self.visit(node))
+        first = self.test(node.values[start])
+        if start + 1 == len(node.values):
+            return first
+        is_and = isinstance(node.op, gast.And)
+        return self._short_circuit(first, lambda: self.test(node, start + 1), is_and=is_and)
+
     def _chosen(self, value: Any) -> Any:
         if isinstance(value, Conflict):
             raise NotStaticError(f"an expression {value.reason}")
@@ -454,7 +464,7 @@ class Specialiser(Control):
 
     def visit_IfExp(self, node: Any) -> Any:
         then, other = (lambda: self.visit(node.body)), (lambda: self.visit(node.orelse))
-        return self._chosen(self.branch(self.truth(self.visit(node.test)), then, other))
+        return self._chosen(self.branch(self.test(node.test), then, other))
 
     def _template(self, node: Any, values: list[Any]) -> str:
         """An f-string as the argument of `str.format`, whose other arguments go to `values`."""
