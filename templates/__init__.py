@@ -12,7 +12,7 @@ _TOPICS = {
     "numpy": """
         elementwise formulas gamma scalars constants memory creation shapes joining diagonals
         selection reductions scans sorting statistics signals ufuncs products einsum methods
-        norms solving decompositions batching
+        norms solving decompositions integers batching
     """,
     "numpy.fft": "fourier",
     "numpy.random": "sampling",

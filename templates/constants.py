@@ -12,13 +12,10 @@ from ast_xform.core.records import declare, definition, loops
 from .support import operand, unwrapped
 
 _IN_NUMPY = """
-    argpartition argwhere array_equiv digitize gcd iscomplex isin isreal lcm
-    lexsort nanargmax nanargmin ravel_multi_index spacing
+    argpartition array_equiv iscomplex isreal nanargmax nanargmin ravel_multi_index spacing
 """
-_IN_MATH = "comb factorial gcd isqrt lcm perm ulp"
-for _module, _names in ((np, _IN_NUMPY), (math, _IN_MATH)):
-    for _name in _names.split():
-        declare(getattr(_module, _name), constant=True)
+for _fn in (math.ulp, *[getattr(np, name) for name in _IN_NUMPY.split()]):
+    declare(_fn, constant=True)
 
 
 @loops(np.isclose, constant=True)

@@ -10,6 +10,8 @@ import numpy as np
 from ast_xform.core.records import definition
 from ast_xform.runtime.arithmetic import cast, stop_gradient
 
+from .integers import modular_power
+
 
 @definition(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
@@ -33,8 +35,8 @@ def _divmod(a: Any, b: Any, /) -> Any:
 
 
 @definition(pow)
-def _pow(base: Any, exp: Any) -> Any:
-    return base**exp
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else modular_power(base, exp, mod)
 
 
 @definition(math.fsum)

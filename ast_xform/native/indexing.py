@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator as op
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.indexing import advanced_position, indexed, items_of, parts_of
-from ast_xform.core.types import NotStaticError, Shape, Size, least
+from ast_xform.core.types import Shape, Size, least
 from ast_xform.native.arrays import Axis, Index, Node, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import Int
@@ -69,12 +70,16 @@ def _bound(low: Lowering, item: Any, extent: Int, shortest: int, step: int) -> I
     return value if code.is_below(value, code.add(last, 1)) else code.extreme(min, value, last)
 
 
-def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int, int, Int]:
+def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int, Int, Int]:
     """A slice's first position, step and length."""
     code, step = low.code, 1 if item.step is None else item.step
-    if isinstance(step, Var):
-        raise NotStaticError("the step of a slice is not a constant")
-    step = int(step)
+    stride = low.integer(step)
+    if isinstance(stride, str):  # its sign is taken from how it is written
+        made = low.facts.flow.definition(step)
+        step = -1 if made and made.fn is op.neg else 1
+        code.give_up_if(f"{stride} {'>=' if step < 0 else '<='} 0")
+    else:
+        step = stride
     ends: list[Int] = [0, extent] if step > 0 else [code.add(extent, -1), -1]
     for k, bound in enumerate((item.start, item.stop)):
         ends[k] = ends[k] if bound is None else _bound(low, bound, extent, shortest, step)
@@ -92,7 +97,9 @@ def _slice(low: Lowering, item: slice, extent: Int, shortest: int) -> tuple[Int,
             if isinstance(rounded, int)
             else code.let(f"{rounded} // {abs(step)}")
         )
-    return ends[0], step, distance
+    elif isinstance(stride, str):
+        distance = code.let(f"({distance} - 1) // absolute({stride}) + 1")
+    return ends[0], stride, distance
 
 
 def _give_up_if(body: Body, bad: str) -> None:
@@ -133,7 +140,8 @@ def place_of(low: Lowering, source: Op) -> Place:
             axes.append(Axis(None, 1, _position(low, item, extent, shortest, checks=checks)))
             continue
         start: Int = 0
-        step, length = 1, extent
+        step: Int = 1
+        length = extent
         if part.kind == "slice":
             start, step, length = _slice(low, item, extent, shortest)
         else:
