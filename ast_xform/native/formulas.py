@@ -114,6 +114,10 @@ _TABLES = (_COMPARISONS, _LOGIC, _OF_FLOATS, _ARITHMETIC, _DIVISIONS, _FUNCTIONS
 _KNOWN = {id(fn): (table, text) for table in _TABLES for text, fns in table.items() for fn in fns}
 _ON_BOOLEANS = {"{0} + {1}": "{0} | {1}", "{0} * {1}": "{0} & {1}", "~{0}": "{0} ^ True"}
 _ON_BOOLEANS |= {"maximum({0}, {1})": "{0} | {1}", "minimum({0}, {1})": "{0} & {1}"}
+_BY_POWERS_OF_TWO = {
+    "floor_divide({0}, {1})": "shift_right({0}, {bits})",
+    "remainder({0}, {1})": "{0} & {mask}",
+}
 _ROUNDINGS = ("floor({0})", "ceil({0})", "trunc({0})", "rint({0})")
 
 
@@ -145,6 +149,10 @@ def _power(exponent: Any, dtype: np.dtype[Any]) -> tuple[str, int] | None:
     return text if exponent > 0 else f"1.0 / ({text})", cost
 
 
+def _is_power_of_two(operand: Any) -> bool:
+    return is_number(operand) and 0 < operand < 2**62 and int(operand).bit_count() == 1
+
+
 def _common(operands: Sequence[Any]) -> np.dtype[Any]:
     dtype = np.result_type(*[sample(typed(operand)) for operand in operands])
     if any(isinstance(x, Var) and getattr(x.type, "size", None) for x in operands):
@@ -172,6 +180,11 @@ def formula_of(source: Op) -> Formula:
     elif text.startswith("power") and is_number(operands[1]):
         if short := _power(operands[1], dtype):
             (text, cost), operands = short, operands[:1]
+    elif dtype == np.int64 and text in _BY_POWERS_OF_TWO and _is_power_of_two(operands[1]):
+        divisor, operands, cost = int(operands[1]), operands[:1], _CHEAP
+        text = _BY_POWERS_OF_TWO[text].format(
+            "{0}", bits=divisor.bit_length() - 1, mask=divisor - 1
+        )
     elif dtype.kind != "f":
         if text.startswith(("libm", "1.0 /")):
             raise NotStaticError(f"{source.record.name} of integers has no native form")

@@ -48,9 +48,9 @@ def _position(low: Lowering, item: Any, extent: Int, shortest: int, *, checks: b
             code.give_up_if(f"{extent} < {-value}")
         return code.add(extent, value)
     if floor is None or floor < 0:
-        value = code.let(f"select({value} < 0, {value} + {extent}, {value})")
+        value = code.let(f"from_front({value}, {extent})")
         if checks:
-            code.give_up_if(f"({value} < 0) | ({value} >= {extent})")
+            code.give_up_if(f"is_outside({value}, {extent})")
     elif checks and not (code.is_below(value, extent) or code.is_below(value, shortest)):
         code.give_up_if(f"{value} >= {extent}")
     return value

@@ -57,7 +57,9 @@ def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
     """Conditions under which Python would raise, or would give an integer that does not fit."""
     fn, type_ = source.fn, source.target.type
     found = []
-    if type_.python is not False and type_.dtype.kind == "i" and not source.is_unchecked:
+    shrinks = fn is op.floordiv and type(source.args[1]) is int and source.args[1] > 0
+    is_whole = type_.python is not False and type_.dtype.kind == "i"
+    if is_whole and not (source.is_unchecked or shrinks):
         if fn in _OVERFLOWS and bits(low.facts.flow, source.target) >= _WORD:
             found.append(f"{_OVERFLOWS[fn]}({operands[0]}, {operands[1]})")
         elif (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -97,6 +98,21 @@ def isinf(x: Value) -> Value:
 
 def isfinite(x: Value) -> Value:
     return absolute(floating(x)) < math.inf
+
+
+def is_outside(index: Operand, extent: Operand) -> Value:
+    """Whether an index is negative or too large, by one comparison."""
+    index, extent = unify(index, extent)
+    return cast(index, types.uint64) >= cast(extent, types.uint64)
+
+
+def from_front(index: Operand, extent: Operand) -> Value:
+    """An index that may count from the end. That is rare, so a scalar's load need not wait."""
+    index, extent = unify(index, extent)
+    wrapped = functools.partial(select, index < 0, index + extent, index)
+    if index.is_vector:
+        return wrapped()
+    return either(is_outside(index, extent), wrapped, lambda: index, likely=False)
 
 
 def floor_divide(a: Operand, b: Operand) -> Value:
