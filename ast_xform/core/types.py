@@ -123,6 +123,12 @@ def least(extent: Extent) -> int:
     return extent if isinstance(extent, int) else extent.least or 0
 
 
+def is_positive(operand: Any) -> bool:
+    """Whether an operand is certainly a Python int above zero."""
+    size = getattr(numeric(operand), "size", None)
+    return bool(size and size.least is not None and size.least > 0)
+
+
 def same_extent(a: Extent, b: Extent) -> bool:
     """Whether two extents are certainly equal."""
     if isinstance(a, int) or isinstance(b, int):

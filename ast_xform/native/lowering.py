@@ -29,7 +29,7 @@ from ast_xform.core.form import (
     variables,
     walk,
 )
-from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, least
+from ast_xform.core.types import NotStaticError, Opaque, Shape, Size, is_positive, least
 from ast_xform.native import operations
 from ast_xform.native.arrays import Buffer, Index, Node, Source, View
 from ast_xform.native.body import Body
@@ -438,6 +438,8 @@ class Lowering:
         index = self.values[loop.target.var] = self.variable(loop.target.var)
         if isinstance(step, int):
             code.limits[index] = stop if step > 0 else code.add(start, 1)
+        elif is_positive(loop.span.step.type):
+            code.limits[index] = stop
         if loop.span.backwards:
             last = code.add(stop, -1)
             if step != 1:

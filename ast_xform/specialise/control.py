@@ -21,7 +21,7 @@ from ast_xform.core.form import (
     typed,
 )
 from ast_xform.core.pairs import paired
-from ast_xform.core.types import INT, NotStaticError, Scalar, Size, numeric
+from ast_xform.core.types import INT, NotStaticError, Scalar, Size, is_positive, numeric
 from ast_xform.passes.jumps import is_synthetic
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.builder import Builder
@@ -193,7 +193,7 @@ class Control(Builder):
         `guess` holds patterns for what the loop changes, and spares a pass over the body.
         """
         start, step = numeric(typed(span.start)), span.step
-        rising = type(step) is int and step > 0
+        rising = is_positive(typed(step))
         floor = getattr(start, "size", None) if rising else None
         if type(step) is int and step < 0 and type(span.stop) is int:
             floor = Size(span.stop + 1)
