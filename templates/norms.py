@@ -42,6 +42,7 @@ def _squared_root(a: Any) -> Any:
 
 
 declare(np.hypot, squared=_squared_hypot)
+_fn: Any
 for _fn in (np.absolute, np.fabs, abs, op.abs, math.fabs):
     declare(_fn, squared=_squared_absolute)
 for _fn in (np.sqrt, math.sqrt):
