@@ -156,6 +156,13 @@ def jvp(
     fn: Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`(value, tangent)` by forward mode, followed by `aux` with `has_aux`."""
+    return jvp_by(_once, fn, primals, tangents, has_aux=has_aux)
+
+
+def jvp_by(
+    run: Function, /, fn: Function, primals: Any, tangents: Any, *, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`jvp`, with the derivative called as `run(derivative, *args)`."""
     from ast_xform.api.problems import seeds
 
     if not (isinstance(primals, (tuple, list)) and isinstance(tangents, (tuple, list))):
@@ -163,7 +170,7 @@ def jvp(
         raise UnsupportedError(cause, caller_origin(), "Write jvp(f, (x,), (dx,)).")
     seeds(tangents, primals, "tangent")
     request = Request("pushforward", tuple(range(len(primals))), has_aux, preserve_result=True)
-    value, tangent = _once(Pushforward(fn, request), *primals, *tangents)
+    value, tangent = run(Pushforward(fn, request), *primals, *tangents)
     return (value[0], tangent, value[1]) if has_aux else (value, tangent)
 
 
@@ -172,8 +179,12 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `pullback(cotangent)` gives a tuple with a cotangent for each primal, as often as it is called.
     """
+    return vjp_by(_once, fn, *primals, has_aux=has_aux)
+
+
+def vjp_by(run: Function, /, fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     request = Request("split", tuple(range(len(primals))), has_aux, preserve_result=True)
-    value, recording = _once(ForwardSweep(fn, request), *primals)
+    value, recording = run(ForwardSweep(fn, request), *primals)
 
     def pullback(cotangent: Any) -> Any:
         return _pull(recording, cotangent)

@@ -14,6 +14,7 @@ from ast_xform.analysis.bisection import halvings
 from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.analysis.memos import memos
 from ast_xform.analysis.recalls import recalls
+from ast_xform.api.derivatives import jvp, jvp_by, vjp, vjp_by
 from ast_xform.api.native import Native
 from ast_xform.api.regions import Region
 from ast_xform.api.switches import Gate, Site
@@ -38,6 +39,7 @@ from ast_xform.splitting.pausing import is_repeat
 from ast_xform.splitting.planning import Makers, Part, Planner, Switch, within
 from ast_xform.splitting.ranking import Callee
 
+_PRODUCTS: dict[int, Callable[..., Any]] = {id(jvp): jvp_by, id(vjp): vjp_by}
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("purelib", "platlib"))
 
 
@@ -168,6 +170,8 @@ class Session:
     def judge(self, callee: Any) -> Callee:
         if callee is print or not callable(callee):
             return Callee.UNKNOWN
+        if id(callee) in _PRODUCTS:
+            return Callee.USERS
         if id(callee) in HANDLERS or lookup(callee) or is_scalar_function(callee):
             return Callee.KNOWN
         if isinstance(callee, type):
@@ -199,6 +203,8 @@ class Session:
     def enter(self, callee: Any) -> Any:
         """What to call in place of a function."""
         kind = type(callee)
+        if id(callee) in _PRODUCTS:
+            return functools.partial(_PRODUCTS[id(callee)], lambda g, *args: self.jit(g)(*args))
         if kind is types.FunctionType:
             version = self.version(callee)
             return version.of(callee) if version else callee

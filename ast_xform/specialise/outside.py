@@ -60,6 +60,8 @@ class Reader:
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
+        self.edited: list[Outside] = []  # lists that it overwrites with the region's copies
+        self.reached_twice: set[int] = set()
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
         self._by_key: dict[Any, Any] = {}
@@ -103,6 +105,7 @@ class Reader:
         held = self.hold(path)
         if id(value) in self._by_identity:
             _, found, first = self._by_identity[id(value)]
+            self.reached_twice.add(id(value))
             self.require("held is first", held=held, first=first)
             return found
         if not isinstance(path, gast.Constant):
@@ -128,9 +131,10 @@ class Reader:
         """Whether a value stands for an object that existed before the call."""
         return any(found is value for _, found, _ in self._by_identity.values())
 
-    def objects(self) -> list[Outside]:
-        """The mutable objects that have been read, each under the name that the guards give it."""
-        return [Outside(value, name(held)) for value, _, held in self._by_identity.values()]
+    def objects(self, only: Any = None) -> list[Outside]:
+        """The mutable objects that were read, or that behind one value, by their guards' names."""
+        known = [entry for entry in self._by_identity.values() if only is None or entry[1] is only]
+        return [Outside(value, name(held)) for value, _, held in known]
 
     def withhold(self, owner: Outside, attribute: str) -> None:
         """Refuse later reads of an attribute."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
+from ast_xform.api import regions
 from tests.compiler.checks import differences
 from tests.splitting.test_jit import places
 
@@ -113,6 +114,19 @@ def test_forward_mode_and_second_order():
     assert forward(X, X) == pytest.approx(want @ X)
     assert places(forward, "native") == {"native"}
     np.testing.assert_allclose(ax.jit(ax.hvp(recurrence))(X, X), ax.hvp(recurrence)(X, X))
+
+
+def test_products_inside_a_jitted_function(monkeypatch):
+    def products(x):
+        return ax.jvp(recurrence, (x,), (x,))[1], ax.vjp(recurrence, x)[1](2.0)[0]
+
+    want, levels = differences(recurrence, X), []
+    step = regions.call_region
+    monkeypatch.setattr(regions, "call_region", lambda *args: levels.append(args[0]) or step(*args))
+    tangent, cotangent = ax.jit(products)(X)
+    assert tangent == pytest.approx(want @ X)
+    np.testing.assert_allclose(cotangent, 2 * want, rtol=1e-5)
+    assert {level.streaming for level in levels} == {True, False}
 
 
 def test_a_lost_derivative_is_still_refused():
