@@ -28,6 +28,7 @@ from ast_xform.core.form import (
     is_exit,
     is_loop,
     make_call,
+    make_copies,
     make_copy,
     make_for,
     make_if,
@@ -61,6 +62,7 @@ class State:
     names: list[Var] = field(default_factory=list)  # numbers, and arrays made before the loop
     values: list[Var] = field(default_factory=list)  # arrays that iterations make
     contents: list[Var] = field(default_factory=list)  # arrays that they write
+    fixed: list[Var] = field(default_factory=list)  # the unchanging names for that memory
 
 
 def _fills_a_table(loop: Stmt, memory: Memory) -> bool:
@@ -115,6 +117,8 @@ def state_of(
             if (is_given and var in written) or memory.family(var) & flow.outputs:
                 return None
             (state.values if is_remade else state.contents).append(var)
+        elif var.is_array and memory.written_after(var, flow.end[loop]):
+            return None
         if var in carried and not is_remade:
             state.names.append(var)
     return state
@@ -140,6 +144,8 @@ class Segments:
         self.restores: Block = []
         self.count, self.limit = Var(INT, "segments"), Var(INT, "limit")
         self.base, self.length, self.mark = Var(INT), Var(INT), Var(INT)  # around the last state
+        # The backward sweep pops saved copies into the same variables.
+        self.homes = {var: Var(var.type) for var in state.fixed}
         floor = index.type.size.least if isinstance(loop, gast.For) else 0
         self.begin, self.end = (Var(replace(INT, size=Size(floor))) for _ in range(2))
         step, backwards = loop.span[2:] if isinstance(loop, gast.For) else (1, False)
@@ -196,9 +202,8 @@ class Segments:
         self._set(self.mark, call(tape_mark, tape))
         here = self.loop.retrace.stop if isinstance(self.loop, gast.While) else self.index
         self._set(self.begin, call(op.add, here, int(self.falls)))
-        self._save(self.mark, self.mark)
         self._save(self.begin, self.begin)
-        self.restores += fills
+        self.restores += [*make_copies(self.homes.items(), self.loop.origin), *fills]
         self._set(self.length, call(tape_length, tape))
         self._set(self.count, call(op.add, self.count, 1))
         after = call(tape_bytes, tape)
@@ -214,6 +219,8 @@ class Segments:
             self._when(self._call(op.gt, size, self.limit, type_=BOOL), self._checkpoint)
 
         def write() -> None:
+            for var, home in self.homes.items():
+                self._set(home, var)
             for var in (self.count, self.base, self.length, self.mark):
                 self._set(var, 0)
             self._set(self.begin, max(self.begin.type.size.least or 0, 0))
@@ -230,26 +237,29 @@ class Segments:
         self.code.append(make_for(self.index, span, body, self.loop.origin))
 
     def backward(self, forward: Block, backward: Block) -> Block:
-        call, tape, number = self._call, self.tape, Var(INT)
+        call, tape, number, mark = self._call, self.tape, Var(INT), Var(INT)
 
         def replay() -> None:
             self.code += self.restores
             self._set(self.base, call(tape_length, tape))
-            call(cut_tape, tape, self.base, self.mark, type_=None)
             self._over(run_again([s for s in forward if not is_exit(s)]), backwards=False)
 
         def step_back() -> None:
             self._set(self.end, self.begin)
-            call(cut_tape, tape, self.base, self.mark, type_=None)
+            call(cut_tape, tape, self.base, mark, type_=None)
             self._when(call(op.lt, number, self.count, type_=BOOL), replay)
 
         def segment() -> None:
-            self._when(call(op.gt, number, 0, type_=BOOL), step_back)
+            is_later = call(op.gt, number, 0, type_=BOOL)
+            # What the code after the loop has saved may still be in use, so it stays.
+            self._set(mark, call(select, is_later, mark, call(tape_mark, tape)))
+            self._when(is_later, step_back)
             is_first = call(op.eq, number, self.count, type_=BOOL)
             self._set(self.begin, call(select, is_first, self._ends()[0], self.begin))
             self._over(backward, backwards=True)
 
         def write() -> None:
+            self._set(mark, 0)
             self._set(self.end, self._ends()[1])
             span = Span(0, call(op.add, self.count, 1))
             self.code.append(make_for(number, span, self._written(segment), self.loop.origin))

@@ -403,14 +403,15 @@ class _Planner:
             return None
         if not (state := state_of(loop, self.memory, facts.needed, facts.shadows, facts.private)):
             return None
-        changing = {var for array in state.contents for var in self.memory.family(array)}
-        for var in self._free_variables(loop):
-            if not (self._is_ready(var, place) or self._invariant_in(var)):
-                if var not in changing or self._is_rebound(var, place.position):
-                    return None
-        for var in self._free_variables(loop):
-            if var not in changing:
-                self.need(var, place)
+        free = dict.fromkeys([*self._free_variables(loop), *state.contents])
+        shared = {var for array in state.contents for var in self.memory.family(array)}
+        state.fixed = [var for var in free if var in shared and var not in state.names]
+        others = [var for var in free if var not in shared]
+        for var in state.fixed:
+            if var not in state.contents and self._is_written(var, place.position):
+                return None
+        for var in others:
+            self.need(var, place)
         return Segments(loop, index, state, self.tape, lambda a, b: self._transfer(a, b, place))
 
     def _checkpoint(self, step: Step, place: _Place) -> tuple[Block, Block]:
