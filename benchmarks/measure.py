@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import pickle
+import resource
 import statistics
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class Timing(NamedTuple):
     first: float  # seconds for the first call, which includes any compiling
     steady: float  # seconds for a later call
     result: list[np.ndarray]  # on arguments that were not timed; empty unless asked for
+    peak: int = 0  # the most bytes that the process has had in memory so far
 
 
 class ContestantError(Exception):
@@ -79,6 +81,11 @@ def measure(
             lines = child.stderr.strip().splitlines()
             raise ContestantError("\n    ".join([f"{who} exited {child.returncode}", *lines[-6:]]))
         return {size: Timing(*row) for size, row in pickle.loads(output.read_bytes()).items()}
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def leaves(result: Any) -> list[np.ndarray]:
@@ -132,7 +139,7 @@ def _child(output: str, name: str, who: str, keep: str, *sizes: str) -> None:
             # A peer's maker may have built the timed arguments into its function.
             checked = _contestant(workload, who, transform, fresh) if who in workload.PEERS else fn
             result = leaves(checked(*fresh))
-        rows[size] = first, steady, result
+        rows[size] = first, steady, result, _peak_memory()
     Path(output).write_bytes(pickle.dumps(rows))
 
 

@@ -53,7 +53,7 @@ def race(name: str, peers: list[str], options: argparse.Namespace) -> Iterator[R
     ours = run("python" if options.no_jit else options.ours, keep_result=True)
     rivals = ["plain"] if options.no_jit else entrants
     theirs = {who: run(who, keep_result=who in referee) for who in dict.fromkeys(rivals + referee)}
-    for size, (first, steady, result) in ours.items():
+    for size, (first, steady, result, _) in ours.items():
         if not referee:
             print(f"{name} {size}: not checked, as no peer runs it", file=sys.stderr)
         elif not agree(result, theirs[referee[0]][size].result):

@@ -2,7 +2,8 @@
 
 A module has `f` in plain NumPy, the positions `WRT` to differentiate, `make_args(size, rng)`, and
 `PEERS`, which maps a library to a maker of that gradient as an expert in the library would write
-it. A library is imported only when its maker is called.
+it. A library is imported only when its maker is called. Those in `SCALED` also have the size "huge",
+which is ten times the work of "large".
 """
 
 import importlib
@@ -11,6 +12,10 @@ from types import ModuleType
 
 NAMES = tuple(info.name for info in pkgutil.iter_modules(__path__) if info.name[0] != "_")
 SIZES = ("small", "large")
+SCALED = (
+    *("ba", "cholesky", "diode_newton", "gauss_seidel", "gmm", "heat2d"),
+    *("lennard_jones", "logreg", "lstm", "mlp", "rk4_fit", "rosenbrock"),
+)
 
 
 def load(name: str) -> ModuleType:

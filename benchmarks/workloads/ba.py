@@ -39,7 +39,7 @@ def f(cams, points, weights, obs, feats):
 
 
 def make_args(size, rng):
-    n, m, p = {"small": (4, 40, 150), "large": (49, 7776, 31843)}[size]
+    n, m, p = {"small": (4, 40, 150), "large": (49, 7776, 31843), "huge": (49, 77760, 318430)}[size]
     typical = np.array([0, 0, 0, 0, 0, -10, 500, 0, 0, 0.05, 0.01])
     spread = np.array([0.2, 0.2, 0.2, 1, 1, 1, 20, 5, 5, 0.01, 0.002])
     cams, points = typical + spread * rng.normal(size=(n, 11)), rng.normal(size=(m, 3))

@@ -41,7 +41,7 @@ def f(cov, y):
 
 
 def make_args(size, rng):
-    n = {"small": 24, "large": 400}[size]
+    n = {"small": 24, "large": 400, "huge": 862}[size]
     a = rng.normal(size=(n, n))
     return a @ a.T / n + np.eye(n), rng.normal(size=n)
 

@@ -40,7 +40,7 @@ def f(log_params, drive, recorded, dt):
 
 
 def make_args(size, rng):
-    n, dt = {"small": 256, "large": 48000}[size], 1.0 / 48000
+    n, dt = {"small": 256, "large": 48000, "huge": 480000}[size], 1.0 / 48000
     t = dt * np.arange(n)
     drive = (
         2.0 * np.sin(2 * np.pi * 440 * t)

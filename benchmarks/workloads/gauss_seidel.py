@@ -31,7 +31,7 @@ def f(source, target, sweeps, omega=1.5):
 
 
 def make_args(size, rng):
-    n, sweeps = {"small": (20, 8), "large": (128, 40)}[size]
+    n, sweeps = {"small": (20, 8), "large": (128, 40), "huge": (228, 124)}[size]
     return n * (1.0 + rng.normal(size=(n, n))), 0.1 * rng.random((n, n)), sweeps
 
 

@@ -57,7 +57,7 @@ def f(alphas, means, icf, x, gamma=1.0, m=0):
 
 
 def make_args(size, rng):
-    n, d, k = {"small": (200, 4, 5), "large": (1000, 64, 25)}[size]
+    n, d, k = {"small": (200, 4, 5), "large": (1000, 64, 25), "huge": (10000, 64, 25)}[size]
     icf = rng.normal(size=(k, d * (d + 1) // 2)) / d
     return rng.normal(size=k), rng.uniform(size=(k, d)), icf, rng.normal(size=(n, d)), 1.0, 0
 

@@ -24,7 +24,7 @@ def f(u0, kappa, measured, steps, dt=0.2, dx=1.0):
 
 
 def make_args(size, rng):
-    n, steps = {"small": (24, 20), "large": (192, 100)}[size]
+    n, steps = {"small": (24, 20), "large": (192, 100), "huge": (340, 316)}[size]
     return rng.random((n, n)), rng.uniform(0.5, 1.0, (n, n)), rng.random((n, n)), steps
 
 

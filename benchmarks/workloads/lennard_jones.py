@@ -21,7 +21,7 @@ def f(positions, box, epsilon=1.0, sigma=1.0):
 
 
 def make_args(size, rng):
-    side = {"small": 4, "large": 11}[size]
+    side = {"small": 4, "large": 11, "huge": 16}[size]
     lattice = 1.15 * np.indices((side, side, side)).reshape(3, -1).T
     return np.ascontiguousarray(lattice + rng.uniform(-0.08, 0.08, lattice.shape)), 1.15 * side
 

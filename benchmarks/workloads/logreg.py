@@ -17,7 +17,7 @@ def f(w, intercept, x, y, ridge=1e-3):
 
 
 def make_args(size, rng):
-    n, d = {"small": (500, 20), "large": (40000, 400)}[size]
+    n, d = {"small": (500, 20), "large": (40000, 400), "huge": (400000, 400)}[size]
     return (
         rng.normal(size=d) / np.sqrt(d),
         0.1,

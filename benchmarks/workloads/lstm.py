@@ -45,7 +45,9 @@ def f(main, extra, state, sequence):
 
 
 def make_args(size, rng):
-    layers, length, bits = {"small": (2, 64, 14), "large": (4, 4096, 14)}[size]
+    layers, length, bits = {"small": (2, 64, 14), "large": (4, 4096, 14), "huge": (4, 40960, 14)}[
+        size
+    ]
     sequence = rng.integers(2, size=(length, bits)).astype(float)
     return (
         rng.random((layers, 2, 4, bits)),

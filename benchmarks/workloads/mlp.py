@@ -28,7 +28,11 @@ def f(w1, b1, w2, b2, w3, b3, x, labels):
 
 
 def make_args(size, rng):
-    batch, widths = {"small": (32, (20, 32, 32, 10)), "large": (512, (784, 512, 256, 10))}[size]
+    batch, widths = {
+        "small": (32, (20, 32, 32, 10)),
+        "large": (512, (784, 512, 256, 10)),
+        "huge": (5120, (784, 512, 256, 10)),
+    }[size]
     params = []
     for fan_in, fan_out in zip(widths, widths[1:]):
         params += [

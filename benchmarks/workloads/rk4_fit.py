@@ -39,7 +39,7 @@ def f(rates, y0, counts, interval, substeps=4):
 
 
 def make_args(size, rng):
-    n = {"small": 100, "large": 30000}[size]
+    n = {"small": 100, "large": 30000, "huge": 300000}[size]
     t = np.linspace(0.0, 20.0, n + 1)[1:]
     counts = np.stack([3 + 2 * np.sin(2 * t), 1.5 - np.cos(2 * t)], axis=1) + 0.1 * rng.normal(
         size=(n, 2)

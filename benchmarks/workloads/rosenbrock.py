@@ -16,7 +16,7 @@ def f(x, a=1.0, b=100.0):
 
 
 def make_args(size, rng):
-    return (rng.uniform(-1.5, 1.5, {"small": 4000, "large": 5_000_000}[size]),)
+    return (rng.uniform(-1.5, 1.5, {"small": 4000, "large": 5_000_000, "huge": 50_000_000}[size]),)
 
 
 # Peers
