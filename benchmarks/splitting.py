@@ -85,13 +85,13 @@ def around_a_state(x: np.ndarray, call: Call) -> float:
 
 
 def best_times(calls: list[Callable[[], Any]], repeats: int) -> list[float]:
-    """The calls take turns, so that a busy machine treats them alike."""
+    """Processor times. The calls take turns, so that a busy machine treats them alike."""
     best = [math.inf] * len(calls)
     for _ in range(repeats):
         for k, call in enumerate(calls):
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            best[k] = min(best[k], time.perf_counter() - start)
+            best[k] = min(best[k], time.process_time() - start)
     return best
 
 

@@ -9,6 +9,8 @@ import operator as op
 import types
 from typing import Any
 
+import numpy as np
+
 from ast_xform.analysis.effects import is_view, reads_shape_only
 from ast_xform.core.form import COPY, Block, Op, is_loop, ops, walk
 from ast_xform.core.types import NotStaticError
@@ -24,6 +26,7 @@ from ast_xform.specialise.values import (
     Maybe,
     Outside,
     Ref,
+    Rows,
     children,
 )
 from ast_xform.splitting import boundary
@@ -59,7 +62,7 @@ def _path(s: Specialiser, owner: Any, attribute: str) -> Any:
 @handles(boundary.borrowed)
 def _borrowed(s: Specialiser, owner: Any, attribute: str) -> Any:
     _path(s, owner, attribute)
-    cls = type(owner.value)
+    cls: Any = type(owner.value)
     found = inspect.getattr_static(cls, attribute, None)
     is_managed = hasattr(found, "__set__") and type(found) is not types.MemberDescriptorType
     if is_managed or (
@@ -85,6 +88,21 @@ def _extension(s: Specialiser, owner: Any, attribute: str) -> Any:
     return s.new(list, ())
 
 
+@handles(boundary.editable)
+def _editable(s: Specialiser, value: Any) -> Any:
+    if not (isinstance(value, Frozen) and value.kind is list):
+        return value
+    s.reader.edited += s.reader.objects(value)
+    if isinstance(rows := value.contents, Rows) and rows.kind != "tuples":
+        rows = dataclasses.replace(rows, array=s.emit(np.copy, rows.array))
+    return s.new(list, rows)
+
+
+@handles(boundary.edited)
+def _edited(s: Specialiser, value: Any) -> Any:
+    return value if objects.kind(value) is list else None
+
+
 @handles(boundary.leaving)
 def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
     for variable in filter(s.reader.has_read_cell, captured):
@@ -98,8 +116,11 @@ def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
 
 def _keep_apart(s: Specialiser) -> None:
     """Guard that an object which the caller will change is reached in no other way."""
-    changed = s.reader.changed
-    pairs = [*itertools.product(changed, s.reader.objects()), *itertools.combinations(changed, 2)]
+    changed, edited, read = s.reader.changed, s.reader.edited, s.reader.objects()
+    if any(id(items.value) in s.reader.reached_twice for items in edited):
+        raise NotStaticError("a list that is changed has two names")
+    pairs = [*itertools.product(changed, read), *itertools.combinations(changed, 2)]
+    pairs += [(a, b) for a, b in itertools.product(edited, read) if a.value is not b.value]
     for a, b in pairs:
         if type(a.value) is not type(b.value):
             continue

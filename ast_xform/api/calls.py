@@ -68,7 +68,7 @@ class SplitCalls:
 
     def _call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         session = self._session or self.session(fn)
-        session.wake()
+        session.start_call()
         try:
             if not session.differentiates:
                 return session.enter(fn)(*args, **kwargs)
@@ -83,7 +83,7 @@ class SplitCalls:
         if not (self._dispatches and is_first and fn.request.kind in _FIRST_ORDER):
             return False
         session, cause = self.session(fn), self._failure and self._failure.origin
-        if session.native_runs or type(root := _innermost(fn)) is not types.FunctionType:
+        if session.gains or type(root := _innermost(fn)) is not types.FunctionType:
             return True
         version = session.version(root)
         return not (version and cause and version.planner.is_hopeless(cause))
@@ -94,7 +94,7 @@ class SplitCalls:
             result = (fn.dispatched if self._is_dispatched(fn) else fn)(*args, **kwargs)
         finally:
             state.split = previous
-        self._dispatches = bool(session.native_runs) or any(r.is_short for r in session.regions())
+        self._dispatches = bool(session.gains)
         return result
 
 

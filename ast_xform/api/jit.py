@@ -25,6 +25,19 @@ class Jitted(Native):
         super().__init__(fn)
         self.strict, self._may_fall_back = strict, not strict
         self._split: SplitCalls | None = None
+        self._has_detour = False  # whether a kernel has given up on a call that does not raise
+
+    @property
+    def _behind(self) -> Callable[..., Any]:
+        return self.fn if self.strict else self._call_again
+
+    def _call_again(self, /, *args: Any, **kwargs: Any) -> Any:
+        """An error is not worth compiling regions for. A warning at each call is."""
+        if self._has_detour:
+            return self._general(NotStaticError("its kernel gives up"))(*args, **kwargs)
+        result = self.fn(*args, **kwargs)
+        self._has_detour = True
+        return result
 
     def _new_relay(self) -> Transformed:
         return Jitted(op.call, self.strict)

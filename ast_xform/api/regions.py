@@ -45,16 +45,12 @@ class Region:
         self.has_run = False
         self.failure: NotStaticError | None = None
         self._declines, self._patience = 0, _MOST_DECLINES
+        self._most_work = 0.0  # that it has declined
         self._flat: Flat | None = None
 
     @property
     def place(self) -> Place:
         return "native" if self.has_run else "python" if self.failure else "pending"
-
-    @property
-    def is_short(self) -> bool:
-        """Whether only the size of its latest inputs kept it in Python."""
-        return self.failure is _FEW_TRIPS
 
     @property
     def kernel_source(self) -> str:
@@ -109,18 +105,23 @@ class Region:
             for k in self._written if state.level is None else ():
                 is_array = type(values[k]) is np.ndarray
                 cost += values[k].nbytes // _BYTES_AN_OPERATION if is_array else 0
+        if self._most_work < work < cost:  # it may be growing, so it must not sleep
+            self._most_work, self._declines = work, -1
+            self.session.gains += 1
         return bool(work < cost)
 
     def run(self, *values: Any) -> tuple[Any, ...] | None:
         """The part's results; or None, and nothing has happened."""
         if self.part.work and self._does_little(values):
-            return self._decline(_FEW_TRIPS)
+            self._decline(_FEW_TRIPS)
+            return None
         level = state.level
         done = self.attempt(*values) if level is None else self._follow(level, values)
         if done is None:
-            return self._decline(self._why(level))
+            self._decline(self._why(level))
+            return None
         self.has_run, self._declines, self._patience = True, 0, _MOST_DECLINES
-        self.session.native_runs += 1
+        self.session.gains += 1
         return done
 
     def _follow(self, level: Level, values: tuple[Any, ...]) -> Any:

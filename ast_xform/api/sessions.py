@@ -19,6 +19,7 @@ from ast_xform.api.native import Native
 from ast_xform.api.regions import Region
 from ast_xform.api.switches import Gate, Site
 from ast_xform.api.transformed import Transformed
+from ast_xform.core.form import Block
 from ast_xform.core.records import lookup
 from ast_xform.core.types import NotStaticError
 from ast_xform.dispatch.operands import python_method
@@ -57,7 +58,7 @@ class Version:
         self.fn = fn
         makers = Makers(functools.partial(Region, session, self))
         if not session.differentiates:
-            site, gate = functools.partial(Site, session), functools.partial(Gate, session)
+            site, gate = functools.partial(Site, session), functools.partial(Gate, session, self)
             makers = makers._replace(site=site, gate=gate)
         self.planner = Planner(fn, tree, session.judge, makers)
         self._code: tuple[types.CodeType, Cells] | None = None
@@ -67,9 +68,26 @@ class Version:
 
     def learn(self, part: Part, failure: NotStaticError) -> None:
         """Split again for later calls, if the failure shows a better way."""
+        if self.planner.learn(part, failure.reason, failure.origin):
+            self._plan_again()
+
+    def leave_whole(self, body: Block) -> None:
+        """Have later calls run a loop's body as it was written, if none of it has been native."""
+        inside = set(statements(body))
+        parts = list(self.planner.parts.items())
+        if not any(region.has_run and part.statements[0] in inside for part, region in parts):
+            self.planner.plain.add(body[0])
+            self._plan_again()
+
+    def reconsider(self) -> None:
+        """Offer those bodies again, since their values may now be of other types."""
+        if self.planner.plain:
+            self.planner.plain.clear()
+            self._plan_again()
+
+    def _plan_again(self) -> None:
         with compiling, deep_recursion():
-            if self.planner.learn(part, failure.reason, failure.origin):
-                self.tree, self._code, self._latest = self.planner.tree(), None, (None, None)
+            self.tree, self._code, self._latest = self.planner.tree(), None, (None, None)
 
     def of(self, fn: types.FunctionType) -> types.FunctionType:
         """The split form of a function that has this code."""
@@ -137,7 +155,9 @@ class Session:
         self.differentiates, self.jit = differentiates, functools.lru_cache(maxsize=16)(jit)
         self.package = str(getattr(root, "__module__", "")).partition(".")[0]
         self.versions: dict[tuple[int, int], Version | None] = {}
-        self.native_runs = 0
+        self.calls = 0
+        self.gains = 0  # how often a region has run, or has come nearer to paying
+        self.resting: list[Gate] = []
         self.tracker = EventTracker()
         self._codes: list[Any] = []  # keeps the keys valid
         self._napping: list[Switch] = []  # until the next call
@@ -146,12 +166,23 @@ class Session:
     # Sleeping
 
     def put_to_sleep(self, switch: Switch, for_long: bool) -> None:
-        switch.awake = False
-        (self._dormant if for_long else self._napping).append(switch)
+        if switch.awake:
+            switch.awake = False
+            (self._dormant if for_long else self._napping).append(switch)
+
+    def start_call(self) -> None:
+        self.calls += 1
+        self.wake()
+        if self.resting:
+            gates, self.resting = self.resting, []
+            for gate in gates:
+                gate.end_rest()
 
     def wake(self, dormant: bool = False) -> None:
         if dormant:
             self._napping, self._dormant = self._napping + self._dormant, []
+            for version in self._versions():
+                version.reconsider()
         if self._napping:
             sleepers, self._napping = self._napping, []
             for switch in sleepers:
@@ -223,17 +254,17 @@ class Session:
 
     # Looking inside
 
+    def _versions(self) -> list[Version]:
+        return list(filter(None, list(self.versions.values())))
+
     def regions(self) -> list[Region]:
-        versions = filter(None, list(self.versions.values()))
-        return [region for version in versions for region in version.planner.parts.values()]
+        return [region for version in self._versions() for region in version.planner.parts.values()]
 
     def placements(self) -> list[Placement]:
-        versions = filter(None, list(self.versions.values()))
-        return [placement for version in versions for placement in version.placements()]
+        return [placement for version in self._versions() for placement in version.placements()]
 
     def source(self) -> str:
-        versions = filter(None, list(self.versions.values()))
-        return "\n\n".join(version.source() for version in versions if version.is_split)
+        return "\n\n".join(version.source() for version in self._versions() if version.is_split)
 
     def track(self) -> None:
         """Add an event for each statement that has moved, and dump them."""

@@ -40,7 +40,7 @@ IN_PLACE = {
 }
 
 
-def graph(f: Callable[..., Any]) -> Graph:
+def graph(f: Any) -> Graph:
     """The nodes of a function or a method. What has no node of its own kind is `opaque`."""
     tree = _prepared(copy_tree(parse_function(getattr(f, "__func__", f))))
     variables = captured_names(tree.body) & local_names(tree)
@@ -254,7 +254,8 @@ class _Builder:
         return self.load(node.target.id)
 
     def visit_Attribute(self, node: Any) -> Any:
-        path, root = [], node
+        path: list[str] = []
+        root = node
         while isinstance(root, gast.Attribute):
             path, root = [root.attr, *path], root.value
         if isinstance(root, gast.Name) and root.id not in self.locals:

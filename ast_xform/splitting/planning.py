@@ -65,7 +65,7 @@ class Makers(NamedTuple):
 
     region: Callable[[Part], Switch]
     site: Callable[[], Switch] | None = None
-    gate: Callable[[], Switch] | None = None
+    gate: Callable[[Block, bool], Switch] | None = None
 
 
 def within(inner: Origin, outer: Origin) -> bool:
@@ -105,6 +105,7 @@ class Planner:
         self.flow = Flow(function)
         self.ranking = Ranking(fn, self.flow.locals, judge)
         self.causes: dict[Stmt, str] = {}  # plain statements that have turned out unsupported
+        self.plain: set[Stmt] = set()  # the first statements of bodies that are best left whole
         self.parts: dict[Part, Any] = {}  # those of the latest tree, with their regions
         self.sites: list[Switch] = []
         self._done = self.names.fresh("done")
@@ -208,6 +209,8 @@ class Planner:
 
     def _gated(self, body: Block) -> Block:
         """A loop's split body, and its plain one in case that proves as quick."""
+        if body[0] in self.plain:
+            return copy_tree(body)
         count = len(self.parts) + len(self.sites)
         new = self._block(body, True)
         branches = [s for s in statements(body) if isinstance(s, _BRANCHES)]
@@ -215,7 +218,7 @@ class Planner:
         is_same = count == len(self.parts) + len(self.sites)
         if not self.makers.gate or is_same or is_uneven or holds(body, _DECLARATIONS):
             return new
-        gate = constant(self.makers.gate())
+        gate = constant(self.makers.gate(body, any(map(self._is_heavy, statements(body)))))
         gate.label = f"loop_{body[0].origin.line}"
         test = quote_expr("gate.awake and gate.splits()", gate=gate)
         return _at([gast.If(test, new, copy_tree(body))], body[0])

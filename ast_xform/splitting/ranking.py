@@ -5,6 +5,7 @@ A wrong guess costs only time: the specialiser judges each region on its real va
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import types
 from collections.abc import Callable, Iterator
@@ -65,7 +66,7 @@ def resolved(node: Node, fn: types.FunctionType, variables: set[str]) -> Any:
     """What a global that is not among the variables, or a member of a global module, is now."""
     match node:
         case gast.Name() if node.id not in variables and node.id not in fn.__code__.co_freevars:
-            return fn.__globals__.get(node.id, fn.__builtins__.get(node.id, _UNRESOLVED))
+            return fn.__globals__.get(node.id, getattr(builtins, node.id, _UNRESOLVED))
         case gast.Attribute() if inspect.ismodule(module := resolved(node.value, fn, variables)):
             return getattr(module, node.attr, _UNRESOLVED)
     return _UNRESOLVED

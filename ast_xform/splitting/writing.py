@@ -63,7 +63,7 @@ class Writing:
     def _node(self, node: Node) -> Block:
         args = [self._operand(arg) for arg in node.args]
         keywords = [gast.keyword(key, self._operand(arg)) for key, arg in node.kwargs.items()]
-        body, orelse, *_ = *node.blocks, [], []
+        body, orelse = [*node.blocks, [], []][:2]
         match node.op:
             case "placeholder":
                 return _copy(self._name(node), name(node.target))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import gast
 import numpy as np
@@ -22,7 +23,9 @@ from ast_xform.splitting.graph import Graph, Node, map_arguments, walk
 from ast_xform.splitting.loading import compiled
 from ast_xform.splitting.normalising import graph as graph_of
 
-Args, Kwargs, Block = tuple[Any, ...], dict[str, Any], list[Node]
+Args: TypeAlias = tuple[Any, ...]
+Kwargs: TypeAlias = dict[str, Any]
+Block: TypeAlias = list[Node]
 _HOOKS = {kind: f"{kind}_" for kind in ("if", "for", "while", "break", "continue")}
 _DECLARATIONS = (gast.Global, gast.Nonlocal)
 _ENDED, _BROKEN, _CONTINUED = object(), object(), object()  # what an opaque statement may give
@@ -130,8 +133,8 @@ class Interpreter:
         fn, (root, *attributes) = self.graph.fn, target.split(".")
         if root in fn.__code__.co_freevars:
             value = _contents(self._free_cells()[root], root, NameError)
-        elif root in fn.__globals__ or root in fn.__builtins__:
-            value = fn.__globals__.get(root, fn.__builtins__.get(root))
+        elif root in fn.__globals__ or hasattr(builtins, root):
+            value = fn.__globals__.get(root, getattr(builtins, root, None))
         else:
             raise NameError(f"name {root!r} is not defined", name=root)
         return functools.reduce(getattr, attributes, value)

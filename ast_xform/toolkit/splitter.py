@@ -197,7 +197,8 @@ def split(
         placer = _Placer(graph, probe.confined, tracker)
         placer.place(support)
         regions = placer.settle(min_size)
-        writing, parts = Writing(graph), []
+        writing = Writing(graph)
+        parts: list[types.FunctionType] = []
         flow = Flow(writing.tree)
         replacements: dict[Stmt, list[Stmt]] = {}
         for region in regions:

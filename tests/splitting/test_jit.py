@@ -6,6 +6,7 @@ import logging
 import math
 import random
 import traceback
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -358,6 +359,45 @@ def test_short_loops_are_not_compiled_until_they_are_long():
         observe(g, (X[:3],))
     assert places(g, "native") == {"python"}
     assert observe(g, (X,)) == observe(around, (X,))
+    assert places(g, "native") == {"native"}
+
+
+def test_a_loop_that_grows_becomes_native():
+    def f(x):
+        s = 0.0
+        for n in range(400):
+            print(n)
+            for i in range(n // 8):  # native
+                s += x[i]
+        return s
+
+    check(f, X, calls=1)
+
+
+def test_a_kernel_that_keeps_giving_up_is_split():
+    def f(x):
+        if x[0] == 0:
+            warnings.warn("starts at zero", stacklevel=1)
+        return total(x)
+
+    g = ax.jit(f)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="starts at zero"):
+            assert g(X) == total(X)
+    assert any(region.has_run for region in (g._wary or g)._split.session(f).regions())
+
+
+def test_a_scalar_body_is_left_as_written_until_it_meets_arrays():
+    def f(s):
+        for _ in range(100):
+            print()
+            s = (s * s - s) * 0.25 + 0.5  # native
+        return s
+
+    g = ax.jit(f)
+    observe(g, (1.0,))
+    assert places(g, "native") == {"python"}
+    assert observe(g, (X / 32,)) == observe(f, (X / 32,))
     assert places(g, "native") == {"native"}
 
 
