@@ -237,10 +237,12 @@ def _repeat(dy: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
 
 def _rolled(a: Any, shift: Any, axis: int) -> Any:
     n = a.shape[axis]
-    k = shift % max(n, 1)
+    k = shift if n > abs(shift) else shift % max(n, 1)  # a small constant stays one
+    if k == 0:
+        return np.copy(a)
     out = np.empty(a.shape, a.dtype)
-    out[along(axis, slice(k, None))] = part(a, axis, None, n - k)
-    out[along(axis, slice(None, k))] = part(a, axis, n - k, None)
+    out[along(axis, slice(k, None))] = part(a, axis, None, -k)
+    out[along(axis, slice(None, k))] = part(a, axis, -k, None)
     return out
 
 

@@ -104,7 +104,7 @@ class Classes:
 
     def outcome(self, source: Op, case: Case) -> tuple[type, Any] | None:
         """The class of an elementwise result and, if it is constant, its value; None if it raises."""
-        known = substitute(source.args, lambda v: self.of(v).get(case.get(v)))  # type: ignore[arg-type]
+        known = substitute(source.args, lambda v: self.of(v)[case[v]] if v in case else None)
         is_constant = bool(case) and None not in known and set(case) == set(source.reads)
         try:
             found = evaluated(source.fn, known if is_constant else self._samples(source, case))

@@ -199,8 +199,10 @@ def _map(s: Specialiser, fn: Any, /, *iterables: Any) -> Any:
     return s.new(map, Adapter(map, iterables, fn))
 
 
-def _extreme(pick: Any, iterable: Any) -> Any:
-    best, empty = 0, True
+def _extreme(pick: Any, iterable: Any, is_for_reading: bool) -> Any:
+    empty = True
+    if is_for_reading:  # generated Python then needs no flag for whether it has a value
+        best = 0
     for item in iterable:
         best = item if empty else pick(best, item)
         empty = False
@@ -232,7 +234,7 @@ def _extremes(fn: Any, of_numbers: Any, beats: Any) -> None:
         iterable = (first, *rest) if rest else first
         if key is not None:
             return s.call(_extreme_by, key, beats, iterable)
-        return s.call(_extreme, Callback(functools.partial(pick, s)), iterable)
+        return s.call(_extreme, Callback(functools.partial(pick, s)), iterable, not s.native)
 
 
 def _is_above(a: Any, b: Any) -> Any:

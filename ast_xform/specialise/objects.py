@@ -352,7 +352,7 @@ def _is_plain_attribute(value: Any, attribute: str) -> bool:
     """Whether it can be read now: the value is a constant, and no record covers the attribute."""
     is_data = is_number(value) or isinstance(value, _PLAIN_DATA)
     descriptor = inspect.getattr_static(type(value), attribute, None)
-    return is_data and hasattr(value, attribute) and not lookup(descriptor)
+    return is_data and hasattr(value, attribute) and (is_number(value) or not lookup(descriptor))
 
 
 def _replace(original: Any, /, **changes: Any) -> Any:

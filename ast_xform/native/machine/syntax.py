@@ -10,13 +10,13 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.core.types import containers
 
-from .arithmetic import absolute, floor_divide, remainder, shift_left, shift_right
+from .arithmetic import absolute, add_overflows, floor_divide, remainder, shift_left, shift_right
 from .arrays import address, field, stride
 from .control import stack_slot, when
 from .datatypes import Counter, Pointer, Range, llvm_type
 from .host import LANES
 from .maths import power
-from .values import Value, advance, builder, cast, emitter, intrinsic, select, value
+from .values import Value, advance, builder, cast, emitter, select, value
 
 
 def _range(*bounds: Value) -> Value:
@@ -44,7 +44,8 @@ def _next(counter: Value) -> Value:
     if known_step and (abs(known_step) == 1 or known_step in range(LANES, 8 * LANES + 1, LANES)):
         state[0] = Value(builder().add(index.ir, step.ir, flags=["nsw"]), types.int64)
     else:
-        state[0] = intrinsic("sadd.sat", index, step)
+        state[0] = following = index + step
+        state[1] = select(add_overflows(index, step), following, stop)  # which then ends the loop
     if known_step:
         inside = index < stop if known_step > 0 else index > stop
     else:
