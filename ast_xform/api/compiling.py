@@ -21,6 +21,7 @@ from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.autodiff.structures import settled
+from ast_xform.batching.loops import with_batches
 from ast_xform.core.form import Block, Program, Stmt, Var, ops, walk
 from ast_xform.core.intrinsics import show
 from ast_xform.core.records import registry
@@ -116,9 +117,11 @@ class Compilation:
         lasting = {var for var, path in self.reader.inputs.items() if type(path) is not gast.Name}
         if keeps_key(program, lasting):
             raise NotStaticError("an array that outlives the call may be the key of a cache")
-        plain = (
-            DropDeadCode.run(program) if is_derivative else vectorised(s, simplified(s, program))
-        )
+        if is_derivative:
+            plain = DropDeadCode.run(program)
+        else:
+            plain = simplified(s, program)
+            plain = vectorised(s, with_batches(s, plain) if s.native else plain)
         self.outputs = dict(zip(outputs, plain.outputs, strict=True))
         self._keep_apart(plain)
         return plain, result

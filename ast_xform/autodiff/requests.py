@@ -12,9 +12,9 @@ from ast_xform.analysis.effects import is_pure
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff import blocks
 from ast_xform.autodiff.applying import Backward, Call
+from ast_xform.autodiff.batches import DifferentiatedBatch
 from ast_xform.autodiff.directions import Directions
 from ast_xform.autodiff.structures import derivative_like, numbers
-from ast_xform.batching.members import Batch
 from ast_xform.batching.variation import NotBatchableError
 from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
 from ast_xform.core.intrinsics import recomputed, throw
@@ -44,7 +44,7 @@ class Differentiator(Recursive):
                 self.block.append(make_with(recomputed, {}, body, self.origin))
                 return value
             case "vmap":
-                return Batch(self, derived).call(args, kwargs)
+                return DifferentiatedBatch(self, derived).call(args, kwargs)
         self.derivatives += 1
         self.differentiating += 1
         try:

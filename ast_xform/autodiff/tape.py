@@ -266,10 +266,16 @@ class _Planner:
                 continue
             if stmt.op and reads_shape_only(stmt.op) and self._saves_shape(stmt, place):
                 continue
-            kept.append(stmt)
+            kept.append(self._pruned(stmt))
             if not (stmt.op and reads_shape_only(stmt.op)):
-                self._need_all([stmt], place)
+                self._need_all(kept[-1:], place)
         return kept
+
+    def _pruned(self, stmt: Stmt) -> Stmt:
+        """A statement of a rule, without the parts of its blocks that do not matter."""
+        needed = self.facts.needed
+        parts = [[self._pruned(x) for x in part if x in needed] for part in blocks(stmt)]
+        return rebuilt(stmt, *parts) if parts else stmt
 
     def _need_all(self, code: Block, place: _Place) -> None:
         for stmt in walk(code):

@@ -386,8 +386,11 @@ class Lowering:
             for var in inner.op.reads
             if facts.uses_value(inner.op, var)
         }
+        has_lanes = any(map(is_independent, inside))  # they read even a constant from memory
         for var in list(self._arrays):
-            if var in used and not _is_trivial(self.view(var), facts.memory.is_written(var)):
+            if var in used and (
+                has_lanes or not _is_trivial(self.view(var), facts.memory.is_written(var))
+            ):
                 self.schedule.store(self.view(var))
         written = {
             root for w in facts.memory.writes if facts.flow.within(w.stmt, stmt) for root in w.roots

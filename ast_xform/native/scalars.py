@@ -124,7 +124,7 @@ def _contracted(low: Lowering, source: Op, operands: list[str]) -> str | None:
             made
             and made.derived
             and made.fn in (op.mul, chain)
-            and not any(v.is_array for v in made.reads)
+            and all(v in low.values and not v.is_array for v in made.reads)
         )
         if made and is_product and flow.used_once(term) and term.type.dtype == dtype:
             (a, b), c = (low.scalar(arg, dtype) for arg in made.args), operands[1 - k]

@@ -87,7 +87,7 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 def call_rule(s: Specialiser, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Inline a registered function itself, whatever is recorded about it."""
     if type(rule) is not types.FunctionType:
-        return call(s, s.reader.fixed(rule), args, kwargs)
+        return call(s, rule if isinstance(rule, Callback) else s.reader.fixed(rule), args, kwargs)
     return _inline_function(s, s.reader.fixed(rule), args, kwargs)
 
 

@@ -20,7 +20,7 @@ from ast_xform.specialise.frames import Code, Frame
 from ast_xform.specialise.merging import Paths, Slot, assignments, frozen, instantiate, same
 from ast_xform.specialise.objects import usable
 from ast_xform.specialise.outside import Reader
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rerun import closed
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.unwinding import unwound
 from ast_xform.specialise.values import NOTHING, Ref, leaves, mapped
@@ -75,8 +75,10 @@ class Recursion:
         if s.native:
             s.has_speculated = True  # its arrays forget their extents
             return _filled(self.returns, unwound(s, routine, operands))
-        closed, shared = _closed(s, routine)
-        return _filled(self.returns, as_tuple(s.primitive(closed.record, (*operands, *shared), {})))
+        routine, shared = _closed(s, routine)
+        return _filled(
+            self.returns, as_tuple(s.primitive(routine.record, (*operands, *shared), {}))
+        )
 
     def _settle(self, guess: Any, before: dict[Any, Any]) -> None:
         s, names = self.s, self.code.signature.parameters
@@ -157,11 +159,9 @@ def _closed(s: Specialiser, routine: Routine) -> tuple[Routine, list[Var]]:
     if any(source.record.writes for source in ops(routine.program.body)):
         raise NotStaticError(f"{routine.__name__} recurses and writes to an array")
     new = Routine(routine.__name__, routine.results)
-    old = [*routine.parameters, *shared]
-    new.parameters = tuple(Var(with_symbols(var.type, None), var.label or var.hint) for var in old)
     program = _Redirect(routine, new, shared).result()
-    given = dict(zip(old, new.parameters, strict=True))
-    new.program = DropDeadCode.run(Rerun(s, program, given=given).result())
+    program, parameters = closed(s, program, [*routine.parameters, *shared])
+    new.program, new.parameters = DropDeadCode.run(program), tuple(parameters)
     return new, shared
 
 

@@ -6,7 +6,7 @@ variables assigned in many places. Subclasses change how single operations are e
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -221,3 +221,9 @@ class Rerun:
 
         span = Span(*substitute(tuple(loop.span), self.whole))
         self.s.count_loop(span, iteration, self.carried(loop), runs=False, guess=self.guess(loop))
+
+
+def closed(s: Specialiser, program: Program, inputs: Sequence[Var]) -> tuple[Program, list[Var]]:
+    """The program on new inputs, whose types say nothing of any variable outside it."""
+    new = [Var(with_symbols(var.type, None), var.label or var.hint) for var in inputs]
+    return Rerun(s, program, given=dict(zip(inputs, new, strict=True))).result(), new

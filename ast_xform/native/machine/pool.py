@@ -27,6 +27,7 @@ from ast_xform.native.loader.workers import (
     FINISHED,
     FLAGS,
     FUNCTION,
+    INTERRUPTED,
     JOB_NUMBER,
     LINE,
     LOCK,
@@ -50,6 +51,7 @@ from .datatypes import Pointer, Type, llvm_type
 from .deferred import call_address, later, read
 from .host import IS_X86
 from .memory import as_pointer, as_word, get_word, put_word
+from .signals import is_interrupted, start_clock
 from .values import Operand, Value, advance, builder, call, cast, select, value
 
 _SPINS_TO_YIELD, _SPINS_TO_SLEEP = 2**8, 2**14  # a spin takes 10 to 40 ns
@@ -166,7 +168,7 @@ def distribute(function: Value, context: Value, count: Value, team: Value) -> Op
         with loop(0, count) as chunk, when(call_address(function, context, chunk) == 0):
             give(0)
         give(1)
-    for offset in (FINISHED, FAILED):
+    for offset in (FINISHED, FAILED, INTERRUPTED):
         _set(_word(offset), 0)
     for offset, word in {FUNCTION: function, CONTEXT: context, CHUNKS: count}.items():
         _set(_word(offset), word)
@@ -176,8 +178,9 @@ def distribute(function: Value, context: Value, count: Value, team: Value) -> Op
     with loop(1, select(team < count, team, count)) as thread, when(_take(_asleep(thread))):
         python_api("PyThread_release_lock", types.none, _lock_of(thread))
     _run_chunks(0)
-    with _spinning(lambda: _get(_word(FINISHED)) != count):
-        pass
+    clock = start_clock()
+    with _spinning(lambda: _get(_word(FINISHED)) != count), when(is_interrupted(clock)):
+        _set(_word(FAILED), 1)
     failed = _get(_word(FAILED))
     _set(_word(BUSY), 0)
     return 1 - failed

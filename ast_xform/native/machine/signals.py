@@ -1,7 +1,7 @@
 """Letting Python handle signals, such as Ctrl-C, during a long loop.
 
 Loops count their steps. Every so many steps the kernel reads the time, and a few times a second it
-takes the GIL.
+takes the GIL. Only the main thread sees a signal, so it passes the news to the pool's workers.
 """
 
 from __future__ import annotations
@@ -10,9 +10,11 @@ import time
 
 from numba.core import types
 
+from ast_xform.native.loader.workers import BUSY, INTERRUPTED, POOL
+
 from .arrays import python_api
-from .control import add_attributes, either, give, subroutine, when
-from .memory import stack_buffer
+from .control import add_attributes, address_of, either, give, subroutine, when
+from .memory import as_pointer, stack_buffer
 from .values import Operand, Value, cast, select, value
 
 STEPS_TO_POLL = 1024
@@ -38,12 +40,16 @@ def _current_tick() -> Value:
 @subroutine
 def _poll(last_tick: Value) -> Operand:
     """The current tick, or zero if a signal's handler raised."""
-    tick = _current_tick()
+    tick, pool = _current_tick(), as_pointer(address_of(POOL), types.int64)
+    with when((pool[INTERRUPTED] != 0) & (pool[BUSY] != 0)):
+        give(0)
     with when((tick == last_tick) | (last_tick == 0)):
         give(tick)
     state = python_api("PyGILState_Ensure", types.int32)
     status = python_api("PyErr_CheckSignals", types.int32)
     python_api("PyGILState_Release", types.none, state)
+    with when(status != 0):
+        pool[INTERRUPTED] = 1
     return select(status == 0, tick, 0)
 
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
-from ast_xform.analysis.lanes import BLANKS
-from ast_xform.batching.variation import Variation, deciders, free_variables
+from ast_xform.analysis.lanes import BLANKS, is_independent
+from ast_xform.batching.variation import Variation, deciders
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -77,6 +77,9 @@ class Lanes:
         for stmt in filter(is_loop, lanes.variation.divergent):
             if {push, pop} <= {use.fn for use in ops(stmt.body)}:
                 return None  # in recursion, lanes would mostly wait for each other's stacks
+        marked = filter(is_independent, walk(loop.body))
+        if not all(isinstance(stmt.span.stop, int) for stmt in marked):
+            return None  # the inner batch will fill the lanes
         counted = (stmt for stmt in walk(loop.body) if isinstance(stmt, gast.For))
         return None if any(lanes.variation.varies(reads(stmt)) for stmt in counted) else lanes
 
@@ -332,9 +335,3 @@ class Lanes:
         elif source.fn in (np.zeros, np.zeros_like):
             with code.block(f"for {(i := code.fresh('i'))} in range(0, {size * LANES}, {LANES}):"):
                 code.line(f"store({pointer}, {i}, {literal(0, dtype)}, lanes({LANES}))")
-
-    def shared_arrays(self) -> list[View]:
-        values = self.low.values
-        return [
-            values[var] for var in free_variables(self.loop.body) if var.is_array and var in values
-        ]

@@ -104,6 +104,8 @@ class Queues:
         ):
             end = code.assign(f"min({strip} + {_STRIP}, {stop})", "end")
             for phase, is_queued in zip(self.phases, self.are_loops, strict=True):
+                for var in self._varying(list(self.low.values)):  # the last vector's, by now
+                    del self.low.values[var]
                 self._loop(phase[0], strip, end) if is_queued else self._straight(phase, strip, end)
 
     def _straight(self, phase: Block, strip: str, end: str) -> None:
