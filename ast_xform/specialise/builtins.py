@@ -13,8 +13,9 @@ import numpy as np
 
 from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
-from ast_xform.core.types import NotStaticError, numeric
+from ast_xform.core.types import NotStaticError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
+from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise import iteration, labelled, layouts, lists, objects
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
@@ -138,6 +139,23 @@ def _super(s: Specialiser, /, *args: Any) -> Any:
 def _ravel(s: Specialiser, a: Any) -> Any:
     """Whether it copies matters only if the memory is written, which later stages check."""
     return s.emit(np.reshape, s.call(np.asarray, a), -1)
+
+
+def _windows(x: Any, widths: Any, axes: Any) -> Any:
+    for width, axis in zip(widths, axes, strict=True):
+        if not 0 <= width <= x.shape[axis]:
+            raise ValueError("the window does not fit in the array")
+        places = np.arange(x.shape[axis] - width + 1)[:, None] + np.arange(width)
+        x = np.moveaxis(x[(*[slice(None)] * axis, places)], axis + 1, -1)
+    return x
+
+
+@handles(np.lib.stride_tricks.sliding_window_view)
+def _sliding_windows(s: Specialiser, x: Any, window_shape: Any, axis: Any = None) -> Any:
+    """A gather stands for the view, so neither may be written."""
+    x, rank = s.emit(unchanged, s.call(np.asarray, x)), _ndim(s, x)
+    widths = window_shape if isinstance(window_shape, tuple) else (window_shape,)
+    return s.emit(unchanged, s.call(_windows, x, widths, as_axes(objects.key(axis), rank)))
 
 
 @handles(np.ndarray.item)

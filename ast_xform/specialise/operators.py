@@ -89,6 +89,21 @@ def _ordered(fn: Any, left: Any, right: Any) -> Any:
     return _ordered(fn, left[1:], right[1:]) if left[0] == right[0] else fn(left[0], right[0])
 
 
+def _may_be_fraction(base: Any, exponent: Any) -> bool:
+    """Whether they are Python's integers, and the exponent may be negative."""
+    size = getattr(getattr(exponent, "type", None), "size", None)
+    is_whole = type(base) is int or getattr(getattr(base, "type", None), "size", None)
+    return bool(is_whole and size and (size.least is None or size.least < 0))
+
+
+def _integer_power(base: int, exponent: int, is_likely_negative: bool) -> Any:
+    if exponent >= 0:
+        return base ** max(exponent, 0)
+    if not is_likely_negative:  # a kernel gives up, so that the power can serve as an index
+        raise ArithmeticError
+    return float(base) ** exponent
+
+
 def _joined(first: Any, second: Any) -> Any:
     both = list(first)
     both.extend(second)
@@ -114,6 +129,9 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     is_text = isinstance(left, str) or getattr(left, "type", None) == TEXT
     if is_text and not is_constant((left, right)):
         return s.emit(text, fn, left, objects.printable(s, right))
+    if fn is op.pow and s.native and _may_be_fraction(left, right):
+        made = s.definitions.get(right)
+        return s.call(_integer_power, left, right, bool(made and made.fn in (op.neg, op.sub)))
     if (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right):
         return s.call(fn, left, right)
     kinds = objects.kind(left), objects.kind(right)
