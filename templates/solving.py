@@ -208,6 +208,11 @@ def _det_loops(a: Any) -> Any:
     return sign * np.prod(pivots, -1)
 
 
+def _cofactors_of_three(a: Any) -> Any:
+    first, second, third = a[..., 0, :], a[..., 1, :], a[..., 2, :]
+    return np.stack([np.cross(second, third), np.cross(third, first), np.cross(first, second)], -2)
+
+
 _FEW_ROWS = 12  # up to which the cofactors, and their derivatives, are cheap to form one by one
 
 
@@ -226,6 +231,11 @@ def _lift_from_singular(a: Any) -> Any:
 @adjoint(np.linalg.det)
 def _det(dy: Any, y: Any, a: Any) -> Any:
     a = np.asarray(a)
+    if a.shape[-1] == 2:
+        turned = a[..., ::-1, ::-1]
+        return per_matrix(dy) * np.where(np.eye(2, dtype=bool), turned, -turned)
+    if a.shape[-1] == 3:
+        return per_matrix(dy) * _cofactors_of_three(a)
     if np.all(y != 0):
         inverse = np.linalg.inv(a)
         # The derivative of this product cancels badly near a singular matrix.

@@ -130,26 +130,19 @@ _first_extreme(np.argmax, op.gt)
 _first_extreme(np.argmin, op.lt)
 
 
-def _bisect(a: Any, value: Any, side: str) -> Any:
-    low, high = 0, len(a)
-    while low < high:
-        middle = (low + high) // 2
-        if _precedes(a[middle], value) if side == "left" else not _precedes(value, a[middle]):
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
 @loops(np.searchsorted, constant=True)
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    a, wanted = np.asarray(a), np.ravel(v)
+    """All the values take each step of the bisection together."""
+    a, v = np.asarray(a), unwrapped(np.asarray(v))
     if a.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted needs a vector, and 'left' or 'right' as the side")
-    found = np.empty(len(wanted), np.intp)
-    for i in range(len(wanted)):
-        found[i] = _bisect(a, wanted[i], side)
-    return unwrapped(np.reshape(found, np.shape(v)))
+    found, count = unwrapped(np.zeros(np.shape(v), np.intp)), len(a)
+    while count > 0:
+        half = (count + 1) // 2
+        met = a[found + (half - 1)]
+        is_after = _precedes(met, v) if side == "left" else ~_precedes(v, met)
+        found, count = found + half * is_after, count // 2
+    return found
 
 
 @definition(np.unique)

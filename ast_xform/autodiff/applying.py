@@ -13,6 +13,7 @@ from ast_xform.analysis.effects import reads_shape_only
 from ast_xform.analysis.memory import Memory
 from ast_xform.autodiff.forward import pushforward
 from ast_xform.autodiff.pullback import pullback
+from ast_xform.autodiff.shifts import with_constant_shifts
 from ast_xform.autodiff.structures import (
     derivative_like,
     is_numeric,
@@ -151,7 +152,7 @@ class Call:
         self._check_complex(Program(body, ()))
         program = simplified(s, Program(body, (*numbers(self.value), *extras)))
         is_unseen = not (request.preserve_result or extras or Memory(program).written_inputs())
-        program = vectorised(s, program, reorders=is_unseen)
+        program = vectorised(s, with_constant_shifts(program), reorders=is_unseen)
         self._enter(program)
         return program, seeds
 

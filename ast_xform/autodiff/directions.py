@@ -40,15 +40,21 @@ class Directions:
         count = self.s.extent(seeds, 0)
         return Operations(self.s, self.variation, {self.seed: seeds}, count).result()
 
-    def largest(self, unknown: Any) -> Any:
-        """The most elements that a direction has in one array. An axis may be `unknown` long."""
+    def largest(self, unknown: Any) -> tuple[Any, Any]:
+        """The most elements in an array of one direction's own, and in one that all have in common.
 
+        An axis may be `unknown` long.
+        """
+        used = {var for use in ops(self.memory.program.body) for var in use.reads if var.is_array}
+        return self._most(self.varying, unknown), self._most(used - self.varying, unknown)
+
+    def _most(self, arrays: set[Var], unknown: Any) -> Any:
         def length(size: Any) -> Any:
             is_known = isinstance(size, int) or (
                 size.symbol and not self.memory.flow.defs[size.symbol[0]]
             )
             return self.s.extent_of(size) if is_known else unknown
 
-        shapes = dict.fromkeys(var.type.shape for var in sorted(self.varying, key=hash))
+        shapes = dict.fromkeys(var.type.shape for var in sorted(arrays, key=hash))
         times = functools.partial(self.s.call, op.mul)
         return self.s.call(max, 1, *[functools.reduce(times, map(length, n), 1) for n in shapes])

@@ -26,7 +26,8 @@ from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.values import Callback, Derived
 
 _TAPE = ("new_tape", "push", "pop")
-_MOST_DIRECTIONS, _MOST_ELEMENTS = 256, 1 << 15  # in one sweep, and in one of its arrays
+_MOST_DIRECTIONS = 256  # in one sweep
+_CACHED_ELEMENTS, _MOST_ELEMENTS = 1 << 15, 1 << 22  # in one of its arrays
 
 
 class Differentiator(Recursive):
@@ -142,7 +143,9 @@ class Differentiator(Recursive):
                     return program.outputs[0]
 
                 longest = self.call(max, 1, 1, *self.shape(start), *self.shape(end))
-                rows = self.call(_together, Callback(swept), zero, end, directions.largest(longest))
+                rows = self.call(
+                    _together, Callback(swept), zero, end, *directions.largest(longest)
+                )
         except NotBatchableError:
             return self.call(_in_turn, Callback(sweep), zero, end)
         self.block += together
@@ -166,8 +169,10 @@ def _units(zero: Any, first: int, count: int) -> Any:
     return np.reshape(units, (count, *np.shape(zero)))
 
 
-def _together(sweep: Any, zero: Any, end: Any, largest: int) -> Any:
-    total, width = np.size(zero), max(1, min(_MOST_DIRECTIONS, _MOST_ELEMENTS // largest))
+def _together(sweep: Any, zero: Any, end: Any, own: int, common: int) -> Any:
+    """Each sweep repeats the common work, so if that is large the directions may be too."""
+    room = min(max(_CACHED_ELEMENTS, 4 * common), _MOST_ELEMENTS)
+    total, width = np.size(zero), max(1, min(_MOST_DIRECTIONS, room // own))
     rows = np.empty((total, np.size(end)), np.result_type(zero, end))
     for k in range((total + width - 1) // width):
         first = k * width

@@ -13,7 +13,7 @@ from ast_xform.native.code import Code, Int
 from ast_xform.native.formulas import converted
 from ast_xform.native.machine import LANES
 
-_WIDEST_ROW = 4  # that is moved whole
+_WIDEST_ROW, _NARROW_ROW = 16, 4  # that is moved whole; and with one access for all the lanes
 _AHEAD = 384  # elements that are prefetched
 
 
@@ -101,7 +101,7 @@ class Body:
     def _look_ahead(self, source: Source, index: Index, address: Position) -> None:
         """Prefetch, once for each row of memory that the iteration runs along."""
         row = source, tuple(position for position in index if not position.step)
-        is_stream = address.step in range(1, _WIDEST_ROW + 1) and not address.spread
+        is_stream = address.step in range(1, _NARROW_ROW + 1) and not address.spread
         if self.streams and is_stream and row not in self._prefetched:
             self._prefetched.add(row)
             for line in range(int(address.step)):
@@ -110,22 +110,30 @@ class Body:
 
     def _short_row(self, source: Source, index: Index) -> list[Index]:
         """The indices of the whole row that an element is in, if vectors can move that at once."""
-        width = self.code.canonical(source.shape[-1]) if source.shape else 0
-        is_short = source.strides is None and not source.is_turned and source.dtype.kind != "b"
-        if not (is_short and width in range(2, _WIDEST_ROW + 1) and self.mask):
+        if source.strides or source.is_turned or source.dtype.kind == "b" or not self.mask:
             return []
-        row = [(*index[:-1], Position(column)) for column in range(int(width))]
-        return row if index in row else []
+        row: list[Index] = [()]
+        for extent, position in zip(source.shape[::-1], index[::-1], strict=True):
+            extent = self.code.canonical(extent)
+            if (
+                not position.is_constant
+                or isinstance(extent, str)
+                or extent * len(row) > _WIDEST_ROW
+            ):
+                break
+            row = [(Position(k), *rest) for k in range(extent) for rest in row]
+        row = [(*index[: len(index) - len(rest)], *rest) for rest in row]
+        return row if len(row) > 1 and index in row else []
 
     def _load_row(self, source: Source, row: list[Index]) -> bool:
         pointer, address = source.buffer.pointer, self._address(source, row[0])
-        if address.spread:
-            text = f"gather_rows({pointer}, {self.number(address)}, {len(row)}, {self.mask})"
-        elif address.step == len(row):
-            self._look_ahead(source, row[0], address)
+        if not (address.spread or address.step):
+            return False
+        self._look_ahead(source, row[0], address)
+        if not address.spread and address.step == len(row) <= _NARROW_ROW:
             text = f"load_rows({pointer}, {address.base}, {len(row)}, {self.mask})"
         else:
-            return False
+            text = f"gather_rows({pointer}, {self.number(address)}, {len(row)}, {self.mask})"
         columns = self.code.assign(text, "columns")
         for column, index in enumerate(row):
             self.vectors.add(name := self.code.assign(f"{columns}[{column}]"))
@@ -182,14 +190,17 @@ class Body:
             self.code.line(f"{pointer}[{address.base}] {'+' * adds}= {value}")
 
     def add_rows(self, source: Source, places: list[Index], values: Sequence[str]) -> bool:
-        """Make a scatter's sums at once, if their places are one short row for each lane."""
-        if places != self._short_row(source, places[0]):
+        """Make a scatter's sums at once, if their places are whole short rows."""
+        width = len(self._short_row(source, places[0]))
+        rows = [slice(k, k + width) for k in range(0, len(places), width or 1)]
+        if not width or any(places[row] != self._short_row(source, places[row][0]) for row in rows):
             return False
         self.write_out(source)
         self._forget(source, None)
-        offsets = self.number(self._address(source, places[0]))
-        place = f"{source.buffer.pointer}, splat({offsets})"
-        self.code.line(f"scatter_add_rows({place}, ({', '.join(values)}), {self.mask})")
+        for row in rows:
+            offsets = self.number(self._address(source, places[row][0]))
+            place = f"{source.buffer.pointer}, splat({offsets})"
+            self.code.line(f"scatter_add_rows({place}, ({', '.join(values[row])}), {self.mask})")
         return True
 
     def _store_row(self, source: Source, row: list[Index]) -> bool:
@@ -197,12 +208,15 @@ class Body:
         meeting = {key for key in self._unwritten if _may_meet(*key, source, None)}
         if not row or meeting != {(source, index) for index in row}:
             return False
-        if (address := self._address(source, row[0])).step != len(row):
+        if not (address := self._address(source, row[0])).step:
             return False
         self._look_ahead(source, row[0], address)
         columns = ", ".join(self._unwritten.pop((source, index)) for index in row)
-        place = f"{source.buffer.pointer}, {address.base}"
-        self.code.line(f"store_rows({place}, ({columns}), {self.full_mask})")
+        if address.step == len(row) <= _NARROW_ROW:
+            start = f"store_rows({source.buffer.pointer}, {address.base}"
+        else:
+            start = f"scatter_rows({source.buffer.pointer}, {self.number(address)}"
+        self.code.line(f"{start}, ({columns}), {self.full_mask})")
         return True
 
     def write_out(self, touched: Source | None = None, index: Index | None = None) -> None:

@@ -55,6 +55,10 @@ def _own_pattern(rank: int, loops: Sequence[int]) -> Pattern:
     return tuple((loops.index(k), 1, 0) if k in loops else None for k in range(rank))
 
 
+def own_pattern(code: Code, task: Sweep) -> Pattern:
+    return _own_pattern(len(task.shape), task.loop_axes(code))
+
+
 class Footprint:
     """What evaluating some operands touches: memory, and the lazy nodes on the way to it."""
 
@@ -100,7 +104,7 @@ class Footprint:
                 self.read(operand, None)
             self.accesses += [Access(buffer, None, None, writes=True) for buffer in task.writes]
             return self
-        own = _own_pattern(len(task.shape), task.loop_axes(self.code))
+        own = own_pattern(self.code, task)
         for operand in task.indices:
             self.read(operand, own)
         if task.defines:

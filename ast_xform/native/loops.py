@@ -13,12 +13,13 @@ import numpy as np
 from ast_xform.native.arrays import Index, Node, Position, View
 from ast_xform.native.body import Body
 from ast_xform.native.code import Code, Int, literal
-from ast_xform.native.fusion import Group
+from ast_xform.native.fusion import Group, own_pattern
 from ast_xform.native.machine import LANES
 from ast_xform.native.tasks import SUM, Rows, Sweep
 from ast_xform.native.triangles import narrowed, shared_support
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
+_GATHER_WEIGHT = 2  # in strided accesses
 _MOST_MASKED, _LIGHT_BODY, _COSTLY_BODY = (
     32,
     10,
@@ -50,6 +51,23 @@ def _strides(code: Code, group: Group) -> list[list[Int]]:
     return found
 
 
+def _gathers(code: Code, group: Group) -> list[list[Int]]:
+    """The same for each gather, which is contiguous only along an axis that no index has."""
+    found: list[list[Int]] = []
+    defined = [
+        (task.defines, own_pattern(code, task)) for task in group.tasks if isinstance(task, Sweep)
+    ]
+    for node, pattern in (*group.nodes, *defined):
+        if node and node.tables and pattern:
+            strides: list[Int] = [0] * len(group.domain or ())
+            picked = {axis.along for view in node.operands for axis in view.axes}  # type: ignore[union-attr]
+            for k, loop in enumerate(pattern):
+                if loop and (k in picked or k < len(pattern) - 1):
+                    strides[loop[0]] = "any"
+            found += [strides] * _GATHER_WEIGHT
+    return found
+
+
 def _best_last(order: list[int], strides: list[list[Int]]) -> list[int]:
     """The loops, with the one that is best for vectors moved to the end."""
 
@@ -64,7 +82,11 @@ def outermost_loop(code: Code, group: Group, few: int) -> int:
     """The first of a nest's loops, passing over any that is known to have `few` rows at most."""
     domain = group.domain or ()
     order = list(range(len(domain)))
-    order = _best_last(order, _strides(code, group)) if len(order) > 1 else order
+    order = (
+        _best_last(order, _strides(code, group) + _gathers(code, group))
+        if len(order) > 1
+        else order
+    )
     return min(order, key=lambda loop: isinstance(n := domain[loop], int) and n <= few)
 
 
@@ -101,7 +123,7 @@ class Nest:
                     self.rows = Rows(inner, *(code.multiply(end, length) for end in rows[1:]))
                 self.extents[inner] = code.multiply(length, self.extents[outer])
                 order.remove(outer)
-        return _best_last(order, strides)
+        return _best_last(order, strides + _gathers(code, self.group))
 
     def is_vector(self) -> bool:
         sources = [access.source for access in self.group.accesses if access.source]
@@ -226,7 +248,7 @@ class Nest:
         return narrowed(self.code, form, self.order[-1], outer, (start, stop), LANES)
 
     def _is_worth_splitting(self, loop: int, is_repeated: bool) -> bool:
-        """Masks cost time, and keep the processor from fetching ahead. Two bodies compile slower."""
+        """Masks cost time, and keep the processor from fetching ahead. But it doubles the code."""
         extent = self.code.canonical(self.extents[loop])
         is_short = isinstance(extent, int) and extent <= _MOST_MASKED
         is_bound_by_memory = sum(node.cost for node in self.nodes) < _COSTLY_BODY

@@ -16,6 +16,7 @@ from ast_xform.native import formulas
 from ast_xform.native.call_outs import prefers_library
 from ast_xform.native.linear_algebra import factorised
 from ast_xform.native.reordering import reordered
+from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.simplify import simplified
@@ -28,6 +29,11 @@ _MOST_OPERATIONS = 12_000  # LLVM takes minutes over more
 def _needs_loops(source: Op) -> bool:
     has_better = formulas.is_known(source.fn) or prefers_library(source)
     return bool(source.record.loops) and not (has_better or has_complex(source))
+
+
+def _needs_loops_first(source: Op) -> bool:
+    """What has no derivative waits a round, as another loop form may make the same call."""
+    return _needs_loops(source) and not source.record.constant
 
 
 def _has_mask(source: Op) -> bool:
@@ -65,9 +71,10 @@ class _Expand(Rerun):
 def prepared(s: Specialiser, program: Program) -> Program:
     if holds_complex(program):  # a derivative may have brought in new ones
         program = simplified(s, program)
-    program = factorised(s, _Expand(s, program, _needs_loops).result())
+    program = _Expand(s, factorised(s, program), _needs_loops_first).result()
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
-        program = _Expand(s, program, _needs_loops).result()
+        program = ShareResults.run(program)
+        program = _Expand(s, factorised(s, program), _needs_loops).result()
     program = simplified(s, reordered(s, program))
     if len(list(ops(program.body))) > _MOST_OPERATIONS:
         raise NotStaticError("the code is too large for native code to be worth its compilation")

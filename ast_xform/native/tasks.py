@@ -12,6 +12,7 @@ import numpy as np
 from ast_xform.native.arrays import Buffer, Index, Linear, Node, Source, View
 from ast_xform.native.code import Code, Int
 from ast_xform.native.machine.tiles import ADDS, SKIPS_ZEROS
+from ast_xform.native.small_products import fits_registers, multiply_rows
 
 _MOST_UNROLLED_EXTENT, _MOST_UNROLLED = 4, 16
 
@@ -154,6 +155,9 @@ class Product:
                 corner = view.fixed(code, dict(enumerate(starts[loop] for loop in loops)))
                 words += [corner.pointer(code), *view.layout(code)[1][-2:]]
             is_partial = bool(rows and rows.loop == len(sizes) - 1)  # then `c` is a private copy
+            if fits_registers(*sizes[-2:]):
+                multiply_rows(code, words, adds=self.adds or is_partial)
+                return
             mode = ADDS * (self.adds or is_partial) + SKIPS_ZEROS * self.skips_zeros
             arguments = ", ".join(map(str, [*words[:-2], words[-2] or sizes[-2], mode]))
             if code.is_in_part:

@@ -111,6 +111,15 @@ def _integer_identity(fn: Any, args: Sequence[Any]) -> Var | None:
     return None
 
 
+def _has_singles(args: Sequence[Any]) -> bool:
+    return any(getattr(var.type, "dtype", None) == np.float32 for var in variables(tuple(args)))
+
+
+def _is_unsure_double(operand: Any) -> bool:
+    """Whether it may be a Python float or a NumPy one, which promote a float32 differently."""
+    return isinstance(operand, Var) and operand.type == Scalar(np.dtype(np.float64), None)
+
+
 def _is_faithful(size: Any) -> bool:
     """Whether the variable that a size is known by has as good a bound."""
     if isinstance(size, int) or size.symbol[1] is not None:
@@ -151,6 +160,10 @@ class Builder:
         return self.primitive(record, *bound)
 
     def primitive(self, record: Record, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        if self.derived and record.elementwise and _has_singles(args):
+            args = tuple(
+                self.emit(cast, x, np.float64) if _is_unsure_double(x) else x for x in args
+            )
         operands = typed(args)
         if _converts_to_itself(record.fn, operands):
             return args[0]

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ast_xform.core.form import Span, Var, is_loop, next_serial, walk
+from ast_xform.core.form import Op, Span, Var, identity, is_loop, next_serial, walk
 from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
+from ast_xform.passes.rebinding import is_whole
+from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import labelled, layouts, lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
@@ -354,7 +356,10 @@ def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> No
 
 
 def _pays_to_unroll(s: Specialiser, source: Series, body: Body) -> bool:
-    """Whether a loop is short scalar code, whose constant indices keep arrays in registers."""
+    """Whether a loop is short, and is scalar code or elementwise work on whole arrays.
+
+    Constant indices keep small arrays in registers, and the passes over large ones become one.
+    """
     if s.frame.hidden and source.length <= 4:
         return True
     if not s.native or source.length > _SHORT_LOOP:
@@ -370,7 +375,14 @@ def _pays_to_unroll(s: Specialiser, source: Series, body: Body) -> bool:
     stmts = list(walk(block))
     results = [var for stmt in stmts if stmt.op for var in stmt.op.targets if var.is_array]
     on_scalars = not any(map(is_loop, stmts)) and all(is_tiny(var.type) for var in results)
-    return on_scalars and len(stmts) * source.length <= _SMALL_CODE
+    fuses = all(stmt.op and _fuses(stmt.op) for stmt in stmts)
+    return (on_scalars or fuses) and len(stmts) * source.length <= _SMALL_CODE
+
+
+def _fuses(source: Op) -> bool:
+    if source.fn is op.setitem:
+        return is_whole(source.args[1])
+    return source.record.elementwise or source.fn in (op.getitem, extent, identity)
 
 
 def _unroll(s: Specialiser, source: Series, body: Body, start: int = 0) -> None:

@@ -20,6 +20,7 @@ from ast_xform.specialise.selections import unpacked
 from ast_xform.specialise.simd.choosing import Vectorise
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.tiny import ScalariseTiny
+from ast_xform.specialise.traces import without_whole_products
 from ast_xform.specialise.windows import CarryElements
 
 
@@ -48,6 +49,8 @@ def simplified(s: Specialiser, program: Program) -> Program:
 
 def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
     """A simplified program, with its independent loops as array operations if it may speculate."""
+    if s.native:
+        program = without_whole_products(s, program)
     if s.reader.policy.speculates and (dense := unpacked(s, program)) is not program:
         program, s.has_speculated = simplified(s, dense), True
     if not (s.reader.policy.speculates and any(map(is_loop, walk(program.body)))):

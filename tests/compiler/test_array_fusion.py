@@ -115,10 +115,29 @@ def centred_products(x):
     )
 
 
+def small_products(x):
+    stack = np.sin(x[:, :1, None] * np.arange(35.0).reshape(5, 7))
+    square = np.swapaxes(stack, 1, 2) @ stack
+    wide = np.cos(np.outer(stack[0, 0], np.arange(11.0)))
+    return np.sum(np.tanh(stack @ square / 9)) + np.sum((stack[:, 1] @ wide) ** 2)
+
+
+def small_blocks(x):
+    blocks = np.tanh(x[:, :, None] * x[::-1, None, :] + np.eye(3))
+    corners = blocks[np.arange(2 * len(x)).reshape(-1, 2) // 3]
+    return np.sum(np.linalg.det(corners[:, 0] @ corners[:, 1] + 0.1))
+
+
+def polynomial(x):
+    return np.sum(np.polyval(x[:6, 0], x[:, 1] / 2)) + np.sum(
+        np.interp(x, np.arange(5.0), x[:5, 2])
+    )
+
+
 PROGRAMS = [
     *(upper_pairs, indexed_pairs, rectangle, stress, pairs_of_a_part, pairs_that_escape, masked),
     *(written_after_masking, triangles, without_diagonal, columns, few_labels, kernel_mean),
-    *(looked_up_rows, shifted_rows, centred_products),
+    *(looked_up_rows, shifted_rows, centred_products, small_products, small_blocks, polynomial),
 ]
 
 

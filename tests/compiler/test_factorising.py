@@ -49,6 +49,37 @@ def test_a_gaussian_likelihood():
     assert "call_out" not in ax.source(native, a, y)
 
 
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_stacks_of_small_matrices(order):
+    def f(a, b):
+        lower = np.linalg.cholesky(a @ np.swapaxes(a, 1, 2) + np.eye(order))
+        return (
+            np.linalg.solve(a, b),
+            np.linalg.inv(a),
+            np.linalg.det(a),
+            *np.linalg.slogdet(a),
+            lower,
+        )
+
+    a, b = (matrix(60, seed).reshape(-1, order, order)[:37] for seed in (0, 1))
+    a[0], native = np.eye(order)[::-1], ax.jit(f, strict=True)
+    assert_same(native(a, b), f(a, b))
+    a[20, 1] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        native(a, b)
+
+
+def test_the_trace_of_a_product_forms_no_product():
+    def f(a, b):
+        return np.trace(np.sin(a) @ b) + np.diag(b @ a) @ a[0, :20]
+
+    a, b = matrix(30), matrix(30, seed=1)
+    native = ax.jit(ax.value_and_grad(f), strict=True)
+    a, b = a[:, :20].copy(), b[:20].copy()
+    assert_same(native(a, b), (f(a, b), ax.grad(f)(a, b)))
+    assert "matmul" not in ax.source(native, a, b)
+
+
 def test_an_indefinite_matrix_raises():
     with pytest.raises(np.linalg.LinAlgError):
         ax.jit(lambda a: np.linalg.cholesky(a), strict=True)(-np.eye(60))

@@ -27,7 +27,7 @@ vectors
     scatter(p, offsets, v, mask), scatter_add(p, offsets, v, mask),
     load_rows(p, offset, width, mask), store_rows(p, offset, columns, mask),
     gather_rows(p, offsets, width, mask), scatter_add_rows(p, offsets, columns, mask),
-    prefetch(p, offset),
+    scatter_rows(p, offsets, columns, mask), prefetch(p, offset),
     reduce_add, reduce_mul, reduce_max, reduce_min, reduce_any, reduce_all
 lanes that each run an iteration of their own
     load_lanes(p, offset, step, mask), store_lanes(p, offset, step, v, mask), count_lanes(mask),
@@ -87,7 +87,7 @@ from .memory import as_word, null, stack_buffer
 from .parts import LEAST_SHARED_COST, Part, chunk_count, chunk_start, share
 from .products import matmul, matmul_here
 from .python import Callee, call_out, copy_elements, held
-from .rows import gather_rows, load_rows, scatter_add_rows, store_rows
+from .rows import gather_rows, load_rows, scatter_add_rows, scatter_rows, store_rows
 from .signals import STEPS_TO_POLL, is_interrupted, start_clock
 from .values import advance, cast, select, splat
 from .vector_maths import libm, remainder
@@ -213,6 +213,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "scatter_add_rows",
+    "scatter_rows",
     "select",
     "share",
     "shift_left",

@@ -9,14 +9,19 @@ from numba.core.types import containers
 from .control import stack_slot
 from .datatypes import Vector, is_float, llvm_type
 from .host import LANES
-from .values import Operand, Value, advance, builder, cast, select, shuffle, splat
+from .values import Operand, Value, advance, builder, cast, select, shuffle, splat, value
 from .vectors import lane_addresses, read_masked, write_masked
 
+_NARROW = 4  # wider rows are transposed as squares
 
-def _columns(items: ir.Value, spacing: int, width: int, pointer: Value) -> Value:
-    picks = [range(column, spacing * LANES, spacing) for column in range(width)]
-    vectors = cgutils.pack_array(builder(), [shuffle(items, items, pick) for pick in picks])
-    return Value(vectors, containers.UniTuple(Vector(pointer.dtype), width))
+
+def _split(items: ir.Value, spacing: int) -> list[ir.Value]:
+    return [shuffle(items, items, range(k, spacing * LANES, spacing)) for k in range(spacing)]
+
+
+def _as_tuple(columns: list[ir.Value], pointer: Value) -> Value:
+    type_ = containers.UniTuple(Vector(pointer.dtype), len(columns))
+    return Value(cgutils.pack_array(builder(), columns), type_)
 
 
 def _joined(vectors: list[ir.Value]) -> ir.Value:
@@ -40,7 +45,7 @@ def _row_mask(mask: Value, width: int) -> ir.Value:
 def load_rows(pointer: Value, offset: Operand, width: Value, mask: Value) -> Value:
     """The columns of consecutive rows."""
     items = read_masked(advance(pointer, offset), _row_mask(mask, width.literal))
-    return _columns(items, width.literal, width.literal, pointer)
+    return _as_tuple(_split(items, width.literal), pointer)
 
 
 def _all_columns(pointer: Value, columns: tuple[Value, ...]) -> ir.Value:
@@ -64,21 +69,64 @@ def _row_places(pointer: Value, offsets: Value, width: int, mask: Value) -> list
     return [builder().inttoptr(addresses.lane(k).ir, row_type.as_pointer()) for k in range(LANES)]
 
 
+def _transposed(vectors: list[ir.Value]) -> list[ir.Value]:
+    """The columns of a square of vectors."""
+    for _ in range(LANES.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [shuffle(a, b, range(odd, 2 * LANES, 2)) for odd in (0, 1) for a, b in pairs]
+    return vectors
+
+
+def _pieces(width: int) -> list[tuple[int, int]]:
+    """The start and the length of each part of a row that fits in a vector."""
+    return [(start, min(LANES, width - start)) for start in range(0, width, LANES)]
+
+
+def _piece(place: ir.Value, start: int, length: int) -> ir.Value:
+    element = place.type.pointee.element
+    first = builder().gep(builder().bitcast(place, element.as_pointer()), [value(start).ir])
+    return builder().bitcast(first, ir.VectorType(element, length).as_pointer())
+
+
 def gather_rows(pointer: Value, offsets: Value, width: Value, mask: Value) -> Value:
     """The columns of the rows that start at those offsets. Lanes that are masked off get zero."""
-    count, spacing, rows = width.literal, _padded(width.literal), []
-    for place in _row_places(pointer, offsets, count, mask):
-        row = builder().load(place, align=1)
-        rows.append(shuffle(row, row, [k % count for k in range(spacing)]))
-    return _columns(_joined(rows), spacing, count, pointer)
+    places, columns = _row_places(pointer, offsets, width.literal, mask), []
+    for start, length in _pieces(width.literal):
+        rows = [builder().load(_piece(place, start, length), align=1) for place in places]
+        spacing = _padded(length) if length <= _NARROW else LANES
+        rows = [shuffle(row, row, [k % length for k in range(spacing)]) for row in rows]
+        wide = _transposed(rows) if length > _NARROW else _split(_joined(rows), spacing)
+        columns += wide[:length]
+    return _as_tuple(columns, pointer)
+
+
+def _put_rows(
+    pointer: Value, offsets: Value, columns: tuple[Value, ...], mask: Value, *, adds: bool
+) -> None:
+    places = _row_places(pointer, offsets, len(columns), mask)
+    add = builder().fadd if is_float(pointer.dtype) else builder().add
+    for start, length in _pieces(len(columns)):
+        part = columns[start : start + length]
+        if length > _NARROW:
+            square = _transposed([splat(cast(x, pointer.dtype)).ir for x in (part * 2)[:LANES]])
+            rows = [shuffle(row, row, range(length)) for row in square]
+        else:
+            items = _all_columns(pointer, part)
+            rows = [shuffle(items, items, range(k, length * LANES, LANES)) for k in range(LANES)]
+        for place, row in zip(places, rows, strict=True):
+            piece = _piece(place, start, length)
+            builder().store(
+                add(builder().load(piece, align=1), row) if adds else row, piece, align=1
+            )
+
+
+def scatter_rows(pointer: Value, offsets: Value, columns: tuple[Value, ...], mask: Value) -> None:
+    """Store the rows that start at those offsets."""
+    _put_rows(pointer, offsets, columns, mask, adds=False)
 
 
 def scatter_add_rows(
     pointer: Value, offsets: Value, columns: tuple[Value, ...], mask: Value
 ) -> None:
     """Add to the rows that start at those offsets, lane by lane, so that repeats accumulate."""
-    width, items = len(columns), _all_columns(pointer, columns)
-    add = builder().fadd if is_float(pointer.dtype) else builder().add
-    for lane, place in enumerate(_row_places(pointer, offsets, width, mask)):
-        row = shuffle(items, items, range(lane, width * LANES, LANES))
-        builder().store(add(builder().load(place, align=1), row), place, align=1)
+    _put_rows(pointer, offsets, columns, mask, adds=True)
