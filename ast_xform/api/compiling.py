@@ -40,6 +40,7 @@ from ast_xform.runtime.members import or_in_turn
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
+from ast_xform.specialise.lending import Loans
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
 from ast_xform.specialise.results import detached, outputs_of
@@ -105,9 +106,14 @@ class Compilation:
             read(arg, name(id_), id_) for arg, id_ in zip(self.args, self.positional, strict=True)
         ]
         kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
+        loans = Loans(s)
+        if s.native and not isinstance(self.transform.fn, Transform):
+            args = list(map(loans.lent, args, self.positional))
+            kwargs = {key: loans.lent(value, key) for key, value in kwargs.items()}
+        settle = functools.partial(settled, s, lent=loans.paths if s.native else None)
         try:
             result = s.call_transform(self._derived(self.transform), args, kwargs)
-            result = settled(s, result, as_result=s.native)
+            result = loans.returned(settle(result), settle)
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None
         self._result(result, lambda var: name(var.name))

@@ -15,8 +15,11 @@ from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, children, mapped
 
 
-def settled(s: Specialiser, value: Any, *, as_result: bool = False) -> Any:
-    """A structure whose lists, dicts and dataclasses are `Frozen`, so that it can be mapped."""
+def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = None) -> Any:
+    """A structure whose lists, dicts and dataclasses are `Frozen`, so that it can be mapped.
+
+    For the result of a kernel, `lent` has the lists that were passed in.
+    """
 
     def settle(leaf: Any) -> Any:
         cls: Any = objects.kind(objects.usable(leaf))
@@ -26,16 +29,18 @@ def settled(s: Specialiser, value: Any, *, as_result: bool = False) -> Any:
             return Frozen(type(leaf.value), settled(s, fields))
         if not isinstance(leaf, Ref):
             return leaf
+        if lent and leaf in lent:
+            return lent[leaf]
         if rows := objects.rows_of(s, leaf):
             if leaf.kind is not list:
                 raise NotStaticError("a deque is returned")
-            if as_result:
+            if lent is not None:
                 return lists.returned(s, rows)
             if rows.kind in ("nested", "tuples") or len(rows.array.type.shape) > 1:
                 raise NotStaticError("a list of unknown length holds more than numbers")
             return Frozen(list, Rows(s.emit(np.copy, lists.used(s, rows)), None, rows.kind))
         if leaf.kind in (list, dict) or dataclasses.is_dataclass(cls):
-            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf), as_result=as_result))
+            return Frozen(leaf.kind, settled(s, objects.contents(s, leaf), lent=lent))
         return leaf
 
     return mapped(value, settle)

@@ -35,3 +35,9 @@ def as_list(array: Any, tags: Any, is_python: bool) -> list[Any]:
 
 def as_tuples(*columns: list[Any]) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
+
+
+def with_lists_changed(result: Any, *changes: tuple[list[Any], list[Any]]) -> Any:
+    for given, items in changes:
+        given[:] = items
+    return result
