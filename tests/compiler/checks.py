@@ -1,6 +1,7 @@
 """Comparisons that the compiler's tests share."""
 
 import copy
+import sys
 
 import numpy as np
 
@@ -43,3 +44,36 @@ def check_gradient(f, x, *rest):
         got = specialised(g, x, *copy.deepcopy(rest))
         assert type(got) is type(x)
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-7)
+
+
+def assert_identical(got, want):
+    """Equal classes all the way down, equal integers, and floats that differ only by rounding."""
+    assert type(got) is type(want)
+    if isinstance(want, (list, tuple)):
+        assert len(got) == len(want)
+        for a, b in zip(got, want, strict=True):
+            assert_identical(a, b)
+    elif isinstance(want, (np.ndarray, np.generic, float, complex)):
+        a, b = np.asarray(got), np.asarray(want)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)
+        tolerance = 1e3 * np.finfo(b.dtype).eps if b.dtype.kind in "fc" else 0
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+        assert tolerance or np.array_equal(a, b)
+    else:
+        assert got == want
+
+
+def check_native(f, *cases, gives_up=False):
+    """For each tuple of arguments, a kernel alone has Python's result and effects."""
+    g = ax.jit(f, strict=True)
+    for args in cases:
+        ours, theirs, callers = copy.deepcopy(args), copy.deepcopy(args), set()
+        want = f(*theirs)
+        g(*copy.deepcopy(args))
+        sys.setprofile(lambda frame, event, arg, seen=callers: seen.add(frame.f_code))
+        try:
+            got = g(*ours)
+        finally:
+            sys.setprofile(None)
+        assert_identical((got, ours), (want, theirs))
+        assert gives_up or f.__code__ not in callers
