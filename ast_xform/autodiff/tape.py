@@ -60,6 +60,7 @@ _PER_AXIS = 8  # how much an axis of an array, or a loop, is taken to multiply a
 class _Loop:
     stmt: Stmt
     is_replayed: bool
+    wanted: set[Var]  # what its own backward code reads
     pending: dict[Var, None] = field(default_factory=dict)  # to restore once, outside the loop
 
 
@@ -105,6 +106,15 @@ def _all_code(steps: list[Step]) -> Block:
     return [stmt for step in steps for stmt in step.code] + inner
 
 
+def _values_read(steps: list[Step], facts: Facts) -> set[Var]:
+    return {
+        var
+        for stmt in walk(_all_code(steps))
+        if stmt in facts.needed and not (stmt.op and reads_shape_only(stmt.op))
+        for var in reads(stmt)
+    }
+
+
 class _Planner:
     def __init__(self, steps: list[Step], facts: Facts, undone: set[Write]) -> None:
         self.facts, self.memory, self.flow = facts, facts.memory, facts.memory.flow
@@ -112,12 +122,8 @@ class _Planner:
         self.undone = {write.stmt for write in undone}
         self.writes = {write.stmt: write for write in self.memory.writes}
         self.loops: list[_Loop] = []
-        self.wanted = {
-            var
-            for stmt in walk(_all_code(steps))
-            if stmt in facts.needed and not (stmt.op and reads_shape_only(stmt.op))
-            for var in reads(stmt)
-        }
+        self.steady: dict[Op, bool] = {}
+        self.wanted = _values_read(steps, facts)
         self.copies: list[tuple[Var, int, float]] = []  # an array, a position and what it costs
 
     # Facts about a variable at a position
@@ -170,10 +176,22 @@ class _Planner:
             return not is_advanced(typed(made.args[1]))
         if is_alias(made) or made.fn is extent:
             return True
+        if self.loops and self._is_steady(made):
+            return True
         is_square = made.fn is op.pow and made.args[1] == 2
         if self.facts.native:
             return made.fn in _CHEAP or is_square
         return made.fn in _CHEAP and not (made.target.is_array or is_inexact(made.target.type))
+
+    def _is_steady(self, made: Op | None, depth: int = 0) -> bool:
+        """Whether it is arithmetic that every iteration repeats, such as a stencil's weights."""
+        if not (made and (made.record.elementwise or is_alias(made))) or depth > _LONGEST_RECIPE:
+            return False
+        changing = [var for var in made.reads if self._changes_in(var, self.loops[0].stmt)]
+        if made not in self.steady:
+            sources = map(self.flow.definition, changing)
+            self.steady[made] = all(self._is_steady(source, depth + 1) for source in sources)
+        return self.steady[made]
 
     def _recipe(self, var: Var, place: _Place) -> Op | None:
         """The operation that made a variable, if running it again here gives the same value."""
@@ -290,7 +308,8 @@ class _Planner:
         if not (is_lost and self._is_rebound(array, place.position)):
             return False
         made = self.flow.definition(array)
-        comes_back = array in self.wanted or (made and is_alias(made))
+        wanted = self.loops[-1].wanted if self.loops else self.wanted
+        comes_back = array in wanted or (made and is_alias(made))
         if stmt.op.fn is not extent or (comes_back and not self._is_written(array, place.position)):
             self.need(array, place)
             return False
@@ -383,7 +402,7 @@ class _Planner:
     def _loop(self, step: Step, place: _Place) -> tuple[Block, Block]:
         stmt: Stmt = step.forward
         index = stmt.target.var if isinstance(stmt, gast.For) else Var(INT)
-        loop = _Loop(stmt, self._can_replay(step, place))
+        loop = _Loop(stmt, self._can_replay(step, place), _values_read([step], self.facts))
         self.loops.append(loop)
         inside = {var for var in place.available if not self._changes_in(var, stmt)}
         forward, backward = self.block(step.parts[0], {*inside, index}, self.flow.start[stmt])
@@ -422,7 +441,7 @@ class _Planner:
 
     def _checkpoint(self, step: Step, place: _Place) -> tuple[Block, Block]:
         stmt = step.forward
-        self.loops.append(region := _Loop(stmt, is_replayed=True))
+        self.loops.append(region := _Loop(stmt, True, _values_read([step], self.facts)))
         forward, backward = self.block(step.parts[0], set(place.available), self.flow.start[stmt])
         self.loops.pop()
         for var in (*region.pending, *self._free_variables(stmt)) if backward else ():

@@ -83,6 +83,9 @@ def _larger_type(a: Any, b: Any) -> Scalar:
     if not either.size:
         return either
     floors = [getattr(numeric(x), "size").least for x in (a, b)]  # noqa: B009
+    for number, other, floor in ((a, b, floors[1]), (b, a, floors[0])):
+        if type(number) is int and floor is not None and floor >= number:
+            return replace(either, size=getattr(numeric(other), "size"))  # noqa: B009
     return replace(either, size=Size(max([f for f in floors if f is not None], default=None)))
 
 

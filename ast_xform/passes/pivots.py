@@ -4,7 +4,7 @@
         a[i] -= a[i, k] * a[k]             for i in range(k + 1, n):
                                                a[i] -= a[i, k] * pivot
 
-A tape then keeps the part once, and not for each iteration. The read may fail where the loop
+A tape then keeps the part once, and not for each iteration. A parameter such as `p[3]` moves too. The read may fail where the loop
 would not have run, so this is only for code that speculates.
 """
 
@@ -18,7 +18,19 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, make_call, ops, rebuilt, typed
+from ast_xform.core.form import (
+    COPY,
+    Block,
+    Op,
+    Program,
+    Stmt,
+    Var,
+    make_call,
+    ops,
+    rebuilt,
+    typed,
+    variables,
+)
 from ast_xform.core.indexing import is_advanced, items_of, parts_of
 from ast_xform.core.types import Scalar, Size
 from ast_xform.passes.base import Pass
@@ -82,7 +94,8 @@ class HoistPivots(Pass):
         escapes = any(
             use.record is COPY and use.reads and use.reads[0] in views for use in ops([loop])
         )
-        return bool(stores) and not (read.target.is_array and escapes)
+        is_parameter = not (read.target.is_array or any(variables(read.args[1])))
+        return bool(stores or is_parameter) and not (read.target.is_array and escapes)
 
     def compound(self, stmt: Stmt) -> Block:
         if not isinstance(stmt, gast.For):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Hashable
+from operator import getitem
 from typing import Any
+
+import gast
 
 from ast_xform.analysis.effects import is_alias, is_pure, may_raise, reads_shape_only
 from ast_xform.analysis.memory import Memory
-from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, is_loop, ops, rebuilt
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, Var, blocks, is_loop, ops, rebuilt
 from ast_xform.passes.base import Pass
 
 
@@ -90,13 +93,35 @@ class HoistInvariants(Pass):
         super().__init__(program)
         self.memory = Memory(program)
 
+    def _is_parameter(self, op: Op | None, loop: Stmt) -> bool:
+        """Whether it loads an element, such as `p[3]`, that is there and that the loop leaves."""
+        if not (op and op.fn is getitem) or op.target.is_array or op.is_unchecked or may_raise(op):
+            return False
+        array = op.args[0]
+        return not (
+            self.memory.flow.assigned_in(array, loop) or self.memory.written_in(array, loop)
+        )
+
+    def _loads_first(self, block: Block, loop: Stmt) -> Block:
+        """The block with the loads of parameters taken out of its branches."""
+        found: Block = []
+        for stmt in block:
+            if not isinstance(stmt, gast.If):
+                found.append(stmt)
+                continue
+            sides = [self._loads_first(side, loop) for side in blocks(stmt)]
+            loads = [s for side in sides for s in side if self._is_parameter(s.op, loop)]
+            rest = [[s for s in side if s not in loads] for side in sides]
+            found += [*loads, rebuilt(stmt, *rest)]
+        return found
+
     def compound(self, stmt: Stmt) -> Block:
         (new,) = super().compound(stmt)
         if not is_loop(stmt):
             return [new]
         memory, hoisted, kept = self.memory, [], []
         moved: set[Var] = set()
-        for inner in new.body:
+        for inner in self._loads_first(new.body, stmt):
             op = inner.op
             if (
                 op
