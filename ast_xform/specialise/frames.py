@@ -29,6 +29,8 @@ from ast_xform.passes.ladders import flatten_ladders
 from ast_xform.specialise.values import Outside
 
 _Parameter = inspect.Parameter
+_OPERATIONS = (gast.BinOp, gast.Call, gast.Compare)
+_LONGEST = 12_000  # operations as written; more would take a minute to find too many
 
 
 class Code:
@@ -37,6 +39,8 @@ class Code:
     def __init__(self, function: Any) -> None:
         if isinstance(function, gast.AsyncFunctionDef):
             raise NotStaticError("a coroutine cannot be specialised", function.origin)
+        if sum(isinstance(node, _OPERATIONS) for node in own_nodes(function.body)) > _LONGEST:
+            raise NotStaticError(f"{function.name} is too long to specialise", function.origin)
         yields = (gast.Yield, gast.YieldFrom)
         self.is_generator = any(isinstance(node, yields) for node in own_nodes(function.body))
         flat, ladders = copy_tree(function), itertools.count()

@@ -34,7 +34,8 @@ class Versions:
     def instance(self, fn: types.FunctionType, own: Any = None) -> types.FunctionType:
         original = fn.__code__
         if (known := self._known.get(id(original))) is None:
-            new = self._make(fn)
+            with deep_recursion():
+                new = self._make(fn)
             cells = zip(new.__code__.co_freevars, new.__closure__ or ())
             added = {name: cell for name, cell in cells if name not in original.co_freevars}
             known = self._known[id(original)] = new.__code__, added
@@ -69,13 +70,12 @@ def _convert(fn: types.FunctionType) -> types.FunctionType:
     stage = names.fresh("stage")
     written = tree.args
     defaults = copy_tree(written.defaults), copy_tree(written.kw_defaults)
-    with deep_recursion():
-        flatten_ladders(tree, names.fresh)
-        for converter in CONVERTERS:
-            tree = converter(stage, names).visit(tree)
-        tree.args.defaults, tree.args.kw_defaults = defaults
-        operators = importlib.import_module("ast_xform.staging.operators")
-        return variant(fn, tree, pinned={stage: operators}, title=_TITLE)
+    flatten_ladders(tree, names.fresh)
+    for converter in CONVERTERS:
+        tree = converter(stage, names).visit(tree)
+    tree.args.defaults, tree.args.kw_defaults = defaults
+    operators = importlib.import_module("ast_xform.staging.operators")
+    return variant(fn, tree, pinned={stage: operators}, title=_TITLE)
 
 
 _conversions = Versions(_convert)

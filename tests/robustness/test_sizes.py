@@ -11,7 +11,7 @@ CALLS = "".join(f"def g{k}(x):\n    return g{k + 1}(x) * 0.99 + x\n" for k in ra
 SOURCES = {
     "ladder": f"def f(x):\n    if x < -1:\n        return x\n{RUNGS}    else:\n        y = -x\n"
     "    return y",
-    "sum": "def f(x):\n    return " + " - ".join(f"{k / 100} * x" for k in range(300)),
+    "sum": "def f(x):\n    return " + " - ".join(f"{k / 100} * x" for k in range(1100)),
     "calls": f"{CALLS}def g100(x):\n    return x * x\nf = g0",
 }
 POINTS = (-2.0, 0.003, 0.703, 1.185, 3.0)
@@ -36,3 +36,11 @@ def test_nesting_that_python_cannot_compile_is_refused(module_from):
         ax.to_graph(f)
     assert caught.value.origin.line == 1
     assert ax.grad(f)(300.0) == 1
+
+
+def test_a_function_that_is_too_long_is_dispatched(module_from):
+    line = "    x = x" + " * 1" * 49 + " + 1\n"
+    f = module_from(f"def f(x):\n{line * 250}    return x * x").f
+    gradient = ax.grad(f)
+    assert gradient(1.0) == 502
+    assert "too long" in gradient.specialisation((1.0,), {}).failure.reason
