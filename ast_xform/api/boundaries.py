@@ -33,7 +33,7 @@ from ast_xform.splitting import boundary
 from ast_xform.splitting.flow import read_names
 
 # In units of one scalar operation of Python's: a NumPy call, and a call into native code.
-_ARRAY_OPERATION, _NATIVE_CALL = 16, 60
+_ARRAY_OPERATION, _NATIVE_CALL = 15, 60
 _DISPATCHED_OPERATIONS = 12  # as many as cost what a region's step on the tape does
 
 
@@ -157,6 +157,7 @@ def _pays(block: Block, is_native: bool) -> bool:
     if any(map(is_loop, walk(block))):
         return True
     steps = [step for step in ops(block) if step.record is not COPY and not reads_shape_only(step)]
+    on_arrays = sum(map(_is_on_arrays, steps))
     if not is_native:
-        return len(steps) >= _DISPATCHED_OPERATIONS
-    return sum(_ARRAY_OPERATION if _is_on_arrays(step) else 1 for step in steps) >= _NATIVE_CALL
+        return len(steps) + 2 * on_arrays >= _DISPATCHED_OPERATIONS
+    return len(steps) + _ARRAY_OPERATION * on_arrays >= _NATIVE_CALL

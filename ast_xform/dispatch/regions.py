@@ -131,6 +131,16 @@ def _pushed(level: Level, flat: Flat, active: Any, values: list[Any], places: An
     return outputs
 
 
+class _Scaled(Elementwise):
+    """The cotangent of a loss is usually one, which saves a pass over each gradient."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def scale(run: Run, d: Any, partial: Any) -> Any:
+        return partial if type(d) is np.float64 and d == 1 else Elementwise.scale(run, d, partial)
+
+
 def _with_gradient(level: Level, flat: Flat, active: Any, values: list[Any], places: Any) -> Any:
     """One kernel gives a scalar and its gradient, which the sweeps have only to scale."""
     sweep = flat.sweep("gradient", active)
@@ -140,7 +150,7 @@ def _with_gradient(level: Level, flat: Flat, active: Any, values: list[Any], pla
     if (outputs := _own(sweep.merged([value], others), values)) is not None:
         partials = [d for k, d in zip(sweep.inputs, gradients) if k in active]
         for place in _activate(level, outputs, sweep.outputs).values():
-            level.record(Elementwise(place, [places[k] for k in active], partials))
+            level.record(_Scaled(place, [places[k] for k in active], partials))
     return outputs
 
 
