@@ -16,7 +16,7 @@ _WIDEST_MATRIX = {"small": 600, "large": 32}  # elements of the first argument
 def applies(workload: ModuleType, transform: str, size: str) -> bool:
     """A forward-mode Jacobian and a Hessian take a sweep for each element of the first argument."""
     if transform not in ("jacobian", "hessian"):
-        return True
+        return transform != "float32" or not getattr(workload, "NEEDS_FLOAT64", False)
     first = workload.make_args(size, np.random.default_rng(0))[0]
     return np.size(first) <= _WIDEST_MATRIX[size]
 

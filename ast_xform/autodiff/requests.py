@@ -14,19 +14,19 @@ from ast_xform.autodiff import blocks
 from ast_xform.autodiff.applying import Backward, Call
 from ast_xform.autodiff.batches import DifferentiatedBatch
 from ast_xform.autodiff.directions import Directions
-from ast_xform.autodiff.structures import derivative_like, numbers
+from ast_xform.autodiff.structures import derivative_like, numbers, with_numbers
 from ast_xform.batching.variation import NotBatchableError
-from ast_xform.core.form import Program, Var, make_copy, make_with, ops, typed
+from ast_xform.core.form import Program, Var, assigns, make_copy, make_with, ops, typed, walk
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
-from ast_xform.core.types import FaultyCallError, NotStaticError, numeric
+from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric, product
 from ast_xform.specialise.labelled import unlabelled
 from ast_xform.specialise.recursion import Recursive
 from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.values import Callback, Derived
 
 _TAPE = ("new_tape", "push", "pop")
-_MOST_DIRECTIONS = 256  # in one sweep
+_MOST_DIRECTIONS, _FEW_DIRECTIONS = 256, 8  # in one sweep; and as a constant, for registers
 _CACHED_ELEMENTS, _MOST_ELEMENTS = 1 << 15, 1 << 22  # in one of its arrays
 
 
@@ -100,7 +100,9 @@ class Differentiator(Recursive):
         if has_effects or Memory(Program(body, ())).written_inputs() or request.has_aux:
             raise NotStaticError("the function of a Jacobian does more than return its value")
         primals, is_many = tuple(probe.primals), isinstance(request.wrt, tuple)
-        inputs, outputs = numbers(primals), numbers(y)
+        inputs = numbers(primals)
+        y = self._without_running(y, start, inputs)
+        outputs = numbers(y)
 
         def swept(kind: Any, *seeds: Any) -> Any:
             wrt = request.wrt if isinstance(request.wrt, tuple) else (request.wrt,)
@@ -126,6 +128,22 @@ class Differentiator(Recursive):
             )
         return blocks.arranged(self, matrix, y, primals if is_many else primals[0])
 
+    def _without_running(self, y: Any, start: int, inputs: Sequence[Any]) -> Any:
+        """Zeros like `y` in place of its code, if its shapes are known. Each sweep repeats it."""
+        body, types = self.block[start:], [numeric(typed(leaf)) for leaf in numbers(y)]
+        made = {var for stmt in walk(body) for var in assigns(stmt)}
+        sizes = [n for type_ in types for n in type_.shape if not isinstance(n, int)]
+        if any(not n.symbol or n.symbol[0] in made for n in sizes):
+            return y
+        self.block[start:] = [stmt for stmt in body if set(assigns(stmt)) & set(inputs)]
+        zeros = [
+            self.emit(np.zeros, tuple(map(self.extent_of, type_.shape)), type_.dtype.type)
+            if isinstance(type_, Array)
+            else self.placeholder(type_)
+            for type_ in types
+        ]
+        return with_numbers(y, zeros)
+
     def _sweeps(self, sweep: Callable[[Any], Any], start: Any, end: Any) -> Any:
         """What a sweep gives for each unit seed like `start`, in the rows of a matrix."""
         zero = self.call(_zeros_like, start)
@@ -143,9 +161,12 @@ class Differentiator(Recursive):
                     return program.outputs[0]
 
                 longest = self.call(max, 1, 1, *self.shape(start), *self.shape(end))
-                rows = self.call(
-                    _together, Callback(swept), zero, end, *directions.largest(longest)
-                )
+                size = product(seed.type.shape)
+                if self.native and isinstance(size, int) and 0 < size <= _FEW_DIRECTIONS:
+                    rows = self.call(_at_once, Callback(swept), zero)
+                else:
+                    sizes = directions.largest(longest)
+                    rows = self.call(_together, Callback(swept), zero, end, *sizes)
         except NotBatchableError:
             return self.call(_in_turn, Callback(sweep), zero, end)
         self.block += together
@@ -167,6 +188,11 @@ def _units(zero: Any, first: int, count: int) -> Any:
     positions = np.arange(count)
     units[positions, first + positions] = 1
     return np.reshape(units, (count, *np.shape(zero)))
+
+
+def _at_once(sweep: Any, zero: Any) -> Any:
+    count = np.size(zero)
+    return np.reshape(sweep(_units(zero, 0, count)), (count, -1))
 
 
 def _together(sweep: Any, zero: Any, end: Any, own: int, common: int) -> Any:

@@ -12,6 +12,7 @@ from benchmarks.workloads._peers import import_jax, jitted
 
 FAMILY = "scalar-loop"
 WRT = (0, 1)
+NEEDS_FLOAT64 = True  # the iteration never meets its tolerance in float32
 
 
 def solve_step(v_prev, v_in, a, b, vt, tol=1e-10, max_step=0.1):
