@@ -119,8 +119,9 @@ def _contestant(
     ax = importlib.import_module("ast_xform")
     if who == "jit":
         return ax.jit(workload.f, strict=True)
-    gradient = ax.grad(workload.f, workload.WRT)
-    return ax.jit(gradient, strict=True) if who == "native" else gradient
+    is_batched = workload.FAMILY == "batched"
+    g = ax.vmap(workload.f, workload.IN_AXES) if is_batched else ax.grad(workload.f, workload.WRT)
+    return ax.jit(g, strict=True) if who == "native" else g
 
 
 def _child(output: str, name: str, who: str, keep: str, *sizes: str) -> None:

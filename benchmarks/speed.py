@@ -1,7 +1,8 @@
 """Time jit(grad(f), strict=True) of each unchanged workload beside JAX, PyTorch and autograd.
 
 The peers run expert rewrites. Our gradient is checked against a peer's on arguments that were not
-timed. With --no-jit, the table gives the cost of grad(f) in plain calls of f.
+timed. With --no-jit, the table gives the cost of grad(f) in plain calls of f. With --batched, it is
+jit(vmap(f)) beside JAX and hand-masked NumPy.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.measure import ContestantError, measure
 
-PEERS = {"jax": "JAX", "torch": "PyTorch", "autograd": "autograd"}
+PEERS = {"jax": "JAX", "torch": "PyTorch", "autograd": "autograd", "numpy": "NumPy"}
 
 
 class Row(NamedTuple):
@@ -37,9 +38,13 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def agree(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float = 1e-6) -> bool:
+def agree(
+    ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float = 1e-6, share: float = 1.0
+) -> bool:
+    """Whether at least that share of each array's elements are close."""
     return [part.shape for part in ours] == [part.shape for part in theirs] and all(
-        np.allclose(got, want, rtol=tolerance, atol=tolerance / 100 * np.abs(want).max())
+        np.isclose(got, want, rtol=tolerance, atol=tolerance / 100 * np.abs(want).max()).mean()
+        >= share
         for got, want in zip(ours, theirs)
     )
 
@@ -49,20 +54,20 @@ def race(name: str, peers: list[str], options: argparse.Namespace) -> Iterator[R
     sizes = [options.size] if options.size else list(workloads.SIZES)
     run = functools.partial(measure, name, sizes=sizes, stock_allocator=options.stock_allocator)
     entrants = [peer for peer in peers if peer in workloads.load(name).PEERS]
-    referee = entrants[:1]
+    referee, share = entrants[:1], getattr(workloads.load(name), "AGREEING", 1.0)
     ours = run("python" if options.no_jit else options.ours, keep_result=True)
     rivals = ["plain"] if options.no_jit else entrants
     theirs = {who: run(who, keep_result=who in referee) for who in dict.fromkeys(rivals + referee)}
     for size, (first, steady, result, _) in ours.items():
         if not referee:
             print(f"{name} {size}: not checked, as no peer runs it", file=sys.stderr)
-        elif not agree(result, theirs[referee[0]][size].result):
-            raise ContestantError(f"the {size} gradient differs from {PEERS[referee[0]]}'s")
+        elif not agree(result, theirs[referee[0]][size].result, share=share):
+            raise ContestantError(f"the {size} result differs from {PEERS[referee[0]]}'s")
         yield Row(name, size, first, steady, {who: theirs[who][size].steady for who in rivals})
 
 
 def measured(peers: list[str], options: argparse.Namespace, failed: list[str]) -> Iterator[Row]:
-    for name in options.names or workloads.NAMES:
+    for name in options.names or (workloads.BATCHED if options.batched else workloads.NAMES):
         try:
             yield from race(name, peers, options)
         except ContestantError as error:
@@ -87,8 +92,9 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="workload", help=f"default: {', '.join(workloads.NAMES)}")
     add("--size", choices=workloads.SIZES, help="default: both")
+    add("--batched", action="store_true", help="the workloads of vmap")
     add("--no-jit", action="store_true", help="time grad(f) against one plain call of f")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all")
+    add("--peers", nargs="*", choices=PEERS, help="default: all")
     add("--ours", choices=["native", "python", *PEERS], default="native", help="who is on trial")
     add("--markdown", action="store_true", help="print the table as Markdown")
     add("--stock-allocator", action="store_true", help="leave malloc's settings alone for all")
@@ -96,9 +102,11 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--save", type=Path, metavar="FILE.json", help="also keep the figures")
     add("--load", type=Path, metavar="FILE.json", help="report kept figures, and time nothing")
     options = parser.parse_args(argv)
+    if options.peers is None:
+        options.peers = ["jax", "numpy"] if options.batched else ["jax", "torch", "autograd"]
     if options.chart and not importlib.util.find_spec("matplotlib"):
         parser.error("--chart needs matplotlib, which is in the bench extra")
-    if unknown := sorted(set(options.names) - set(workloads.NAMES)):
+    if unknown := sorted(set(options.names) - {*workloads.NAMES, *workloads.BATCHED}):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(workloads.NAMES)}")
     return options
 

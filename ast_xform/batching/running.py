@@ -16,7 +16,7 @@ from ast_xform.batching.loops import for_masks
 from ast_xform.batching.masking import Masking, tidied
 from ast_xform.batching.subscripts import ALL
 from ast_xform.batching.variation import Variation
-from ast_xform.core.form import Program, Span, Var, is_loop, ops, typed, walk
+from ast_xform.core.form import Op, Program, Span, Var, is_loop, ops, typed, walk
 from ast_xform.core.intrinsics import independent
 from ast_xform.core.types import (
     NotStaticError,
@@ -26,7 +26,23 @@ from ast_xform.core.types import (
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
+from ast_xform.specialise.tiny import ScalariseTiny
+
+
+def _by_components(s: Specialiser, program: Program) -> Program:
+    """NumPy is several times faster on a long array for each component than on short rows."""
+
+    def is_small(source: Op) -> bool:
+        arrays = [var for var in (*source.reads, *source.targets) if var.is_array]
+        is_simple = bool(arrays) and not source.record.outruns_loops
+        return is_simple and all(is_tiny(var.type) for var in arrays)
+
+    if not any(map(is_small, ops(program.body))):
+        return program
+    expanded = simplified(s, Rerun(s, program, is_small).result())
+    return tidied(ScalariseTiny(s, expanded).result())
 
 
 class Members:
@@ -37,7 +53,10 @@ class Members:
 
     def run(self, program: Program, *, is_final: bool) -> Sequence[Var]:
         """The stacked results of independent members. If `is_final`, nothing differentiates them."""
-        s, variation = self.s, Variation(Memory(program), self.rows)
+        s = self.s
+        if not s.native and any(map(is_loop, walk(program.body))):
+            program = _by_components(s, program)
+        variation = Variation(Memory(program), self.rows)
         has_masks = not s.native or (is_final and fits_lanes(program.body))
         if variation.divergent and has_masks and not s.reader.policy.launches:
             variation = Variation(Memory(for_masks(s, program, [variation])), self.rows)
