@@ -9,8 +9,6 @@ import operator as op
 import types
 from typing import Any
 
-import numpy as np
-
 from ast_xform.analysis.effects import is_view, reads_shape_only
 from ast_xform.core.form import COPY, Block, Op, is_loop, ops, walk
 from ast_xform.core.types import NotStaticError
@@ -26,7 +24,6 @@ from ast_xform.specialise.values import (
     Maybe,
     Outside,
     Ref,
-    Rows,
     children,
 )
 from ast_xform.splitting import boundary
@@ -88,21 +85,6 @@ def _extension(s: Specialiser, owner: Any, attribute: str) -> Any:
     return s.new(list, ())
 
 
-@handles(boundary.editable)
-def _editable(s: Specialiser, value: Any) -> Any:
-    if not (isinstance(value, Frozen) and value.kind is list):
-        return value
-    s.reader.edited += s.reader.objects(value)
-    if isinstance(rows := value.contents, Rows) and rows.kind != "tuples":
-        rows = dataclasses.replace(rows, array=s.emit(np.copy, rows.array))
-    return s.new(list, rows)
-
-
-@handles(boundary.edited)
-def _edited(s: Specialiser, value: Any) -> Any:
-    return value if objects.kind(value) is list else None
-
-
 @handles(boundary.leaving)
 def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
     for variable in filter(s.reader.has_read_cell, captured):
@@ -116,11 +98,8 @@ def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
 
 def _keep_apart(s: Specialiser) -> None:
     """Guard that an object which the caller will change is reached in no other way."""
-    changed, edited, read = s.reader.changed, s.reader.edited, s.reader.objects()
-    if any(id(items.value) in s.reader.reached_twice for items in edited):
-        raise NotStaticError("a list that is changed has two names")
+    changed, read = s.reader.changed, s.reader.objects()
     pairs = [*itertools.product(changed, read), *itertools.combinations(changed, 2)]
-    pairs += [(a, b) for a, b in itertools.product(edited, read) if a.value is not b.value]
     for a, b in pairs:
         if type(a.value) is not type(b.value):
             continue

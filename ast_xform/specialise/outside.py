@@ -60,7 +60,6 @@ class Reader:
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
-        self.edited: list[Outside] = []  # lists that it overwrites with the region's copies
         self.reached_twice: set[int] = set()
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent

@@ -15,11 +15,10 @@ from typing import Any
 
 import gast
 
-from ast_xform.analysis.scopes import bound_names, own_nodes
+from ast_xform.analysis.scopes import own_nodes
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
-from ast_xform.optimise.syntax import Node, nodes_under, placed
-from ast_xform.splitting.boundary import Held, borrowed, editable, edited, extension, leaving
-from ast_xform.splitting.flow import statements
+from ast_xform.optimise.syntax import Node, is_load, nodes_under, placed
+from ast_xform.splitting.boundary import Held, borrowed, extension, leaving
 from ast_xform.splitting.outlining import Outline
 
 Path = tuple[str, ...]  # a variable, and perhaps one attribute
@@ -33,19 +32,6 @@ def _path(node: Node) -> Path | None:
         case gast.Attribute(value=gast.Name(id=variable), attr=attribute):
             return variable, attribute
     return None
-
-
-def _is_store(node: Node) -> bool:
-    return isinstance(getattr(node, "ctx", None), gast.Store)
-
-
-def _spells_list(node: Node) -> bool:
-    match node:
-        case gast.BinOp():
-            return _spells_list(node.left) or _spells_list(node.right)
-        case gast.Call(func=gast.Name(id="list" | "sorted") | gast.Attribute(attr="tolist")):
-            return True
-    return isinstance(node, (gast.List, gast.ListComp))
 
 
 def added_to(node: Node) -> Node | None:
@@ -69,11 +55,13 @@ class _Renaming(gast.NodeTransformer):
 class NativeOutline(Outline):
     def adapt(self) -> None:
         nodes = list(own_nodes(self.body))
-        stored = {_path(n) for n in nodes if _is_store(n)}
+        stored = {_path(n) for n in nodes if isinstance(getattr(n, "ctx", None), gast.Store)}
         holders = set(filter(None, map(added_to, nodes)))
         otherwise_used = {_path(node) for node in nodes_under(self.body) if node not in holders}
         unsure = self.flow.unbound_before(self.run[0])
-        fixed = (self.flow.locals | self.outer) - self.assigned - unsure
+        uses = [node for node in nodes_under(self.body) if isinstance(node, gast.Name)]
+        rebound = {use.id for use in uses if not is_load(use)}  # in inner scopes too
+        fixed = (self.flow.locals | self.outer) - self.assigned - rebound - unsure
         variables: dict[Path, str] = {}
         start = []
         for path in sorted(filter(None, stored | set(map(_path, holders)) - otherwise_used)):
@@ -88,23 +76,7 @@ class NativeOutline(Outline):
                 self.passed[owner] = quote_expr("held(v)", held=Held, v=path[0])
             parts = {"take": borrowed if path in stored else extension, "key": constant(attribute)}
             start += quote("v = take(owner, key)", v=variable, owner=owner, **parts)
-        indexed = {_path(n.value) for n in nodes if type(n) is gast.Subscript and _is_store(n)}
-        end = []
-        for path in sorted(filter(None, (indexed | set(map(_path, holders))) - variables.keys())):
-            is_variable = len(path) == 1 and path[0] in fixed - self.flow.captured
-            if is_variable and self._may_be_list(*path):
-                new = self.names.fresh(f"new_{path[0]}")
-                start += quote("v = editable(v)", v=path[0], editable=editable)
-                end += quote("new = edited(v)", new=new, v=path[0], edited=edited)
-                self.stores[new] = quote("if new is not None: v[:] = new", new=new, v=path[0])
         self.body = [*placed(start, self.run[0]), *map(_Renaming(variables).visit, self.body)]
-        self.ending = placed(end, self.run[0])
-
-    def _may_be_list(self, variable: str) -> bool:
-        """Whether it comes from outside the function, or from an expression that spells a list."""
-        assignments = [stmt for stmt in statements(self.flow.body) if isinstance(stmt, gast.Assign)]
-        values = [stmt.value for stmt in assignments if variable in bound_names(stmt.targets)]
-        return not values or any(map(_spells_list, values))
 
     def results(self, values: list[Node]) -> Node:
         captured = constant(tuple(sorted(self.assigned & self.flow.captured)))

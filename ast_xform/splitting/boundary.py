@@ -35,15 +35,6 @@ def extension(owner: Any, attribute: str) -> list[Any]:
     return []
 
 
-def editable(value: Any) -> Any:
-    """A copy of a list, which the region's caller writes back. Anything else is itself."""
-    return value.copy() if type(value) is list else value
-
-
-def edited(value: Any) -> list[Any] | None:
-    return value if type(value) is list else None
-
-
 def leaving(values: tuple[Any, ...], captured: tuple[str, ...]) -> tuple[Any, ...]:
     """The results of a region, which has assigned the `captured` variables of its caller."""
     return values

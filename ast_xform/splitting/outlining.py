@@ -51,7 +51,6 @@ class Outline:
         self.ends = isinstance(run[-1], gast.Return)
         self.passed: dict[str, Node] = {}  # other parameters, with their arguments
         self.stores: dict[str, Block] = {}  # other results, with what the caller does with them
-        self.ending: Block = []  # what gives those results, however the run is left
         self.adapt()
         self.inputs = sorted(live_in(self.body) & (flow.locals | self.outer))
         self.unsure = [v for v in self.inputs if v in flow.unbound_before(run[0])]
@@ -83,7 +82,7 @@ class Outline:
             quote_expr("maybe(lambda: v)", maybe=maybe, v=v) if v in self.optional else name(v)
             for v in self.outputs
         ]
-        self.body += [*self.ending, gast.Return(self.results(values))]
+        self.body.append(gast.Return(self.results(values)))
 
     def _return_through_variable(self, result: str) -> None:
         """The body becomes an inner function, so that a `return` leaves just that."""
