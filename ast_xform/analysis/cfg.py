@@ -49,6 +49,12 @@ class CFG:
                 return [self._link(stmt.body, after, loop)]
             case gast.Try():  # the path on which nothing is raised
                 return [self._link([*stmt.body, *stmt.orelse, *stmt.finalbody], after, loop)]
+            case gast.Match():
+                unmatched = after
+                for case in reversed(stmt.cases):
+                    self.successors[case] = [self._link(case.body, after, loop), unmatched]
+                    unmatched = case
+                return [unmatched]
             case gast.Break():
                 return [self.following[loop]]
             case gast.Continue():

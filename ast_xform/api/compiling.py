@@ -40,6 +40,7 @@ from ast_xform.runtime.members import or_in_turn
 from ast_xform.runtime.structures import Recording, instance
 from ast_xform.specialise import labelled
 from ast_xform.specialise.control import PathEndsError
+from ast_xform.specialise.hashing import Table
 from ast_xform.specialise.lending import Loans
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
@@ -187,8 +188,10 @@ class Compilation:
         if isinstance(value, Optional):
             parts = {key: self._result(part, spell) for key, part in vars(value).items()}
             return quote_expr("value if present else None", **parts)
-        if isinstance(value, Frozen) and value.kind is deque:
-            raise NotStaticError("a deque is returned")
+        if isinstance(value, Frozen) and (value.kind is deque or isinstance(value.contents, Table)):
+            raise NotStaticError(
+                f"the result holds a {value.kind.__name__} that depends on the path"
+            )
         if isinstance(value, slice):
             value = Afterwards(slice, (value.start, value.stop, value.step), {})
         if isinstance(value, Afterwards):

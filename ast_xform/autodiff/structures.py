@@ -10,9 +10,19 @@ import numpy as np
 
 from ast_xform.core.form import Var, typed
 from ast_xform.core.types import NotStaticError, Opaque, is_number, numeric
-from ast_xform.specialise import lists, objects
+from ast_xform.runtime.results import as_dict
+from ast_xform.specialise import hashing, lists, objects
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Frozen, Outside, Ref, Rows, children, mapped
+from ast_xform.specialise.values import (
+    Afterwards,
+    Frozen,
+    Outside,
+    Ref,
+    Rows,
+    children,
+    mapped,
+    with_children,
+)
 
 
 def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = None) -> Any:
@@ -29,6 +39,15 @@ def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = Non
             return Frozen(type(leaf.value), settled(s, fields))
         if not isinstance(leaf, Ref):
             return leaf
+        if table := hashing.table_of(s, leaf):
+            if lent is None:
+                raise NotStaticError("a derivative is asked of a dict whose keys are not constants")
+            columns = settled(s, (table.keys, table.values), lent=lent)
+            return (
+                Afterwards(as_dict, columns, {})
+                if cls is dict
+                else Afterwards(set, columns[:1], {})
+            )
         if lent and leaf in lent:
             return lent[leaf]
         if rows := objects.rows_of(s, leaf):
@@ -43,7 +62,17 @@ def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = Non
             return Frozen(leaf.kind, settled(s, objects.contents(s, leaf), lent=lent))
         return leaf
 
-    return mapped(value, settle)
+    return mapped(value if lent is None else _thawed(s, value), settle)
+
+
+def _thawed(s: Specialiser, value: Any) -> Any:
+    """The value with a list of its own in place of each long one that paths have merged."""
+    if isinstance(value, Frozen) and s.reader.made(value):
+        return value
+    if isinstance(value, Frozen) and isinstance(value.contents, Rows):
+        return s.new(value.kind, value.contents)
+    parts = children(value)
+    return value if parts is None else with_children(value, [_thawed(s, part) for part in parts])
 
 
 def is_numeric(leaf: Any) -> bool:

@@ -41,3 +41,7 @@ def with_lists_changed(result: Any, *changes: tuple[list[Any], list[Any]]) -> An
     for given, items in changes:
         given[:] = items
     return result
+
+
+def as_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, values, strict=True))

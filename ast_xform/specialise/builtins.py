@@ -16,7 +16,7 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise import iteration, labelled, layouts, lists, objects
+from ast_xform.specialise import hashing, iteration, labelled, layouts, lists, objects
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
     Callback,
@@ -175,6 +175,8 @@ def _len(s: Specialiser, value: Any, /) -> Any:
         return labelled.count_rows(s, value)
     if objects.is_instance(value):
         return s.call(objects.special_method(s, value, "__len__"))
+    if table := hashing.table_of(s, value):
+        value = table.keys
     if objects.kind(value) not in (None, list, dict):
         raise NotStaticError("this kind of value has no length")
     return iteration.series(s, value).length
@@ -335,7 +337,8 @@ def _dict_view(method: Any, pick: Any) -> None:
 
     @handles(method)
     def view(s: Specialiser, holder: Any, /) -> Any:
-        objects.entries(s, holder)
+        if not hashing.table_of(s, holder):
+            objects.entries(s, holder)
         return s.new(map, Adapter(dict, (holder,), Method(pick, (holder,))))
 
 
@@ -358,7 +361,23 @@ _dict_view(dict.items, _entry)
 
 @handles(dict.get)
 def _get(s: Specialiser, holder: Any, key: Any, default: Any = None, /) -> Any:
+    if table := hashing.for_key(s, holder, key):
+        return hashing.get(s, table, key, default)
     return objects.usable(objects.entries(s, holder).get(objects.key(key), default))
+
+
+@handles(set)
+def _set(s: Specialiser, iterable: Any = (), /) -> Any:
+    found = s.new(set, hashing.empty_table(s))
+    iteration.for_each(s, iterable, lambda item: bool(_add(s, found, item)))
+    return found
+
+
+@handles(set.add)
+def _add(s: Specialiser, holder: Any, item: Any, /) -> None:
+    if not (table := hashing.table_of(s, holder)):
+        raise NotStaticError("a set that the function did not make is changed")
+    hashing.store(s, table, item)
 
 
 # Text

@@ -16,7 +16,7 @@ from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
-from ast_xform.specialise import labelled, layouts, lists, objects
+from ast_xform.specialise import hashing, labelled, layouts, lists, objects
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.merging import same
@@ -27,6 +27,7 @@ from ast_xform.specialise.values import (
     Labelled,
     Range,
     Ref,
+    Row,
     Rows,
     is_constant,
 )
@@ -39,7 +40,7 @@ _MOST_UNROLLED, _FEW = (
     256,
     16,
 )  # iterations that can be unrolled, and that are rather than grow a list
-_MOST_RETRIES = 6
+_MOST_RETRIES = 8
 _USED = Conflict("is an iterator that has been used")
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
@@ -164,6 +165,8 @@ def series(s: Specialiser, value: Any) -> Series:
         return _fixed(list(value))
     if objects.kind(value) not in (list, dict):
         raise NotStaticError("this kind of value cannot be iterated")
+    if table := hashing.table_of(s, value):
+        value = table.keys
     return _container(s, value)
 
 
@@ -171,8 +174,10 @@ def _container(s: Specialiser, value: Any) -> Series:
     """The items of a list as they are when each is reached, or the keys of a dict."""
 
     def outline() -> Any:
+        if isinstance(value, Row):
+            return None
         if rows := objects.rows_of(s, value):
-            return rows.array, rows.count
+            return rows.array if rows.count is None or rows.kind == "tuples" else rows.count
         found = objects.contents(s, value)
         return tuple(found) if isinstance(found, dict) else len(found)
 
@@ -308,7 +313,7 @@ def _mapped(iterable: Any, fn: Any) -> Iterator[Any]:
         yield fn(item)
 
 
-def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
+def _attempt(s: Specialiser, emit: Callable[[], Any]) -> NotStaticError | None:
     """Keep what `emit` does if it can be typed and loses no variable; otherwise say why not."""
     before = s.state
     s.state = dict(before)
@@ -327,7 +332,7 @@ def _attempt(s: Specialiser, emit: Callable[[], None]) -> NotStaticError | None:
 
 def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> NotStaticError | None:
     """As `_attempt`, but first making rows of the lists that the loop turns out to append to."""
-    older = next_serial()
+    older, before = next_serial(), s.state
     growing: dict[Ref, layouts.Layout] = {}
     sketches: dict[Ref, list[Any]] = {}
 
@@ -344,14 +349,16 @@ def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> No
             outer.setdefault(ref, []).extend(given)
         if failure is None:
             return None
-        known = dict(growing)
+        known, dicts = dict(growing), [ref for ref in seen if type(s.state.get(ref)) is dict]
+        hashed = [x for x in dicts if not _attempt(s, functools.partial(hashing.make_hashed, s, x))]
         for ref, given in seen.items():
             if isinstance(s.state.get(ref), (tuple, Rows)):
                 sketches[ref] = [*sketches.get(ref, ()), *given]
                 with contextlib.suppress(NotStaticError):
                     growing[ref] = layouts.common(s, s.state[ref], sketches[ref], older)
-        if growing == known:
+        if growing == known and not hashed:
             break
+    s.state = before
     return failure
 
 

@@ -21,7 +21,7 @@ from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
-from ast_xform.specialise import labelled, layouts, lists
+from ast_xform.specialise import hashing, labelled, layouts, lists
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
@@ -114,6 +114,8 @@ def key(value: Any) -> Any:
 def entries(s: Specialiser, value: Any) -> dict[Any, Any]:
     if kind(value) is not dict:
         raise NotStaticError("a dict is needed")
+    if hashing.table_of(s, value):
+        raise NotStaticError("the keys of a dict are not constants")
     return dict(contents(s, value))
 
 
@@ -187,6 +189,8 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     holder, index = present(s, holder), present(s, index)
     if isinstance(index, slice) and getattr(holder, "kind", None) is deque:
         raise FaultyCallError("a deque is sliced")
+    if kind(holder) is dict and (table := hashing.for_key(s, holder, index)):
+        return hashing.get(s, table, index)
     if isinstance(holder, Flat):
         return s.call(_flat_item, holder.array, index)
     if isinstance(holder, Var):
@@ -230,6 +234,8 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
         value = operand(s, value)
         stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
         s.emit(op.setitem, holder, array_index(s, index), stored)
+    elif kind(holder) is dict and (table := hashing.for_key(s, holder, index)):
+        hashing.store(s, table, index, value)
     elif isinstance(holder, Flat):
         s.call(_set_flat_item, holder.array, index, value)
     elif isinstance(holder, Row):

@@ -17,7 +17,7 @@ from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, iteration, layouts, lists, objects
+from ast_xform.specialise import calls, hashing, iteration, layouts, lists, objects
 from ast_xform.specialise.values import (
     Callback,
     Closure,
@@ -58,7 +58,7 @@ def truth(s: Specialiser, value: Any) -> Any:
             value = s.call(np.ndarray.item, value)
         is_flag = numeric(value.type).dtype == bool
         return value if is_flag else s.call(op.ne, value, 0)
-    if objects.kind(value) in (list, dict):
+    if objects.kind(value) in (list, dict) or hashing.table_of(s, value):
         return truth(s, s.call(len, value))
     if objects.is_instance(value) or isinstance(value, Outside):
         if any(hasattr(objects.kind(value), hook) for hook in ("__bool__", "__len__")):
@@ -209,6 +209,8 @@ def _in_list(items: Any, item: Any) -> bool:
 def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
     if isinstance(holder, Labelled):
         raise NotStaticError("`in` is applied to a Series")
+    if isinstance(holder, Ref) and (table := hashing.for_key(s, holder, item)):
+        return hashing.has(s, table, item)
     if _is_array(holder):
         return s.call(_in_array, holder, item)
     if isinstance(holder, Range) and _is_numeric(item) and numeric(typed(item)).dtype.kind == "i":

@@ -49,7 +49,9 @@ def check_gradient(f, x, *rest):
 def assert_identical(got, want):
     """Equal classes all the way down, equal integers, and floats that differ only by rounding."""
     assert type(got) is type(want)
-    if isinstance(want, (list, tuple)):
+    if isinstance(want, dict):
+        assert_identical(list(got.items()), list(want.items()))
+    elif isinstance(want, (list, tuple)):
         assert len(got) == len(want)
         for a, b in zip(got, want, strict=True):
             assert_identical(a, b)

@@ -128,10 +128,22 @@ def interpreter(codes, x):
             case 0, Point(left, _):
                 p = p._replace(x=left + float(v))
             case ((1 | 2), _) if v > 0:
+                if v > 2:
+                    break
                 p = Point(p.y, p.x)
             case _:
                 p = p._replace(y=p.y / 2)
     return p
+
+
+@program(A, B)
+def tallies(a, b):
+    counts, seen = {-1: 0}, set()
+    for u, v in zip(a, b, strict=True):
+        if (u, v % 3) not in seen:
+            seen.add((u, v % 3))
+            counts[u] = counts.get(u, 0) + 1
+    return counts, len(seen), max(counts.values()), counts[a[0]]
 
 
 @program(500)
