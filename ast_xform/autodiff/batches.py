@@ -105,7 +105,7 @@ class _Primitive:
         return gradients if len(gradients) > 1 else gradients[0]
 
     def _tangent(self, given: Any, ys: Any, *operands: Any) -> tuple[Var, ...]:
-        seeds, rows = {}, {}
+        seeds, rows = dict[Var, Any](), dict[Var, Any]()
         for k, (var, tangent) in enumerate(zip(self.parameters, _each(given), strict=True)):
             if is_inexact(var.type):
                 seeds[var] = Var(indexed(tangent.type, INT)) if k < self.batched else tangent

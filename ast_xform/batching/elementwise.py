@@ -31,8 +31,13 @@ ARRAY_FORMS: dict[Any, Any] = {
 _ROUNDINGS = {round: np.rint, math.floor: np.floor, math.ceil: np.ceil}
 _TO_INTEGER = (*_ROUNDINGS, int, math.trunc, op.index)
 _UFUNCS = {
-    **{op.add: np.add, op.sub: np.subtract, op.mul: np.multiply, op.pow: np.power},
-    **{op.truediv: np.divide, op.floordiv: np.floor_divide, op.mod: np.remainder},
+    op.add: np.add,
+    op.sub: np.subtract,
+    op.mul: np.multiply,
+    op.pow: np.power,
+    op.truediv: np.divide,
+    op.floordiv: np.floor_divide,
+    op.mod: np.remainder,
 }
 _SPECIAL = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
 _UNLIKE_NUMPYS = (math.remainder, math.ldexp)

@@ -1,4 +1,4 @@
-"""One call of a `vmap`: its members' arguments, their program and the structure of their results."""
+"""One call of a `vmap`: its members' arguments, their program and their results."""
 
 from __future__ import annotations
 

@@ -52,7 +52,7 @@ class Members:
         self.s, self.rows, self.count = s, rows, count
 
     def run(self, program: Program, *, is_final: bool) -> Sequence[Var]:
-        """The stacked results of independent members. If `is_final`, nothing differentiates them."""
+        """The stacked results of independent members. `is_final`: nothing differentiates them."""
         s = self.s
         if not s.native and any(map(is_loop, walk(program.body))):
             program = _by_components(s, program)

@@ -32,10 +32,10 @@ class Picked(Compound):
 
 
 class _Place(NamedTuple):
-    """`array[index]` has the members along its first axis."""
+    """`array[items]` has the members along its first axis."""
 
     array: Var
-    index: tuple[Any, ...]
+    items: tuple[Any, ...]
 
 
 def _sliced(batch: Operations, array: Var, index: tuple[Any, ...]) -> Var:
@@ -85,7 +85,7 @@ def load(batch: Operations, source: Op) -> Any:
         if batch.is_shared(target) or written & closure([target], memory.views):
             raise NotBatchableError("each member takes a different view of memory that is written")
     elif place and is_view(source) and isinstance(batch.value(source.args[0]), Picked):
-        return Picked(place.array, place.index[0])
+        return Picked(place.array, place.items[0])
     return place and batch.s.emit(op.getitem, *place)
 
 

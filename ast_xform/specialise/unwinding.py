@@ -84,11 +84,13 @@ class _Unwinder:
                 block = self._call(stmt, block)
             elif isinstance(stmt, gast.If):
                 sides: list[Block] = [[], []]
-                block.append(make_if(stmt.test.var, *sides, stmt.origin))  # type: ignore[call-arg]
+                block.append(make_if(stmt.test.var, sides[0], sides[1], stmt.origin))
                 block = self._new_piece(*map(self._cut, (stmt.body, stmt.orelse), sides))
             elif isinstance(stmt, gast.While):
                 number, sides = len(self.pieces), [[], []]
-                self._new_piece(block).append(make_if(stmt.test.var, *sides, stmt.origin))  # type: ignore[call-arg]
+                self._new_piece(block).append(
+                    make_if(stmt.test.var, sides[0], sides[1], stmt.origin)
+                )
                 self._assign(self._cut(stmt.body, sides[0]), (self.piece, number))
                 block = self._new_piece(sides[1])
             else:

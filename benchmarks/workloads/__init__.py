@@ -2,8 +2,8 @@
 
 A module has `f` in plain NumPy, the positions `WRT` to differentiate, `make_args(size, rng)`, and
 `PEERS`, which maps a library to a maker of that gradient as an expert in the library would write
-it. A library is imported only when its maker is called. A batched workload has `IN_AXES` in
-place of `WRT`, and its peers give the results of the batch. Those in `SCALED` also have the size "huge",
+it. A library is imported only when its maker is called. A batched workload has `IN_AXES` in place
+of `WRT`, and its peers give the results of the batch. Those in `SCALED` also have the size "huge",
 which is ten times the work of "large".
 """
 

@@ -20,7 +20,7 @@ CASES = {}
 
 
 def case(*args, axes=0, smooth=True, together=True):
-    """`together` says that NumPy runs the members at once, and `smooth` that there is a gradient."""
+    """`together` says that NumPy runs the members at once; `smooth`, that there is a gradient."""
 
     def register(fn):
         CASES[fn.__name__] = fn, args, axes, smooth, together

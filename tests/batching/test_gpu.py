@@ -33,7 +33,12 @@ def on_gpu(g, args, cupy):
 
 @pytest.mark.parametrize(
     "name",
-    "newton uneven_counts collatz roundings search vectors local_array recursion network matrices".split(),
+    [
+        *"newton uneven_counts collatz roundings search vectors local_array".split(),
+        "recursion",
+        "network",
+        "matrices",
+    ],
 )
 def test_batches(name, cupy, monkeypatch):
     monkeypatch.delattr("ast_xform.api.members.in_turn")

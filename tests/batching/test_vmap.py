@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import random
 
@@ -11,7 +12,7 @@ import pytest
 import ast_xform as ax
 from ast_xform.dispatch.trees import leaves
 from ast_xform.testing.programs import program
-from tests.batching.programs import CASES, N, P, V, X, Y, branches, early_return, newton
+from tests.batching.programs import CASES, N, P, V, X, Y, branches, early_return, newton, two_loops
 
 SMOOTH = [name for name, case in CASES.items() if case[3]]
 both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["numpy", "jit"])
@@ -36,7 +37,7 @@ def assert_same(found, expected, tolerance=1e-10):
         if want is None:
             assert got is None
             continue
-        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        assert (np.shape(got), np.asarray(got).dtype) == (want.shape, want.dtype)
         tolerance = 1e-6 if want.dtype == np.float32 else tolerance
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
 
@@ -234,3 +235,19 @@ def test_bad_input(g, args, message, compiled):
 def test_bad_axes():
     with pytest.raises(ax.Error, match="in_axes holds 'rows'"):
         ax.vmap(branches, ("rows", 0))
+
+
+def misfit(shift, scale, xs):
+    return np.sum(
+        ax.vmap(early_return)(xs, np.sin(xs)) * ax.vmap(two_loops, (0, None))(xs + shift, scale[1])
+    )
+
+
+@pytest.mark.parametrize(
+    "transform", [ax.grad, ax.hessian, functools.partial(ax.jacobian, mode="forward")]
+)
+def test_derivatives_by_what_the_members_share(transform):
+    g, args = transform(misfit, (0, 1)), (0.1, np.array([0.3, 1.1]), X[:19])
+    assert_same(
+        ax.jit(g, strict=True)(*args), list(map(np.asarray, leaves(g.dispatched(*args)))), 1e-8
+    )

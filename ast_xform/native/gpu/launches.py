@@ -66,7 +66,9 @@ class Launch:
         self._kernel = self._compiled()
 
     def _compiled(self) -> Any:
-        namespace = self._globals | ptx.instructions(self._tapes[0]) | {"TAPE": self._tapes[0]}
+        namespace: dict[str, Any] = (
+            self._globals | ptx.instructions(self._tapes[0]) | {"TAPE": self._tapes[0]}
+        )
         exec(compile(self.source, "<ast_xform member_kernel>", "exec"), namespace)
         return _loaded(ptx.module_of(namespace["member_kernel"], self._types))
 

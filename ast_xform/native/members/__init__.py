@@ -1,1 +1,1 @@
-"""Loops whose iterations, the *members*, are independent: on threads, and in the lanes of vectors."""
+"""Loops whose iterations, the *members*, are independent: on threads, and in vector lanes."""

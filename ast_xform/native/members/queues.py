@@ -146,7 +146,7 @@ class Queues:
         lanes.first, flow = None, self.low.facts.flow
         carried = [var for var in _assigned(loop.body) if flow.birth(var) < flow.start[loop]]
         common = {var: values[var] for var in carried if var not in lanes.variation.varying}
-        done, trips = code.assign("0", "done"), 2**62
+        done, trips = code.assign("0", "done"), str(2**62)
         if not is_while:
             index, start, stop, step = self.low.range_of(loop)
             trips = code.assign(f"-(({start} - {stop}) // {step})", "trips")

@@ -28,7 +28,7 @@ _UNKNOWN_COUNT = 16  # iterations of a loop, or elements of an axis
 
 def _cost(low: Lowering, block: Block) -> Int:
     """What one member costs, roughly, in operations on one element."""
-    code, fixed, total = low.code, 0, []
+    code, fixed, total = low.code, 0, list[Int]()
     for stmt in block:
         if stmt.op:
             sizes = [var.type.shape for var in stmt.op.targets if var.is_array]
@@ -42,7 +42,7 @@ def _cost(low: Lowering, block: Block) -> Int:
             total.append(code.multiply(code.extreme(min, trips, 4096), _cost(low, stmt.body)))
         else:
             total += [_cost(low, inner) for inner in blocks(stmt)]
-    summed = functools.reduce(code.add, total, fixed)
+    summed = functools.reduce(code.add, [fixed, *total])
     return code.extreme(min, summed, 1 << 24)
 
 
