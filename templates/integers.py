@@ -1,4 +1,4 @@
-"""Whole-number arithmetic and binning, as loops. An integer that outgrows 64 bits stops a kernel."""
+"""Whole-number arithmetic and binning, as loops. A kernel gives up past 64 bits."""
 
 from __future__ import annotations
 

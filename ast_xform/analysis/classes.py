@@ -103,7 +103,7 @@ class Classes:
         return (dict(zip(mixed, choice, strict=True)) for choice in choices)
 
     def outcome(self, source: Op, case: Case) -> tuple[type, Any] | None:
-        """The class of an elementwise result and, if it is constant, its value; None if it raises."""
+        """An elementwise result's class and, if it is constant, its value; None if it raises."""
         known = substitute(source.args, lambda v: self.of(v)[case[v]] if v in case else None)
         is_constant = bool(case) and None not in known and set(case) == set(source.reads)
         try:

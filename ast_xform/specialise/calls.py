@@ -43,9 +43,6 @@ _DEEPEST_CALL = 120
 _JOINING = (np.concatenate, np.vstack, np.hstack)
 
 
-_JOINING = (np.concatenate, np.vstack, np.hstack)
-
-
 def imported(module: str) -> Any:
     if module not in sys.modules:
         raise NotStaticError(f"{module} has not been imported yet")
@@ -163,12 +160,6 @@ def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[
             return as_array(s, rows, objects.key(dtype))
         if record.fn in _JOINING and len(args) == 1 and not kwargs:
             return call(s, _joined_rows, (record.fn, as_array(s, rows)), {})
-    if args and (rows := objects.rows_of(s, args[0])):
-        dtype = args[1] if len(args) == 2 and not kwargs else kwargs.get("dtype")
-        if record.fn in (np.array, np.asarray) and dtype and len(args) + len(kwargs) == 2:
-            return as_array(s, rows, objects.key(dtype))
-        if record.fn in _JOINING and len(args) == 1 and not kwargs:
-            return call(s, _joined_rows, (record.fn, as_array(s, rows)), {})
     counts_floats = record.fn is np.arange and not all(map(_is_integer, args[:1]))
     if not counts_floats and (bound := record.bind(args, kwargs)):
         return primitive(s, record, *objects.operand(s, bound))
@@ -178,18 +169,6 @@ def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[
         inputs, outputs = args[: record.fn.nin], args[record.fn.nin :]
         return call(s, _ufunc_with_options, (record.fn, tuple(inputs), *outputs), kwargs)
     raise NotStaticError(f"{record.name} is not known with these arguments")
-
-
-def _joined_rows(fn: Any, rows: Any) -> Any:
-    """Join the arrays of a list whose length is known only at run time."""
-    if len(rows) == 0 or (fn is np.concatenate and rows.ndim == 1):
-        raise ValueError("need at least one array to concatenate")
-    if fn is np.vstack and rows.ndim < 3:
-        return rows if rows.ndim == 2 else rows[:, None]
-    if fn is np.hstack and rows.ndim > 2:
-        rows = np.swapaxes(rows, 0, 1)
-        return np.reshape(rows, (len(rows), rows.shape[1] * rows.shape[2], *rows.shape[3:]))
-    return np.reshape(rows, (len(rows) * rows.shape[1], *rows.shape[2:])) if rows.ndim > 1 else rows
 
 
 def _joined_rows(fn: Any, rows: Any) -> Any:

@@ -97,7 +97,7 @@ class FollowClasses(Rerun):
 
     def _tagged(self, value: Any, var: Var, source: Any = None) -> Tagged:
         """A value for `var`. If it is tagged already, it is that of the variable `source`."""
-        s, lossy = self.s, self.classes.lossy(var)
+        lossy = self.classes.lossy(var)
         if not isinstance(value, Tagged):
             own = type(sample(numeric(typed(value))))
             exact = {cls: value if cls is own else cls(0) for cls in lossy}
@@ -207,7 +207,7 @@ class FollowClasses(Rerun):
             value = calls.typed_call(s, new.record, new.args, new.keywords)
         except NotStaticError:
             value = None
-        if source.targets and (value is None or not is_scalar and self._differs(source, value)):
+        if source.targets and (value is None or (not is_scalar and self._differs(source, value))):
             s.fail(TypeError)  # later code is typed for another dtype, so Python takes the call
         is_tagged = is_scalar and source.target in self.tagged
         return self._tagged(value, source.target) if is_tagged else value

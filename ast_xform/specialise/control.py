@@ -20,10 +20,10 @@ from ast_xform.core.form import (
     next_serial,
     typed,
 )
-from ast_xform.core.pairs import paired
 from ast_xform.core.types import INT, NotStaticError, Scalar, Size, is_positive, numeric
 from ast_xform.passes.jumps import is_synthetic
 from ast_xform.runtime.arithmetic import cast
+from ast_xform.runtime.pairs import paired
 from ast_xform.specialise.builder import Builder
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.merging import Paths, State, assignments, instantiate, same
@@ -168,14 +168,16 @@ class Control(Builder):
     def _narrow(self, assigned: State) -> None:
         """After a loop that has run, a sum that began at `0` has the class of its terms."""
         for key, last in assigned.items() if self.native else ():
-            held, type_ = self.state.get(key), getattr(last, "type", None)
+            held: Any = self.state.get(key)
+            type_: Any = getattr(last, "type", None)
             is_open = isinstance(held, Var) and getattr(held.type, "python", False) is None
             is_known = isinstance(type_, Scalar) and type_.python is not None
             if is_open and is_known and type_.dtype == held.type.dtype and type_.dtype.kind in "fc":
-                value = self.emit(cast, held, type_.dtype.type)
-                if type_.python and type_.dtype.kind == "f":
+                if not type_.python:
+                    value = self.emit(cast, held, type_.dtype.type)
+                elif type_.dtype.kind == "f":
                     value = self.emit(float, held)
-                elif type_.python:
+                else:
                     parts = [self.emit(float, self.emit(fn, held)) for fn in (np.real, np.imag)]
                     value = self.emit(paired, *parts)
                 self.state[key] = value

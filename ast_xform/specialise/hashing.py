@@ -1,7 +1,7 @@
 """Dicts and sets whose keys are integers, or tuples of them, that are known only at run time.
 
-The entries are in lists, in the order of their insertion, and an open-addressed array of slots finds
-them. Nothing can be deleted.
+The entries are in lists, in the order of their insertion, and an open-addressed array of slots
+finds them. Nothing can be deleted.
 """
 
 from __future__ import annotations

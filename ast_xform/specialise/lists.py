@@ -205,13 +205,13 @@ def length(s: Specialiser, rows: Rows) -> Any:
 def _used(s: Specialiser, rows: Rows, array: Var) -> Var:
     if rows.count is None or same_extent(as_extent(typed(rows.count)), array.type.shape[0]):
         return array
-    return s.emit(op.getitem, array, slice(None, rows.count))  # type: ignore[no-any-return]
+    return s.emit(op.getitem, array, slice(None, rows.count))
 
 
 def used(s: Specialiser, rows: Rows) -> Var:
     """The items as an array, which is a view where it can be."""
     if rows.kind == "tuples":
-        return s.call(np.stack, tuple(as_array(s, part) for part in columns(rows)), 1)  # type: ignore[no-any-return]
+        return s.call(np.stack, tuple(as_array(s, part) for part in columns(rows)), 1)
     return _used(s, rows, rows.array)
 
 

@@ -30,11 +30,16 @@ def run(s: Specialiser, subject: Any, cases: Sequence[Any], keep: Keep) -> None:
             s.store(identifier, value)
         return s.truth(s.visit(case.guard)) if case.guard else True
 
+    def chosen() -> None:
+        if not case.guard:
+            admitted()
+        s.run(case.body)
+
     def otherwise() -> None:
         run(s, subject, cases[1:], keep)
 
     test = s.branch(test, admitted, lambda: False) if case.guard else test
-    s.branch(test, lambda: (case.guard or admitted(), s.run(case.body))[1], otherwise, keep)
+    s.branch(test, chosen, otherwise, keep)
 
 
 def _chained(s: Specialiser, tests: Sequence[Callable[[], Any]], *, is_and: bool) -> Any:

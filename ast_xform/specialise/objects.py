@@ -15,12 +15,12 @@ import numpy as np
 
 from ast_xform.core.form import Var
 from ast_xform.core.indexing import items_of
-from ast_xform.core.pairs import paired
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_number, sample
 from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
+from ast_xform.runtime.pairs import paired
 from ast_xform.specialise import hashing, labelled, layouts, lists
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library

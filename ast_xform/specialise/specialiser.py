@@ -218,10 +218,10 @@ class Specialiser(Control):
 
     def visit_Delete(self, node: Stmt) -> None:
         for target in node.targets:
-            if isinstance(target, gast.Subscript) and not isinstance(target.slice, gast.Slice):
-                if objects.kind(holder := self.visit(target.value)) is list:
-                    self.call(list.pop, holder, self.visit(target.slice))
-                    continue
+            is_item = isinstance(target, gast.Subscript) and type(target.slice) is not gast.Slice
+            if is_item and objects.kind(holder := self.visit(target.value)) is list:
+                self.call(list.pop, holder, self.visit(target.slice))
+                continue
             if not isinstance(target, gast.Name):
                 raise NotStaticError("only names and the items of lists can be deleted")
             self.load(target.id)
