@@ -11,6 +11,7 @@ from typing import Any
 from ast_xform.api.derivatives import Derivative
 from ast_xform.api.sessions import Session
 from ast_xform.api.transformed import Transformed
+from ast_xform.api.vmap import Batched
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import NotStaticError
 from ast_xform.dispatch.boxes import state
@@ -45,6 +46,7 @@ class SplitCalls:
         self._session: Session | None = None
         self._dispatches = True  # whether a derivative gains from regions, as far as is known
         self._failure: NotStaticError | None = None
+        self._by_member = functools.lru_cache(1)(lambda fn: Batched(jit(fn.fn), fn.request))
 
     def after(self, failure: NotStaticError) -> Callable[..., Any]:
         """What makes a new kind of call, in which regions that have failed may work."""
@@ -67,6 +69,8 @@ class SplitCalls:
         return self.session(fn).source() if is_split else ""
 
     def _call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(fn, Batched):
+            return self._by_member(fn)(*args, **kwargs)
         session = self._session or self.session(fn)
         session.start_call()
         try:

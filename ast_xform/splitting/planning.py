@@ -191,7 +191,7 @@ class Planner:
 
     def _opened(self, stmt: Stmt, in_loop: bool) -> Stmt:
         """A statement that runs in Python, with regions inside it."""
-        if isinstance(stmt, (*FUNCTIONS, gast.AnnAssign)) or _inserts_gradient(stmt):
+        if isinstance(stmt, FUNCTIONS) or _inserts_gradient(stmt):
             return copy_tree(stmt)
         new = recast(stmt, type(stmt))
         for field in stmt._fields:
@@ -202,6 +202,8 @@ class Planner:
                 child = self._block(child, in_loop)
             elif field in _CLAUSES:
                 child = [self._opened(clause, in_loop) for clause in child]
+            elif field == "annotation":
+                child = copy_tree(child)
             else:
                 child = self._expression(child, stmt, in_loop, isinstance(stmt, gast.stmt))
             setattr(new, field, child)

@@ -70,6 +70,8 @@ def in_an_outer_loop(x):
 def through_callees(x):
     print(noisy_total(x), [noisy_total(x[k:]) for k in range(2)])
     print(sum(v * v for v in x))  # native
+    annotated: float = noisy_total(x) * 2
+    return annotated
 
 
 def early_return(x):
@@ -399,6 +401,12 @@ def test_a_scalar_body_is_left_as_written_until_it_meets_arrays():
     assert places(g, "native") == {"python"}
     assert observe(g, (X / 32,)) == observe(f, (X / 32,))
     assert places(g, "native") == {"native"}
+
+
+def test_a_batch_that_prints_splits_each_member(capsys):
+    batch = np.stack([X, 2 * X])
+    assert ax.jit(ax.vmap(noisy_total))(batch).tolist() == [total(x) + 1 for x in batch]
+    assert capsys.readouterr().out == "inside\n" * 2
 
 
 def test_a_run_is_split_again_at_its_cause():
