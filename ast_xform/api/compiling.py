@@ -320,6 +320,7 @@ class Compilation:
     def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
         del self.reader.guards[_GUARDS_OF_A_FAILURE:]  # they only say when to try again
         self.reader.require("rules.version == now", rules=constant(registry), now=registry.version)
+        why.__traceback__ = why.__cause__ = why.__context__ = None  # its frames hold the arguments
         return Specialisation(self.entry(function), function, None, why)
 
     def entry(self, function: Callable[..., Any]) -> Entry:

@@ -1,12 +1,14 @@
 """`jit` of functions that one kernel cannot run: the same behaviour, with native loops."""
 
 import copy
+import gc
 import inspect
 import logging
 import math
 import random
 import traceback
 import warnings
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -407,6 +409,15 @@ def test_a_batch_that_prints_splits_each_member(capsys):
     batch = np.stack([X, 2 * X])
     assert ax.jit(ax.vmap(noisy_total))(batch).tolist() == [total(x) + 1 for x in batch]
     assert capsys.readouterr().out == "inside\n" * 2
+
+
+def test_arguments_are_not_kept():
+    g, x = ax.jit(around), X.copy()
+    kept = weakref.ref(x)
+    observe(g, (x,))
+    del x
+    gc.collect()
+    assert kept() is None
 
 
 def test_a_run_is_split_again_at_its_cause():
