@@ -12,7 +12,7 @@ import numpy as np
 
 from ast_xform.analysis.memory import Memory, closure
 from ast_xform.core.form import COPY, Block, Op, Stmt, Var, blocks, is_exit, is_loop, ops, walk
-from ast_xform.core.tangents import linked
+from ast_xform.core.tangents import bundle, linked
 from ast_xform.core.types import Scalar
 from ast_xform.runtime.arithmetic import cast
 
@@ -91,7 +91,8 @@ class Survey:
         for use in ops(loop.body):
             for var in self.active.intersection(use.reads):
                 if var.is_array:
-                    if use.fn is op.getitem and self.memory.written_in(var, loop):
+                    is_table = len(var.type.shape) > 1  # its rows can overlap, as a wavefront
+                    if use.fn is op.getitem and not is_table and self.memory.written_in(var, loop):
                         return True
                 elif flow.birth(var) < flow.start[loop] and flow.assigned_in(var, loop):
                     if sum(flow.within(stmt, loop) for stmt in flow.uses[var]) > 1:
@@ -103,7 +104,9 @@ class Survey:
     def _is_step(self, stmt: Stmt) -> bool:
         """Whether it is arithmetic on numbers that has a derivative."""
         use = stmt.op
-        if not (use and (use.record.partials or use.record is COPY)) or use.fn is linked:
+        if not (use and (use.record.partials or use.record is COPY)):
+            return False
+        if use.fn is linked and (made := self.flow.definition(use.args[2])) and made.fn is bundle:
             return False
         carriers = [use.target, *self.active.intersection(use.reads)]
         return use.target in self.active and all(map(_is_double, carriers))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ast_xform.core.records import elementwise, linear, result
-from ast_xform.core.types import Scalar, Type, numeric
+from ast_xform.core.types import Scalar, Type
 
 TANGENTS = Scalar(np.dtype(np.float64))
 _MOST_LANES = 8
@@ -40,7 +40,10 @@ def bundle(sources: Any) -> Any:
 
 
 def linked(value: Any, slopes: Any, bundled: Any) -> Any:
-    """`value`, whose derivative by each of the bundled numbers is in a lane of `slopes`."""
+    """`value`, whose derivative by each of the bundled numbers is in a lane of `slopes`.
+
+    `bundled` may also be one ordinary number, with one slope.
+    """
     return value
 
 
@@ -56,11 +59,6 @@ result(bundle, safe=_always, selects=True)(_tangents_type)
 def _bundle(dy: Any, sources: Any) -> Any:
     checked = finite(dy)
     return tuple([component(checked, lane) for lane in range(len(sources))])
-
-
-@result(linked)
-def _linked_type(value: Any, slopes: Any, bundled: Any) -> Type:
-    return numeric(value)
 
 
 @elementwise(linked)

@@ -51,6 +51,7 @@ class Source:
     strides: tuple[Int, ...] | None = None
     offset: Int = 0
     is_turned: bool = False  # its last two axes have changed places in memory
+    is_padded: bool = False  # a short vector, with spare memory up to a whole register
 
     def steps(self, code: Code) -> tuple[Int, ...]:
         if self.strides is not None:

@@ -23,6 +23,8 @@ class Body:
     def __init__(self, code: Code, mask: str | None = None, *, streams: bool = False) -> None:
         self.code, self.mask, self.full_mask = code, mask, mask
         self.streams = streams  # whether its arrays are likely to be far from the cache
+        self.whole: tuple[Index, tuple[Int, ...]] | None = None  # if it runs through one vector
+        self.short = ""  # in a short loop: how many elements remain, and how many its end has
         self._prefetched: set[tuple[Source, Index]] = set()
         self.vectors: set[str] = set()
         self._known: dict[tuple[Source, Index, str | None], str] = {}
@@ -149,6 +151,8 @@ class Body:
         self._look_ahead(source, index, address)
         if address.spread:
             text = f"gather({pointer}, {self.number(address)}, {self.mask})"
+        elif address.step == 1 and self.short and self.mask == self.full_mask:
+            text = f"load_short({pointer}, {address.base}, {self.short})"
         elif address.step == 1:
             text = f"load({pointer}, {address.base}, {self.mask})"
         elif address.step:
@@ -231,7 +235,11 @@ class Body:
             value, pointer = self._unwritten.pop((source, place)), source.buffer.pointer
             base, step, _ = address = self._address(source, place)
             self._look_ahead(source, place, address)
-            if step == 1:
+            if step == 1 and source.is_padded and (place, source.shape) == self.whole:
+                self.code.line(f"store({pointer}, {base}, {value}, lanes({LANES}))")
+            elif step == 1 and self.short:
+                self.code.line(f"store_short({pointer}, {base}, {value}, {self.short})")
+            elif step == 1:
                 self.code.line(f"store({pointer}, {base}, {value}, {self.full_mask})")
             elif step:
                 self.code.line(

@@ -13,6 +13,7 @@ import numpy as np
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.intrinsics import larger, select, smaller
 from ast_xform.core.special import erf, erfc, log_gamma
+from ast_xform.core.tangents import linked
 from ast_xform.core.types import NotStaticError, is_number, numeric, sample
 from ast_xform.native.code import dtype_name
 from ast_xform.runtime.arithmetic import cast, chain
@@ -51,6 +52,7 @@ _ARITHMETIC = {
     "-{0}": (np.negative, op.neg),
     "{0}": (np.positive, op.pos, np.copy, cast, float, int, op.index, math.trunc, np.conjugate),
     "({0})": (classed,),
+    "({0})": (linked,),
     "{0} * {0}": (np.square,),
     "absolute({0})": (np.absolute, np.fabs, abs, op.abs, math.fabs),
     "select({0} > 0, {one}, select({0} < 0, -{one}, {0} - {0}))": (np.sign,),
@@ -166,7 +168,7 @@ def formula_of(source: Op) -> Formula:
     if id(source.fn) not in _KNOWN:
         raise NotStaticError(f"{source.record.name} has no native form")
     table, text = _KNOWN[id(source.fn)]
-    operands = source.args[:1] if source.fn is cast else source.args
+    operands = source.args[:1] if source.fn in (cast, linked) else source.args
     dtype = source.target.type.dtype
     cost = _DIVISION if table is _DIVISIONS else _MATHS if table is _FUNCTIONS else _CHEAP
     if table is _COMPARISONS:

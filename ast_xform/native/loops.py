@@ -306,4 +306,9 @@ class Nest:
                 else:
                     stack.enter_context(code.block(f"for {i} in range({start}, {stop}):"))
                 self.positions[loop] = Position(i, 1 if mask else 0)
-            self._iteration(Body(code, mask, streams=self.rows is not None))
+            body = Body(code, mask, streams=self.rows is not None)
+            if len(self.extents) == 1 and not self.rows:
+                body.whole = tuple(self.positions), tuple(self.extents)
+            if mask and is_repeated and start == 0 and stop in range(_MOST_MASKED) and stop % LANES:
+                body.short = f"{code.let(f'{stop} - {i}')}, {stop % LANES}"
+            self._iteration(body)

@@ -35,6 +35,7 @@ from ast_xform.native.arrays import Buffer, Index, Node, Source, View
 from ast_xform.native.body import Body
 from ast_xform.native.call_outs import call_out, is_call_out
 from ast_xform.native.code import Code, Int, dtype_name, literal
+from ast_xform.native.diagonals import Diagonals
 from ast_xform.native.facts import Facts
 from ast_xform.native.formulas import converted
 from ast_xform.native.layouts import is_reused_table
@@ -59,7 +60,7 @@ class Lowering:
         self.allocator = Allocator(self.code, self.facts.memory, taped)
         self.schedule = Schedule(self.code, self.allocator, self._later)
         self.tape = Tape(self)
-        self._wavefronts = wavefronts(self.facts.memory)
+        self._wavefronts = wavefronts(self.facts.memory, self.facts.widths)
         self.is_strict = False
         self.values: dict[Var, Any] = {}
         self._arrays: list[Var] = []  # those of the current block that may still be read
@@ -458,6 +459,9 @@ class Lowering:
         )
         if any(may_raise(stmt.op) for stmt in nest.outer.body if stmt.op):
             code.give_up_if(f"({rows} > 0) & ({columns} <= 0)")
+        if nest.in_lanes and code.has_vectors and not code.is_in_part:
+            Diagonals(self, nest).sweep(ranges, rows, columns)
+            return
         with bands(code, rows, columns, backwards=nest.outer.span.backwards) as numbers:
             for (index, start, _, step), number in zip(ranges, numbers, strict=True):
                 code.line(f"{index} = {start} {'+' if step == 1 else '-'} {number}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,12 +15,18 @@ from ast_xform.native.arrays import Buffer, Node, Source, View
 from ast_xform.native.bands import Band, banded
 from ast_xform.native.code import Code, Int, dtype_name
 from ast_xform.native.fusion import Footprint, Group, Plan, clashes
+from ast_xform.native.machine import LANES
 from ast_xform.native.sharing import BandWriter, write_group
 from ast_xform.native.stencils import widen_overlapping
 from ast_xform.native.tasks import Action, Product, Sweep, Task, defining
 
 _LARGEST_ON_STACK = 256
 _MOST_WAITING = 80  # tasks
+_LONGEST_PADDED = 64
+
+
+def _padded(count: int) -> int:
+    return count + -count % LANES
 
 
 class Allocator:
@@ -36,6 +43,25 @@ class Allocator:
         self.slots += 1
         return self.code.assign(f"buffer(work, {self.slots - 1}, {count}, {dtype_name(dtype)})")
 
+    def allocate_all(self, sources: Sequence[Source]) -> None:
+        """Short vectors for the tape share one allocation."""
+        code, counts = self.code, {}
+        for source in sources:
+            root, count = source.buffer.root, code.product(source.shape)
+            is_short = (
+                len(source.shape) == 1 and isinstance(count, int) and count <= _LONGEST_PADDED
+            )
+            is_saved = root in self.taped and root not in self.returned
+            if is_short and is_saved and source.dtype == np.float64:
+                counts[source], source.is_padded = _padded(int(count)), True
+            else:
+                self.allocate(source)
+        if counts:
+            block = code.assign(f"keep(work, {sum(counts.values())}, np.float64)", "saved")
+            starts = itertools.accumulate(counts.values(), initial=0)
+            for source, start in zip(counts, starts, strict=False):
+                code.line(f"{source.buffer.pointer} = advance({block}, {start})")
+
     def allocate(self, source: Source) -> None:
         code, buffer, root = self.code, source.buffer, source.buffer.root
         dtype = dtype_name(source.dtype)
@@ -47,6 +73,8 @@ class Allocator:
         if sum(isinstance(extent, str) for extent in source.shape) > 1:
             code.give_up_if(f"{' * '.join(f'float({n})' for n in source.shape)} > 1e17")
         count = code.product(source.shape)
+        if isinstance(count, int) and len(source.shape) == 1 and count <= _LONGEST_PADDED:
+            count, source.is_padded = _padded(count), True
         held = [other.pointer for other in self.carried if root in (other.candidates or ())]
         if root in self.taped:
             call = f"keep(work, {count}, {dtype})"
@@ -145,9 +173,7 @@ class Schedule:
         in_registers = plan.in_registers()
         tasks = [task for group in plan.groups for task in group.tasks]
         defined = [task.defines for task in tasks if isinstance(task, Sweep) and task.defines]
-        for node in defined:
-            if node not in in_registers:
-                self.allocator.allocate(node)
+        self.allocator.allocate_all([node for node in defined if node not in in_registers])
         for band in bands:
             if isinstance(band, Group):
                 write_group(self.code, band, in_registers)

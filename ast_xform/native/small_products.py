@@ -43,4 +43,5 @@ def multiply_rows(code: Code, words: Sequence[Int], *, adds: bool) -> None:
             total = f"{items[0]} * {vectors[0]}" + f" + load({place}, {mask})" * adds
             for item, vector in zip(items[1:], vectors[1:], strict=True):
                 total = f"fma({item}, {vector}, {total})"
-            code.line(f"store({place}, {total}, {mask})")
+            left = min(int(n) - first, LANES)
+            code.line(f"store_short({place}, {total}, {left}, {left})")

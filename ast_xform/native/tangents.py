@@ -46,5 +46,4 @@ RULES = {
     component: lambda low, use: low.code.assign(f"lane_of({_first(low, use)}, {use.args[1]})"),
     finite: _finite,
     bundle: lambda low, use: "0.0",
-    linked: _first,
 }

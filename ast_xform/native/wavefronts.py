@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import operator as op
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -31,18 +31,23 @@ from ast_xform.core.form import (
     walk,
 )
 from ast_xform.core.indexing import items_of
-from ast_xform.core.intrinsics import pop, push
+from ast_xform.core.intrinsics import TAPE, pop, push, throw
+from ast_xform.native import formulas
 from ast_xform.native.call_outs import is_call_out
 from ast_xform.native.code import Code, Int
-from ast_xform.runtime.arithmetic import add_at
+from ast_xform.native.loops import VECTOR_DTYPES
+from ast_xform.runtime.arithmetic import add_at, stop_gradient
 
-_ROWS, _LAG = 8, 2  # in one band, and how many cells each is behind the one before
+_ROWS, LAG = 8, 2  # in one band, and how many cells each is behind the one before
+_WORTH_LANES = 15  # what a cell's divisions and maths cost, in instructions
+_IN_LANES = (op.getitem, op.setitem, add_at, push, pop, throw, stop_gradient)
 
 
 class Nest(NamedTuple):
     outer: Stmt
     inner: Stmt
     cell: Block  # both bodies in one: what each row prepares is cheap enough to repeat
+    in_lanes: bool = False  # see `diagonals`
 
 
 def _direction(loop: Stmt) -> int:
@@ -142,7 +147,25 @@ def _distances(nest: Nest, memory: Memory) -> set[tuple[int, int]] | None:
     return found
 
 
-def wavefronts(memory: Memory) -> dict[Stmt, Nest]:
+def _fits_lanes(nest: Nest, memory: Memory, vectors: Collection[Var]) -> bool:
+    uses = list(ops(nest.cell))
+    found = [var for use in uses for var in (*use.reads, *use.targets) if var.type != TAPE]
+    return (
+        all(use.record.elementwise or use.record is COPY or use.fn in _IN_LANES for use in uses)
+        and not {push, pop} <= {use.fn for use in uses}
+        and all(getattr(v.type, "dtype", None) in VECTOR_DTYPES and v not in vectors for v in found)
+        and all(
+            columns + LAG * rows or not rows for rows, columns in _distances(nest, memory) or ()
+        )
+    )
+
+
+def _is_costly(nest: Nest) -> bool:
+    known = (use for use in ops(nest.cell) if formulas.is_known(use.fn))
+    return sum(formulas.formula_of(use).cost - 1 for use in known) >= _WORTH_LANES
+
+
+def wavefronts(memory: Memory, vectors: Collection[Var]) -> dict[Stmt, Nest]:
     """The nests that may run in bands and gain from it, by their outer loops."""
     found: dict[Stmt, Nest] = {}
     places: dict[object, set[Stmt]] = defaultdict(set)  # where each site is pushed and popped
@@ -150,7 +173,7 @@ def wavefronts(memory: Memory) -> dict[Stmt, Nest]:
         if is_loop(stmt) and (nest := _nest(stmt, memory)) and _only_sums(nest, memory):
             apart = _distances(nest, memory) or set()
             waits = any(rows == 0 and columns for rows, columns in apart)
-            if waits and all(columns + _LAG * rows >= 0 for rows, columns in apart):
+            if waits and all(columns + LAG * rows >= 0 for rows, columns in apart):
                 found[stmt] = nest
         elif stmt.op and stmt.op.fn in (push, pop):
             around = [loop for loop in memory.flow.loops[stmt] if loop in found]
@@ -161,6 +184,13 @@ def wavefronts(memory: Memory) -> dict[Stmt, Nest]:
         loop for pair in pairs if not pair <= found.keys() for loop in pair if loop in found
     ]:
         del found[unmatched[0]]
+    for loop in found:
+        partners = {loop}.union(*[pair for pair in pairs if loop in pair])
+        nests = [found[other] for other in partners]
+        if all(_fits_lanes(nest, memory, vectors) for nest in nests) and any(
+            map(_is_costly, nests)
+        ):
+            found[loop] = found[loop]._replace(in_lanes=True)
     return found
 
 
@@ -171,10 +201,10 @@ def bands(code: Code, rows: Int, columns: Int, *, backwards: bool) -> Iterator[t
     first = code.let(f"-(-{rows} % {_ROWS})") if backwards else 0
     with code.block(f"for {band} in range({first}, {rows}, {_ROWS}):"):
         top, bottom = code.assign(f"max(-{band}, 0)"), code.assign(f"min({rows} - {band}, {_ROWS})")
-        with code.block(f"for {step} in range({code.add(columns, _LAG * (_ROWS - 1))}):"):
-            start = code.assign(f"max({top}, ({step} - {columns}) // {_LAG} + 1)")
-            stop = code.assign(f"min({bottom}, {step} // {_LAG} + 1)")
+        with code.block(f"for {step} in range({code.add(columns, LAG * (_ROWS - 1))}):"):
+            start = code.assign(f"max({top}, ({step} - {columns}) // {LAG} + 1)")
+            stop = code.assign(f"min({bottom}, {step} // {LAG} + 1)")
             with code.block(f"for {k} in range({start}, {stop}):"):
-                yield code.assign(f"{band} + {k}"), code.assign(f"{step} - {_LAG} * {k}")
+                yield code.assign(f"{band} + {k}"), code.assign(f"{step} - {LAG} * {k}")
         code.has_clock = True
         code.line("if is_interrupted(clock): return None")

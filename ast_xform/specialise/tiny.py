@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator as op
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,21 @@ from typing import Any
 import numpy as np
 
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import Op, Program, Var, identity, substitute, variables
+from ast_xform.core.form import (
+    Op,
+    Program,
+    Var,
+    assigns,
+    identity,
+    reads,
+    substitute,
+    variables,
+    walk,
+)
 from ast_xform.core.indexing import items_of
 from ast_xform.core.intrinsics import select
 from ast_xform.core.pairs import has_complex, is_complex
+from ast_xform.core.tangents import linked
 from ast_xform.core.types import is_tiny
 from ast_xform.runtime.arithmetic import add_at, cast, stop_gradient
 from ast_xform.specialise.rerun import Rerun
@@ -26,6 +38,7 @@ _REARRANGING = (np.transpose, np.reshape, np.broadcast_to, np.concatenate, np.di
 _FILLS: dict[Any, int] = {np.ones: 1, np.ones_like: 1}
 _FILLS |= {np.zeros: 0, np.zeros_like: 0, np.empty: 0, np.empty_like: 0}
 _FOLDS = {np.sum: op.add, np.any: np.logical_or, np.all: np.logical_and}
+_EXTREMES = {np.max: np.maximum, np.min: np.minimum}
 _KEEPING = (identity, np.copy, np.array)
 
 
@@ -43,12 +56,27 @@ def _grid(items: Any, shape: tuple[int, ...]) -> Any:
     return grid.reshape(shape)
 
 
+def _beside_matrices(memory: Memory) -> set[Var]:
+    """The longer vectors that a loop multiplies by matrices, and their kin: SIMD suits them."""
+    factors: list[Var] = []
+    kin: dict[Var, list[Var]] = defaultdict(list)
+    for stmt in walk(memory.program.body):
+        arrays = [var for var in (*reads(stmt), *assigns(stmt)) if var.is_array]
+        long = [var for var in arrays if is_tiny(var.type) and max(var.type.shape, default=0) > 4]
+        for var in long:
+            kin[var] += long
+        is_product = stmt.op and stmt.op.fn in (np.matmul, op.matmul)
+        if is_product and memory.flow.loops[stmt] and not all(is_tiny(v.type) for v in arrays):
+            factors += long
+    return closure(factors, kin)
+
+
 def _candidates(memory: Memory) -> set[Var]:
     """Tiny arrays whose elements change only through constant indices into the array itself."""
     flow = memory.flow
     found = {var for var, defs in flow.defs.items() if defs and is_tiny(var.type)}
     found = set(itertools.filterfalse(is_complex, found))
-    found -= memory.entangled
+    found -= memory.entangled | _beside_matrices(memory)
     for output in flow.outputs:  # the caller can tell a view from a copy
         aliases = memory.aliases(output) - {output}
         if any(var in flow.outputs or not flow.defs[var] for var in aliases):
@@ -152,6 +180,8 @@ class ScalariseTiny(Rerun):
         if fn in _FOLDS:
             widened = self._each(lambda item: self._as(item, source.target), self.grid(first))
             return self._fold(_FOLDS[fn], widened, **source.keywords)
+        if fn in _EXTREMES and not source.target.is_array and source.target.type.dtype == float:
+            return _grid([self._extreme(_EXTREMES[fn], list(self.grid(first).flat))], ())
         if fn in (np.matmul, op.matmul):
             return self._product(self.grid(first), self.grid(rest[0]))
         options = substitute((tuple(rest), dict(source.keywords)), self.whole)
@@ -163,6 +193,19 @@ class ScalariseTiny(Rerun):
         except (IndexError, ValueError):
             return None  # the real operation raises it, if it is reached
         return found if isinstance(found, np.ndarray) else _grid([found], ())
+
+    def _extreme(self, pick: Any, items: list[Any]) -> Any:
+        """The items that tie share the derivative equally."""
+        s = self.s
+        value = best = s.call(
+            stop_gradient, functools.reduce(functools.partial(s.call, pick), items)
+        )
+        wins = [s.call(op.eq, item, best) for item in items]
+        counts = [s.call(cast, won, np.float64) for won in wins]
+        share = s.call(np.divide, 1.0, functools.reduce(functools.partial(s.call, op.add), counts))
+        for won, item in zip(wins, items, strict=True):
+            value = s.call(linked, value, share, s.call(select, won, item, best))
+        return value
 
     def _product(self, a: Any, b: Any) -> Any:
         left = a[..., None] if b.ndim > 1 else a

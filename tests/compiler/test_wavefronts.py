@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
+from tests.compiler.checks import assert_same
 
 SPANS = ["range(3, {} - 3)", "reversed(range(3, {} - 3))", "range({} - 4, 2, -1)"]
 
@@ -71,6 +72,33 @@ def test_a_table_and_its_tape(sizes):
     np.testing.assert_allclose(gradient(a, b), ax.grad(alignment).dispatched(a, b))
     assert "band" in ax.source(compiled, a, b)
     assert "band" in ax.source(gradient, a, b)
+
+
+def soft_alignment(a, b, warmth):
+    cost = np.full((len(a) + 1, len(b) + 1), 1e9)
+    cost[0, 0] = 0.0
+    for i in range(len(a)):
+        for j in range(len(b)):
+            paths = -np.array([cost[i, j], cost[i, j + 1], cost[i + 1, j]]) / warmth
+            best = paths.max()
+            cost[i + 1, j + 1] = -warmth * (best + np.log(np.sum(np.exp(paths - best))))
+            if a[i] > b[j]:
+                cost[i + 1, j + 1] += math.sqrt(a[i] - b[j])
+    return cost[-1, -1]
+
+
+def test_costly_cells_run_in_lanes():
+    gradient = ax.value_and_grad(soft_alignment, (0, 1, 2))
+    compiled, rng = ax.jit(gradient, strict=True), np.random.default_rng(0)
+    for rows, columns in [(17, 30), (24, 19)]:
+        args = rng.normal(size=rows), rng.normal(size=columns), 0.7
+        assert_same(compiled(*args), gradient(*args))
+    assert "scatter_add" in ax.source(compiled, *args)
+
+
+def test_tiny_extremes_share_the_derivative_among_ties():
+    gradient = ax.jit(ax.grad(lambda x: np.max(2 * x) + np.min(x)), strict=True)
+    np.testing.assert_allclose(gradient(np.array([3.0, 1.0, 3.0, 3.0])), [2 / 3, 1, 2 / 3, 2 / 3])
 
 
 def test_a_row_with_no_cells_still_raises():

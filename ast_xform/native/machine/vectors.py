@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 from numba.core import types
@@ -88,6 +88,44 @@ def load(pointer: Value, offset: Operand, mask: Value) -> Value:
 def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
     start, vector = advance(pointer, offset), _storable(items, pointer)
     _under(mask, lambda active: write_masked(start, vector.ir, active))
+
+
+def _pieces(start: Value, count: int) -> Iterator[tuple[range, ir.Value]]:
+    """The lanes and the address of each of the plain accesses that make up `count` elements."""
+    first, element = 0, llvm_type(stored(start.dtype))
+    for width in (width for width in (8, 4, 2, 1) if count & width):
+        type_ = ir.VectorType(element, width).as_pointer()
+        yield range(first, first + width), builder().bitcast(advance(start, first).ir, type_)
+        first += width
+
+
+def load_short(pointer: Value, offset: Operand, remaining: Value, last: Value) -> Value:
+    """A whole vector, or the `last` few elements if no more remain. It uses no mask.
+
+    A masked access cannot take its value from a recent store, so in a recurrence it waits.
+    """
+
+    def first(count: int) -> Value:
+        found = ir.VectorType(llvm_type(stored(pointer.dtype)), LANES)(None)
+        for own, address in _pieces(advance(pointer, offset), count):
+            piece = builder().load(address, align=1)
+            piece = shuffle(piece, piece, [k % len(own) for k in range(LANES)])
+            found = shuffle(found, piece, [k + LANES * (k in own) for k in range(LANES)])
+        return _loaded(found, pointer)
+
+    return either(remaining >= LANES, lambda: first(LANES), lambda: first(last.literal))
+
+
+def store_short(
+    pointer: Value, offset: Operand, items: Operand, remaining: Value, last: Value
+) -> None:
+    vector = _storable(items, pointer).ir
+
+    def first(count: int) -> None:
+        for own, address in _pieces(advance(pointer, offset), count):
+            builder().store(shuffle(vector, vector, own), address, align=1)
+
+    either(remaining >= LANES, lambda: first(LANES), lambda: first(last.literal))
 
 
 def prefetch(pointer: Value, offset: Operand) -> None:
