@@ -20,14 +20,14 @@ from ast_xform.core.form import (
     next_serial,
     typed,
 )
-from ast_xform.core.types import INT, NotStaticError, Scalar, Size, is_positive, numeric
+from ast_xform.core.types import INT, NotStaticError, Scalar, Size, is_positive, least, numeric
 from ast_xform.passes.jumps import is_synthetic
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.runtime.pairs import paired
 from ast_xform.specialise.builder import Builder
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.merging import Paths, State, assignments, instantiate, same
-from ast_xform.specialise.values import NOTHING, UNBOUND, Conflict, Maybe, Ref, leaves
+from ast_xform.specialise.values import NOTHING, UNBOUND, Conflict, Maybe, Ref, Rows, leaves
 
 Keep: TypeAlias = Callable[[Any], bool]  # whether a key of the state is still needed
 _MOST_WIDENINGS = 12
@@ -62,6 +62,7 @@ class Control(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.state: State = {}
+        self.filled: set[Var] = set()  # the counts of lists that a loop has surely appended to
 
     def _copy(self, patterns: State, merged: State, state: State, block: Block) -> None:
         with self.nested(block):
@@ -165,12 +166,19 @@ class Control(Builder):
                 self.state[key] = head[key].value
         return block, outcome, {key: after.get(key) for key in patterns if runs}
 
+    def has_items(self, rows: Rows) -> bool:
+        if rows.count is None:
+            return isinstance(rows.array, Var) and least(rows.array.type.shape[0]) > 0
+        return is_positive(typed(rows.count)) or rows.count in self.filled
+
     def _narrow(self, assigned: State) -> None:
         """After a loop that has run, a sum that began at `0` has the class of its terms."""
-        for key, last in assigned.items() if self.native else ():
+        for key, last in assigned.items():
             held: Any = self.state.get(key)
+            if isinstance(held, Rows) and isinstance(last, Rows) and self.has_items(last):
+                self.filled.add(held.count)
             type_: Any = getattr(last, "type", None)
-            is_open = isinstance(held, Var) and getattr(held.type, "python", False) is None
+            is_open = self.native and getattr(getattr(held, "type", None), "python", False) is None
             is_known = isinstance(type_, Scalar) and type_.python is not None
             if is_open and is_known and type_.dtype == held.type.dtype and type_.dtype.kind in "fc":
                 if not type_.python:

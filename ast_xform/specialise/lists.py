@@ -219,8 +219,11 @@ def as_array(s: Specialiser, rows: Rows, dtype: Any = None) -> Any:
     """The items in a new array. A kernel gives up where NumPy's has another dtype or rank."""
     array = used(s, rows)
     own = array.type.dtype
-    if s.native and (len(array.type.shape) > 1 or (dtype is None and own != np.float64)):
+    is_nested = len(array.type.shape) > 1
+    if s.native and (is_nested or (dtype is None and own != np.float64)):
         _give_up_if(s, s.call(op.eq, length(s, rows), 0))
+    elif is_nested and rows.kind != "tuples" and not s.has_items(rows):
+        raise NotStaticError("the array of a list's rows has one axis if the list stays empty")
     if rows.tags and dtype is None:
         wide = tuple(k for k, cls in enumerate(CLASSES) if np.dtype(cls) == own)
         check = (_promotes, _used(s, rows, rows.tags), wide, own in (np.float64, np.complex128))

@@ -151,3 +151,12 @@ def no_rows(x):
 @pytest.mark.parametrize("f", [reversed_before_growing, map_runs_ahead, no_rows])
 def test_where_a_sequence_ends(f):
     assert_same(ax.jit(f)(X), f(X))
+
+
+@pytest.mark.parametrize("level", [0.0, 9.0])
+def test_the_array_of_a_list_that_may_stay_empty(level):
+    def f(x, level):
+        rows = np.array([v * x for v in x if v > level])
+        return np.sum(rows) + x[0], rows
+
+    assert_same(ax.grad(f, has_aux=True)(X, level)[1], f(X, level)[1])

@@ -33,11 +33,11 @@ These have a rule or a definition, so they work in both modes and to any order. 
 that are written in Python, NumPy's and SciPy's included, are differentiated from their source. A
 compiled function with no rule raises `NoDerivativeError` if its result matters.
 
-- **Native**: `jit` compiles the function and its gradient, for real dtypes.
+- **Native**: `jit` compiles the function and its gradient.
 - **Python**: `grad` writes readable Python for it, but it has no native form.
 - **Dispatched**: it is differentiated an operation at a time.
 
-Complex values and less common options can move a call to a later column.
+Less common options can move a call to a later column. `jit` also compiles `cmath`.
 
 `python -m tests.library.listing` writes this page.
 
