@@ -185,7 +185,7 @@ def _store(level: Level, write: Any, array: Any, index: Any, value: Any) -> None
     if floating and (source is not None or target is not None):
         buffer = level.buffer_of(array)
         buffer.written, target = True, target or level.place_of(array)
-        if not array.flags.forc and overlaps_itself(array):
+        if write is not plain_add_at and not array.flags.forc and overlaps_itself(array):
             target = Loss("an array whose elements share memory is written", "Write to a copy.")
         if type(target) is Loss:  # that, a field of a structured array, or reinterpreted bytes
             buffer.loss = target

@@ -357,7 +357,8 @@ class Lowering:
     def _merge_parts(self, var: Var, model: Any, source: Any) -> list[tuple[str, str]]:
         if not var.is_array:
             value = self.scalar(source, var.type.dtype)
-            return [(model, f"splat({value})" if var in self.facts.widths else value)]
+            is_vector = var in self.facts.widths  # it is read now, before any copy beside it
+            return [(model, self.code.assign(f"splat({value})") if is_vector else value)]
         given, code = self.view(source), self.code
         is_read = var in self.facts.wanted
         pointer = given.pointer(code) if is_read else f"null({dtype_name(var.type.dtype)})"

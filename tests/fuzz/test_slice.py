@@ -38,6 +38,43 @@ def test_delicate_programs_of_arrays(check, seed):
     assert assert_right(check, of_arrays(seed, is_small=False))
 
 
+SHRUNK = {
+    "jit-grad": """def f(x, y, n, a, b):
+    u, v, fuel = a, np.cos(a), 2
+    while fuel > 0:
+        fuel -= 1
+        u, v = v, u
+    return np.sum(u)
+""",
+    "vmap": """def f(x, y, n, a, b):
+    k = 2
+    if a[0] < -0.1291:
+        a[1:] = a[:-1]
+    elif not (k == 0 or n > 1):
+        x += y
+    return x
+""",
+    "vmap-grad": """def f(x, y, n, a, b):
+    while a[0] < -0.1291:
+        return -1.25
+    return np.sum(b - b[::-1])
+""",
+    "dispatched-grad": """def f(x, y, n, a, b):
+    for i in range(2):
+        for k, c in enumerate(b):
+            c += 0.1 * a[0]
+            a = b * x
+    return c
+""",
+}
+
+
+@pytest.mark.parametrize(("check", "seed"), list(zip(SHRUNK, (0, 1099, 1080, 0))))
+def test_shrunk_failures(check, seed):
+    case = dataclasses.replace(of_the_language(seed, wild=False), source=SHRUNK[check])
+    assert assert_right(check, case)
+
+
 def test_a_fault_is_found_and_shrunk(monkeypatch):
     case = of_the_language(3, wild=False)
     head, *body = case.source.splitlines(keepends=True)
