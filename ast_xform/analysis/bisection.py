@@ -180,6 +180,9 @@ def _moves(store: Any) -> Iterator[_Move]:
             pairs += [(target, side, value.args[0]) for side in value.args[1:]]
         elif isinstance(target, gast.Tuple) and isinstance(value, gast.Tuple):
             pairs += [(*parts, test) for parts in zip(target.elts, value.elts)]
+        elif isinstance(target, gast.Tuple):  # each gets an item, which is no copy of a variable
+            item = gast.Subscript(value, gast.Constant(..., None), gast.Load())
+            pairs += [(part, item, test) for part in target.elts]
         else:
             whole = target.value if isinstance(target, gast.Subscript) else target
             yield from (_Move(name, value, store, test) for name in _names(whole))

@@ -57,4 +57,4 @@ class Directions:
 
         shapes = dict.fromkeys(var.type.shape for var in sorted(arrays, key=hash))
         times = functools.partial(self.s.call, op.mul)
-        return self.s.call(max, 1, *[functools.reduce(times, map(length, n), 1) for n in shapes])
+        return self.s.call(max, (1, *[functools.reduce(times, map(length, n), 1) for n in shapes]))

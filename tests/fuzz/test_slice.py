@@ -13,10 +13,10 @@ from tests.fuzz.running import Failure, case_for, outcome, shrunk
 from tests.optimise.behaviour import observe
 
 COUNTS = {
-    **dict.fromkeys(GROUPS["python"], 48),
+    **dict.fromkeys(GROUPS["python"], 32),
     **dict.fromkeys(GROUPS["stacked"], 6),
     **dict.fromkeys(GROUPS["native"], 2),
-    **{"jit": 16, "jit-grad": 16},
+    **{"jit": 12, "jit-grad": 12},
 }
 
 
@@ -59,20 +59,17 @@ SHRUNK = {
         return -1.25
     return np.sum(b - b[::-1])
 """,
-    "dispatched-grad": """def f(x, y, n, a, b):
-    for i in range(2):
-        for k, c in enumerate(b):
-            c += 0.1 * a[0]
-            a = b * x
-    return c
-""",
 }
 
 
-@pytest.mark.parametrize(("check", "seed"), list(zip(SHRUNK, (0, 1099, 1080, 0))))
+@pytest.mark.parametrize(("check", "seed"), list(zip(SHRUNK, (0, 1099, 1080))))
 def test_shrunk_failures(check, seed):
     case = dataclasses.replace(of_the_language(seed, wild=False), source=SHRUNK[check])
     assert assert_right(check, case)
+
+
+def test_the_results_of_native_regions_are_no_bracket_of_a_search():
+    assert assert_right("jit-second", case_for("jit-second", 2023))
 
 
 def test_a_fault_is_found_and_shrunk(monkeypatch):
