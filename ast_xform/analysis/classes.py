@@ -88,11 +88,14 @@ class Classes:
 
         return [cls for cls, value in self.of(var).items() if not fits(cls, value)]
 
-    def of_items(self, dtype: np.dtype[Any], classes: tuple[type, ...]) -> list[type]:
+    def of_items(
+        self, dtype: np.dtype[Any], classes: tuple[type, ...], counts_zero: bool = True
+    ) -> list[type]:
         """The classes in a list's rows. `object` stands for any that the program puts in a list."""
         found = [cls for cls in classes if cls is not object]
         if object in classes:
-            listed = [cls for value in self._listed for cls in self.of(value)]
+            options = [option for value in self._listed for option in self.of(value).items()]
+            listed = [cls for cls, value in options if counts_zero or value != 0]
             fitting = [c for c in listed if np.can_cast(c, dtype) or _is_weaker(c, dtype)]
             found += [*fitting, dtype.type]
         return list(dict.fromkeys(found))
@@ -104,13 +107,17 @@ class Classes:
 
     def outcome(self, source: Op, case: Case) -> tuple[type, Any] | None:
         """An elementwise result's class and, if it is constant, its value; None if it raises."""
-        known = substitute(source.args, lambda v: self.of(v)[case[v]] if v in case else None)
-        is_constant = bool(case) and None not in known and set(case) == set(source.reads)
+        known = substitute(source.args, lambda var: self._constant_in(var, case))
+        is_constant = None not in known
         try:
             found = evaluated(source.fn, known if is_constant else self._samples(source, case))
         except NotStaticError:
             return None if is_constant else (type(sample(source.target.type)), None)
         return type(found), found if is_constant else None
+
+    def _constant_in(self, var: Var, case: Case) -> Any:
+        options = self.of(var) if _is_scalar(var) else {}
+        return options[case[var]] if var in case else next(iter(options.values()), None)
 
     def _samples(self, source: Op, case: Case) -> Any:
         def one(var: Var) -> Any:
@@ -203,7 +210,9 @@ class Classes:
 
     def _gives(self, source: Op, case: Case, wanted: Any) -> bool:
         """Whether constants, as they are held, give exactly this result."""
-        held = substitute(source.args, lambda var: var.type.dtype.type(self.of(var)[case[var]]))
+        held = substitute(
+            source.args, lambda var: var.type.dtype.type(self._constant_in(var, case))
+        )
         try:
             found = evaluated(source.fn, held)
         except NotStaticError:

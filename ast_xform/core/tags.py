@@ -23,8 +23,8 @@ def of_class(value: Any, tag: int, classes: tuple[type, ...]) -> Any:
     return CLASSES[tag](value)
 
 
-def may_be_narrow(dtype: np.dtype[Any], classes: tuple[type, ...]) -> bool:
-    """Whether an item of these classes may have another dtype."""
+def may_be_narrow(dtype: np.dtype[Any], classes: tuple[type, ...], counts_zero: bool) -> bool:
+    """Whether an item of these classes may have another dtype, with or without zeros."""
     return any(np.dtype(cls) != dtype for cls in classes)
 
 
@@ -43,5 +43,5 @@ def _item_type(value: Any, tag: Any, classes: Any) -> Type:
 
 
 @result(may_be_narrow, constant=True, safe=_always)
-def _flag_type(dtype: Any, classes: Any) -> Type:
+def _flag_type(dtype: Any, classes: Any, counts_zero: Any) -> Type:
     return BOOL

@@ -255,7 +255,7 @@ class _SettleNarrowness(Rerun):
     def operation(self, source: Op) -> Any:
         if source.fn is not may_be_narrow:
             return super().operation(source)
-        return may_be_narrow(source.args[0], tuple(self.classes.of_items(*source.args)))
+        return may_be_narrow(source.args[0], tuple(self.classes.of_items(*source.args)), True)
 
 
 def with_exact_classes(s: Specialiser, program: Program) -> Program:

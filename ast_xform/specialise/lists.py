@@ -226,18 +226,23 @@ def as_array(s: Specialiser, rows: Rows, dtype: Any = None) -> Any:
         raise NotStaticError("the array of a list's rows has one axis if the list stays empty")
     if rows.tags and dtype is None:
         wide = tuple(k for k, cls in enumerate(CLASSES) if np.dtype(cls) == own)
-        check = (_promotes, _used(s, rows, rows.tags), wide, own in (np.float64, np.complex128))
-        is_open = s.emit(may_be_narrow, own, rows.classes)
-        s.branch(is_open, lambda: s.call(*check), lambda: None)
+        is_widest = own in (np.float64, np.complex128)
+        flags = [s.emit(may_be_narrow, own, rows.classes, x) for x in (True, not is_widest)]
+        s.call(_check_dtype, array, _used(s, rows, rows.tags), wide, is_widest, *flags)
     return s.emit(np.copy, array) if dtype is None else s.emit(np.array, array, dtype)
 
 
-def _promotes(tags: Any, wide: tuple[int, ...], one_will_do: bool) -> None:
-    is_wide = tags == wide[0]
-    for tag in wide[1:]:
-        is_wide = is_wide | (tags == tag)
-    if tags.size > 0 and not (np.any(is_wide) if one_will_do else np.all(is_wide)):
-        raise TypeError
+def _check_dtype(
+    array: Any, tags: Any, wide: tuple[int, ...], one_will_do: bool, is_open: bool, by_tag: bool
+) -> None:
+    """Where only zeros can be of another dtype, as sums of no terms are, no tags are needed."""
+    if is_open:
+        is_wide = tags == wide[0] if by_tag else array != 0
+        if by_tag:
+            for tag in wide[1:]:
+                is_wide = is_wide | (tags == tag)
+        if array.size > 0 and not (np.any(is_wide) if one_will_do else np.all(is_wide)):
+            raise TypeError
 
 
 def copied(s: Specialiser, rows: Rows, index: Any = slice(None)) -> Rows:
