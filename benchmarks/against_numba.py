@@ -13,7 +13,7 @@ from benchmarks import workloads
 from benchmarks.measure import ContestantError, Timing, measure
 from benchmarks.speed import agree, duration, print_row
 
-RIVALS = {"numba": "f alone", "numba-all": "with helpers"}
+RIVALS = {"numba": "f alone", "numba-all": "helpers too"}
 
 
 def race(name: str, sizes: list[str]) -> dict[str, dict[str, Timing]]:
