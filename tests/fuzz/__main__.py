@@ -5,9 +5,10 @@ python -m tests.fuzz --count 1000 --transforms python jit-grad
 
 import argparse
 import collections
+import contextlib
+import gc
 import os
 import sys
-import tempfile
 import time
 
 from tests.fuzz.checks import CHECKS, GROUPS
@@ -27,20 +28,22 @@ def main():
 
     tally = {check: collections.Counter() for check in checks}
     seconds, kinds = collections.Counter(), set()
-    for seed in range(options.start, options.start + options.count):
-        for check in [checks[(seed + seed // 16) % len(checks)]] if options.in_turn else checks:
-            if options.verbose:
-                print(seed, check, flush=True)
-            case, started = case_for(check, seed), time.process_time()
-            found = outcome(check, case)
-            seconds[check] += time.process_time() - started
-            tally[check]["FAILED" if isinstance(found, Failure) else found] += 1
-            if isinstance(found, Failure):
-                print(f"FAILED --start {seed} --count 1 --transforms {check}", found.kind)
-                if (check, found.kind) not in kinds:
-                    kinds.add((check, found.kind))
-                    case, found = shrunk(check, case, found, options.shrink)
-                    print(case.source, found.report, sep="\n", flush=True)
+    with contextlib.suppress(KeyboardInterrupt):
+        for seed in range(options.start, options.start + options.count):
+            turn = checks[(seed + seed // 16) % len(checks)]
+            for check in [turn] if options.in_turn else checks:
+                if options.verbose:
+                    print(seed, check, flush=True)
+                case, started = case_for(check, seed), time.process_time()
+                found = outcome(check, case)
+                seconds[check] += time.process_time() - started
+                tally[check]["FAILED" if isinstance(found, Failure) else found] += 1
+                if isinstance(found, Failure):
+                    print(f"FAILED --start {seed} --count 1 --transforms {check}", found.kind)
+                    if (check, found.kind) not in kinds:
+                        kinds.add((check, found.kind))
+                        case, found = shrunk(check, case, found, options.shrink)
+                        print(case.source, found.report, sep="\n", flush=True)
     for check, counts in tally.items():
         each = 1000 * seconds[check] / max(counts.total(), 1)
         print(f"{check:16} {each:5.0f} ms each: ", *[f"{n} {k};" for k, n in counts.most_common()])
@@ -48,5 +51,6 @@ def main():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["AST_XFORM_CACHE_DIR"]:
-        sys.exit(main())
+    os.environ["AST_XFORM_CACHE_DIR"] = os.devnull  # no program is seen twice
+    gc.set_threshold(100_000)
+    sys.exit(main())
