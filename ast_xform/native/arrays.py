@@ -23,6 +23,7 @@ class Buffer:
     root: Var | None = None
     candidates: frozenset[Var] | None = None
     time: int = field(default_factory=lambda: next(_clock))
+    on_tape: bool = False  # so it is written and read once, far from the cache
     apart: set[Buffer] = field(default_factory=set)  # those that never hold the same root as it
 
     def renew(self) -> None:

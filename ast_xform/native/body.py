@@ -25,6 +25,7 @@ class Body:
         self.streams = streams  # whether its arrays are likely to be far from the cache
         self.whole: tuple[Index, tuple[Int, ...]] | None = None  # if it runs through one vector
         self.short = ""  # in a short loop: how many elements remain, and how many its end has
+        self.is_long = False  # whether its loop is likely to run for many vectors
         self._prefetched: set[tuple[Source, Index]] = set()
         self.vectors: set[str] = set()
         self._known: dict[tuple[Source, Index, str | None], str] = {}
@@ -104,7 +105,8 @@ class Body:
         """Prefetch, once for each row of memory that the iteration runs along."""
         row = source, tuple(position for position in index if not position.step)
         is_stream = address.step in range(1, _NARROW_ROW + 1) and not address.spread
-        if self.streams and is_stream and row not in self._prefetched:
+        is_far = self.streams or (self.is_long and source.buffer.on_tape)
+        if is_far and is_stream and row not in self._prefetched:
             self._prefetched.add(row)
             for line in range(int(address.step)):
                 ahead = self.code.add(address.base, _AHEAD + line * LANES)

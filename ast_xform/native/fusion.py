@@ -146,6 +146,12 @@ class Group:
     def checks_indices(self) -> bool:
         return any(isinstance(task, Sweep) and task.target is None for task in self.tasks)
 
+    @property
+    def only_fills(self) -> bool:
+        """Whether it makes new arrays, and reads nothing."""
+        makes = all(isinstance(task, Sweep) and task.defines for task in self.tasks)
+        return makes and all(access.writes for access in self.accesses)
+
     def needs_checks(self, earlier: Group) -> bool:
         """Whether it may rely on that group's checks, as a derivative's gathers and scatters do."""
         return (
@@ -232,11 +238,17 @@ class Plan:
         domain = None
         if isinstance(task, Sweep):
             domain = tuple(self.code.canonical(task.shape[k]) for k in task.loop_axes(self.code))
+            fills: list[Group] = []  # those that it waits for, which can run at any time
             for group in () if task in self._alone else self.groups[: -_LOOK_BACK - 1 : -1]:
                 ordered, apart = clashes(group.accesses, footprint.accesses, len(domain))
                 if group.domain == domain and not apart and len(group.tasks) < _LARGEST_GROUP:
+                    for fill in fills:
+                        self.groups.remove(fill)
+                        self.groups.insert(self.groups.index(group), fill)
                     return group
-                if ordered or (group.checks_indices and _has_computed_places(footprint.accesses)):
+                if ordered and group.only_fills and len(group.domain or ()) < len(domain):
+                    fills.append(group)
+                elif ordered or (group.checks_indices and _has_computed_places(footprint.accesses)):
                     break
         self.groups.append(Group(domain))
         return self.groups[-1]

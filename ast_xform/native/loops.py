@@ -276,7 +276,9 @@ class Nest:
         with code.block(f"for {i} in range({start}, {end}, {LANES}):"):
             self.positions[loop] = Position(i, 1)
             mask = code.assign(f"lanes({LANES})", "mask")
-            self._iteration(Body(code, mask, streams=self.rows is not None))
+            body = Body(code, mask)
+            body.is_long = True
+            self._iteration(body)
         return end
 
     def write(self) -> None:

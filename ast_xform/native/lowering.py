@@ -119,6 +119,9 @@ class Lowering:
             view = self.schedule.node(view.shape, dtype, compute=compute, operands=[source])
         if is_reused_table(self.code, view.shape, shape):
             view = self.schedule.copy(view, may_turn=True)
+        elif sum(n != 1 for n in view.shape) == 1 < sum(n != 1 for n in shape):
+            if self.facts.memory.is_written(operand):  # a write can then save it, not its product
+                view = self.schedule.copy(view)
         return view.broadcast(self.code, shape)
 
     def common_shape(self, views: Sequence[View]) -> list[Int]:

@@ -29,6 +29,10 @@ def _padded(count: int) -> int:
     return count + -count % LANES
 
 
+def _rank(shape: Sequence[Int]) -> int:
+    return sum(extent != 1 for extent in shape)
+
+
 class Allocator:
     """Each place that makes an array has its own memory, which later iterations and calls reuse."""
 
@@ -77,7 +81,7 @@ class Allocator:
             count, source.is_padded = _padded(count), True
         held = [other.pointer for other in self.carried if root in (other.candidates or ())]
         if root in self.taped:
-            call = f"keep(work, {count}, {dtype})"
+            call, buffer.on_tape = f"keep(work, {count}, {dtype})", True
         elif isinstance(count, int) and count <= _LARGEST_ON_STACK and not held:
             call = f"stack_buffer({max(count, 1)}, {dtype})"
         else:
@@ -129,20 +133,31 @@ class Schedule:
         """Compute the arrays that are still to be read and whose recipes read that memory."""
         for view in self.later():
             node = view.source
-            if isinstance(node, Node) and not node.computed:
-                accesses = self.footprint().expand(node, None).accesses
-                if any(is_target(access.buffer) for access in accesses):
-                    self.store(view)
+            if isinstance(node, Node) and not node.computed and self._reads(node, is_target):
+                self.store(view)
 
     def write(self, sweep: Sweep) -> None:
         """Add a store into an existing array. Its value is read as it was before."""
         assert isinstance(sweep.target, View)
         buffer = self.store(sweep.target).source.buffer
         self.before_writing(buffer.may_be)
-        *reads, written = self.footprint().add(sweep).accesses
-        if clashes(reads, [written._replace(commutes=False)], len(sweep.loop_axes(self.code)))[1]:
+        if self._overlaps(sweep):
+            for node, _ in self.footprint().add(sweep).nodes:
+                if _rank(node.shape) < _rank(sweep.shape) and self._reads(node, buffer.may_be):
+                    self.store(View.of(node))  # such as the factors of an outer product
+        if self._overlaps(sweep):
             sweep.value = self.store(self.copy(sweep.value))
         self.tasks.append(sweep)
+
+    def _overlaps(self, sweep: Sweep) -> bool:
+        *reads, written = self.footprint().add(sweep).accesses
+        return clashes(reads, [written._replace(commutes=False)], len(sweep.loop_axes(self.code)))[
+            1
+        ]
+
+    def _reads(self, node: Node, is_target: Callable[[Buffer], bool]) -> bool:
+        accesses = self.footprint().expand(node, None).accesses
+        return any(is_target(access.buffer) for access in accesses)
 
     def defer(self, name: str, write: Callable[[], None], operands: Sequence[View | str]) -> None:
         self.pending[name] = Buffer(name)

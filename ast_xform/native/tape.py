@@ -54,6 +54,7 @@ class Tape:
         value, dtype = low.variable(target), dtype_name(target.type.dtype)
         words = [(value, f"peek(top, {{}}, {dtype})")]
         if target.is_array:
+            value.source.buffer.on_tape = True
             pointer, *numbers = low.description(target, value, value.source.buffer.pointer)
             words = [(pointer, f"peek_pointer(top, {{}}, {dtype})")]
             words += [(name, "peek(top, {}, np.int64)") for name in numbers]
