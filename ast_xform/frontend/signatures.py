@@ -19,5 +19,5 @@ else:
     _OPTIONS: dict[str, Any] = {}
 
 
-def signature_of(fn: Any) -> inspect.Signature:
-    return inspect.signature(fn, **_OPTIONS)
+def signature_of(fn: Any, follow_wrapped: bool = True) -> inspect.Signature:
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, **_OPTIONS)

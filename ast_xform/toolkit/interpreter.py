@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import functools
-import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.origins import caller_origin
 from ast_xform.frontend.quoting import quote
+from ast_xform.frontend.signatures import signature_of
 from ast_xform.optimise.syntax import placed
 from ast_xform.splitting.flow import captured_names, read_names
 from ast_xform.splitting.graph import Graph, Node, map_arguments, walk
@@ -81,7 +81,7 @@ class Interpreter:
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         given = {node.target for node in self._given if node.op == "placeholder"}
-        signature = inspect.signature(self.graph.fn, follow_wrapped=False)
+        signature = signature_of(self.graph.fn, follow_wrapped=False)
         wanted = [p for p in signature.parameters.values() if p.name not in given]
         bound = signature.replace(parameters=wanted).bind(*args, **kwargs)
         bound.apply_defaults()
