@@ -49,7 +49,7 @@ class Memory:
         self.views: dict[Var, list[Var]] = defaultdict(list)
         self._roots: dict[Var, frozenset[Var]] = {}
         self._allocated: set[Var] = set()
-        stores, pushed = [], defaultdict(list)
+        stores, pushed = [], defaultdict[object, list[Var]](list)
         for stmt in walk(program.body):
             if not (op := stmt.op):
                 continue

@@ -1,7 +1,7 @@
 """Carrying tangents beside a scalar loop, so that the backward sweep need not go through it.
 
     while abs(x * x - a) > tol:            while ...:
-        x = (x + a / x) / 2                    x, dx = ...     # a lane for a, and one for the first x
+        x = (x + a / x) / 2                    x, dx = ...     # a lane each for a and x0
     y = f(x)                               y = f(linked(x, dx, bundle((a, x0))))
 
 A recurrence leaves most of the processor idle while it waits for its last result. The tangents use

@@ -1,4 +1,4 @@
-"""Choosing the scalar code that is cheaper to differentiate forward, within a reverse derivative."""
+"""Choosing the scalar code of a reverse derivative that is cheaper to differentiate forward."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class State:
 
 
 def _fills_a_table(loop: Stmt, memory: Memory) -> bool:
-    """Whether each iteration writes a part of its own, so that the state is as large as the tape."""
+    """Whether each iteration writes a part of its own, so the state is as large as the tape."""
     flow = memory.flow
     stores = [write.stmt for write in memory.writes if flow.within(write.stmt, loop)]
     if not isinstance(loop, gast.For) or any(
@@ -124,12 +124,12 @@ def state_of(
     return state
 
 
-def run_again(block: Block) -> Block:
-    """A copy of some statements that have already run, and so will not raise."""
+def copied(block: Block, **changes: bool) -> Block:
+    """New statements like these, with some fields of each operation changed."""
     return [
-        make_op(replace(stmt.op, repeated=True), stmt.origin)
+        make_op(replace(stmt.op, **changes), stmt.origin)
         if stmt.op
-        else rebuilt(stmt, *map(run_again, blocks(stmt)))
+        else rebuilt(stmt, *[copied(inner, **changes) for inner in blocks(stmt)])
         for stmt in block
     ]
 
@@ -242,7 +242,9 @@ class Segments:
         def replay() -> None:
             self.code += self.restores
             self._set(self.base, call(tape_length, tape))
-            self._over(run_again([s for s in forward if not is_exit(s)]), backwards=False)
+            self._over(
+                copied([s for s in forward if not is_exit(s)], repeated=True), backwards=False
+            )
 
         def step_back() -> None:
             self._set(self.end, self.begin)

@@ -10,7 +10,6 @@ otherwise pushed on the tape after the statement that needs it. Two things save 
 from __future__ import annotations
 
 import operator as op
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,9 +17,10 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.effects import is_alias, is_pure, reads_shape_only
-from ast_xform.analysis.memory import Memory, Write
+from ast_xform.analysis.memory import Memory, Write, closure
+from ast_xform.autodiff.costs import CHEAP, PER_AXIS, Copy, weight, worth_undoing
 from ast_xform.autodiff.reverse import Step
-from ast_xform.autodiff.segments import Segments, state_of
+from ast_xform.autodiff.segments import Segments, copied, state_of
 from ast_xform.core.form import (
     Block,
     Op,
@@ -42,18 +42,12 @@ from ast_xform.core.form import (
     walk,
 )
 from ast_xform.core.indexing import indexed, is_advanced
-from ast_xform.core.intrinsics import TAPE, larger, pop, push, recomputed, select, smaller, throw
+from ast_xform.core.intrinsics import TAPE, pop, push, recomputed, throw
 from ast_xform.core.types import INT, Size, is_inexact, with_symbols
-from ast_xform.runtime.arithmetic import cast, extent
+from ast_xform.passes.views import is_uncertain
+from ast_xform.runtime.arithmetic import extent
 
-_CHEAP = (
-    *(op.add, op.sub, op.mul, op.neg, op.lt, op.le, op.gt, op.ge, op.eq, op.ne, op.not_, abs),
-    *(np.add, np.subtract, np.multiply, np.square, np.absolute, np.maximum, np.minimum),
-    *(op.truediv, np.divide),
-    *(select, larger, smaller, cast, float),
-)
 _LONGEST_RECIPE = 40
-_PER_AXIS = 8  # how much an axis of an array, or a loop, is taken to multiply a cost by
 
 
 @dataclass
@@ -95,7 +89,7 @@ def plan(steps: list[Step], facts: Facts) -> tuple[Var, Block, Block]:
     """The tape, the forward sweep and the backward sweep."""
     planner = _Planner(steps, facts, undone=set())
     sweeps = planner.block(steps, set(), -1)
-    if undone := planner.worth_undoing():
+    if not facts.split and (undone := worth_undoing(planner.copies, facts.memory, facts.private)):
         planner = _Planner(steps, facts, undone)
         sweeps = planner.block(steps, set(), -1)
     return planner.tape, *sweeps
@@ -124,7 +118,7 @@ class _Planner:
         self.loops: list[_Loop] = []
         self.steady: dict[Op, bool] = {}
         self.wanted = _values_read(steps, facts)
-        self.copies: list[tuple[Var, int, float]] = []  # an array, a position and what it costs
+        self.copies: list[Copy] = []
 
     # Facts about a variable at a position
 
@@ -151,7 +145,13 @@ class _Planner:
         return any(write.birth <= position < write.reach for write in self._lasting_writes(var))
 
     def _lasting_writes(self, var: Var) -> list[Write]:
-        return [write for write in self.memory.writes_to(var) if write.stmt not in self.undone]
+        writes = self.memory.writes_to(var)
+        sources = map(
+            self.flow.definition, closure([var], self.memory.bases) if self.undone else ()
+        )
+        if any(made and is_uncertain(made) for made in sources):  # it may be a copy, so save one
+            return writes
+        return [write for write in writes if write.stmt not in self.undone]
 
     def _is_ready(self, var: Var, place: _Place) -> bool:
         if (
@@ -180,8 +180,8 @@ class _Planner:
             return True
         is_square = made.fn is op.pow and made.args[1] == 2
         if self.facts.native:
-            return made.fn in _CHEAP or is_square
-        return made.fn in _CHEAP and not (made.target.is_array or is_inexact(made.target.type))
+            return made.fn in CHEAP or is_square
+        return made.fn in CHEAP and not (made.target.is_array or is_inexact(made.target.type))
 
     def _is_steady(self, made: Op | None, depth: int = 0) -> bool:
         """Whether it is arithmetic that every iteration repeats, such as a stencil's weights."""
@@ -212,9 +212,6 @@ class _Planner:
                 return None
         return made
 
-    def _weight(self, var: Var) -> float:
-        return float(_PER_AXIS ** len(var.type.shape))
-
     def _price(self, made: Op, place: _Place, depth: int) -> float:
         """How much more would have to be saved to recompute."""
         for var in made.reads:
@@ -224,7 +221,7 @@ class _Planner:
                     continue
                 recipe = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
                 other = self._price(recipe, place, depth + 1) if recipe else np.inf
-                place.prices[var] = min(self._weight(var), other)
+                place.prices[var] = min(weight(var), other)
         return sum(place.prices[var] for var in set(made.reads))
 
     # Restoring
@@ -237,7 +234,7 @@ class _Planner:
             return
         made = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
         slack = 0.5 if made and is_alias(made) else 0
-        if made and self._price(made, place, depth) < self._weight(var) + slack:
+        if made and self._price(made, place, depth) < weight(var) + slack:
             for arg in made.reads:
                 self.need(arg, place, depth + 1)
             place.restores.append(make_op(replace(made, repeated=True), place.origin))
@@ -247,7 +244,7 @@ class _Planner:
 
     def _save(self, var: Var, place: _Place) -> None:
         saved, made = var, self.flow.definition(var)
-        cost = self._weight(var) * _PER_AXIS ** len(self.loops)
+        cost = weight(var) * PER_AXIS ** len(self.loops)
         if self._is_written(var, place.position):
             saved = Var(var.type)
             place.saves.append(make_call(np.copy, (var,), saved, place.origin))
@@ -319,29 +316,6 @@ class _Planner:
         return True
 
     # Undoing
-
-    def worth_undoing(self) -> set[Write]:
-        memory, flow, facts = self.memory, self.flow, self.facts
-        saved: Counter[Var] = Counter()
-        reads_at: dict[Var, list[int]] = {}
-        for array, position, cost in self.copies:
-            if memory.written_after(array, position):
-                member = min(memory.family(array), key=hash)
-                saved[member] += int(cost)
-                reads_at.setdefault(member, []).append(position)
-        undone: set[Write] = set()
-        for member, cost in saved.items():
-            family = memory.family(member)
-            inputs = {var for var in family if not flow.defs[var]}
-            if facts.split or family & flow.outputs or not inputs <= facts.private:
-                continue
-            first_read = min(reads_at[member])
-            writes = [w for w in memory.writes if w.target in family and w.reach > first_read]
-            ranks = [len(indexed(*typed(write.stmt.op.args[:2])).shape) for write in writes]
-            depths = [len(flow.loops[write.stmt]) for write in writes]
-            if 1.5 * sum(_PER_AXIS ** (r + d) for r, d in zip(ranks, depths, strict=True)) <= cost:
-                undone.update(writes)
-        return undone
 
     def _undo(self, stmt: Stmt, place: _Place) -> tuple[Block, Block]:
         (array, index, _), origin = stmt.op.args, stmt.origin
@@ -447,7 +421,7 @@ class _Planner:
         for var in (*region.pending, *self._free_variables(stmt)) if backward else ():
             self.need(var, place)
         # Statements cannot be shared, and the first run must not push.
-        return _fresh(stmt.body), forward + backward if backward else []
+        return copied(stmt.body), forward + backward if backward else []
 
     def _free_variables(self, stmt: Stmt) -> list[Var]:
         used = [
@@ -476,11 +450,3 @@ class _Planner:
         )
         # The iterations are replayed in their own order, so the derivatives must only add up.
         return step.only_sums and not (carries or changes) and self._is_self_contained(loop)
-
-
-def _fresh(block: Block) -> Block:
-    """A copy of some statements."""
-    return [
-        make_op(stmt.op, stmt.origin) if stmt.op else rebuilt(stmt, *map(_fresh, blocks(stmt)))
-        for stmt in block
-    ]

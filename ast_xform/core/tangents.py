@@ -1,6 +1,6 @@
 """Primitives for carrying several tangents at once, in the lanes of one vector register.
 
-Such a value has the type of a float and goes through the same arithmetic. Only native code has them.
+Such a value has the type of a float and goes through the same arithmetic, in native code only.
 """
 
 from __future__ import annotations

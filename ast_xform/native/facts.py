@@ -97,7 +97,7 @@ class Facts:
         return bool(places) and all(flow.within(stmt, loop) for stmt in places)
 
     def is_triangular(self, loop: Stmt) -> bool:
-        """Whether each iteration writes one element, and slices its array up to the loop's index."""
+        """Whether each iteration writes an element, and slices its array at the loop's index."""
         inside = list(ops(loop.body))
         elements = [
             use.args[0]

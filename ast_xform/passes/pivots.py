@@ -4,8 +4,8 @@
         a[i] -= a[i, k] * a[k]             for i in range(k + 1, n):
                                                a[i] -= a[i, k] * pivot
 
-A tape then keeps the part once, and not for each iteration. A parameter such as `p[3]` moves too. The read may fail where the loop
-would not have run, so this is only for code that speculates.
+A tape then keeps the part once, and not for each iteration. A parameter such as `p[3]` moves too.
+The read may fail where the loop would not have run, so this is only for code that speculates.
 """
 
 from __future__ import annotations

@@ -78,7 +78,7 @@ class _Survey:
         return base, [next(inner) if item == slice(None) else item for item in outer]
 
     def _cell(self, array: Var, items: list[Any]) -> Cell | None:
-        column, offsets = [], []
+        column, offsets = list[int | None](), []
         for item, size in zip(items, array.type.shape, strict=False):
             along = getattr(item.type, "size", None) if isinstance(item, Var) else None
             if along and along.symbol == (self.loop.target.var, None):
@@ -118,7 +118,7 @@ class _Survey:
                 if (cells := self._cells(use, array)) is None:
                     return
                 touched[use] = cells
-        loaded, stored = defaultdict(set), defaultdict(set)
+        loaded, stored = (defaultdict[Any, set[int]](set) for _ in range(2))
         for use, cells in touched.items():
             for cell, _ in cells:
                 (stored if use.record.writes else loaded)[cell.column].add(cell.ahead)

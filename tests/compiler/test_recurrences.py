@@ -130,6 +130,13 @@ def through_the_pivot(a):
     return np.sum(a * a)
 
 
+def by_outer_products(a):
+    a = a.copy()
+    for k in range(len(a) - 1, 0, -1):
+        a[:k, :k] += np.outer(a[:k, k], a[k, :k]) / 50
+    return np.sum(a * a)
+
+
 def substitution(a):
     x = a[0].copy()
     for i in range(len(x) - 1, -1, -1):
@@ -137,7 +144,7 @@ def substitution(a):
     return x @ x
 
 
-@pytest.mark.parametrize("f", [by_rows, through_the_pivot, substitution])
+@pytest.mark.parametrize("f", [by_rows, through_the_pivot, by_outer_products, substitution])
 def test_eliminations(f):
     a = np.random.default_rng(0).random((19, 19)) + 5 * np.eye(19)
     assert_same(ax.jit(ax.value_and_grad(f), strict=True)(a), ax.value_and_grad(f).dispatched(a))

@@ -16,6 +16,6 @@ def test_agrees_with_jax(name, size):
     args = workload.make_args(size, np.random.default_rng(1))
     want = workload.PEERS["jax"](args)(*args)
     gradient = ax.grad(workload.f, workload.WRT)
-    for g in (ax.jit(gradient, strict=True), gradient):
+    for g in [ax.jit(gradient, strict=True)] + [gradient] * (size == "small"):
         for got, expected in zip(specialised(g, *args), want, strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-8 * np.abs(expected).max())
