@@ -12,6 +12,7 @@ from ast_xform.core.types import NotStaticError, as_axes, least, numeric, sample
 from .scans import products_before, widened
 from .support import (
     ABSENT,
+    along,
     as_rows,
     count_along,
     delivered,
@@ -69,13 +70,19 @@ def _extreme(dy: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = Fals
     return np.where(winners, with_kept_axes(share, a, axis, keepdims), 0)
 
 
+def _products_of_others(a: Any, axis: int) -> Any:
+    return products_before(a, axis) * np.flip(products_before(np.flip(a, axis), axis), axis)
+
+
 @adjoint(np.prod)
 def _prod(dy: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The product of the other elements needs no division, so it is right at a zero."""
     a = np.asarray(a)
-    rows, axes = as_rows(a, axis), positions(axis, a.ndim)
-    last = rows.ndim - 1
-    others = products_before(rows, last) * products_before(rows[..., ::-1], last)[..., ::-1]
+    axes = positions(axis, a.ndim)
+    if len(axes) == 1:
+        return with_kept_axes(dy, a, axis, keepdims) * _products_of_others(a, axes[0])
+    rows = as_rows(a, axis)
+    others = _products_of_others(rows, rows.ndim - 1)
     order = [k for k in range(a.ndim) if k not in axes] + axes
     others = np.reshape(others, tuple([a.shape[k] for k in order]))
     others = permuted(others, [order.index(k) for k in range(a.ndim)])
@@ -92,6 +99,12 @@ def _multiply_out(product: Any, values: Any) -> None:
 @loops(np.prod)
 def _prod_loops(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = np.asarray(a)
+    axes = positions(axis, a.ndim)
+    if len(axes) == 1 and axes[0] < a.ndim - 1:  # whole rows at a time
+        out = np.ones(a.shape[: axes[0]] + a.shape[axes[0] + 1 :], widened(a.dtype))
+        for i in range(a.shape[axes[0]]):
+            out *= a[along(axes[0], i)]
+        return keeping_axes(out, a, axis, keepdims)
     rows = as_rows(a, axis)
     out = np.ones((*rows.shape[:-1], 1), widened(a.dtype))
     for_each(_multiply_out, rows.ndim - 1, out, rows)

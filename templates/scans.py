@@ -37,7 +37,11 @@ def scanned(step: Any, a: Any, axis: int, dtype: Any) -> Any:
                 totals[i] = total
 
     out = a.astype(dtype)
-    along_lanes(lane, axis, out, out)
+    if axis % out.ndim == out.ndim - 1:
+        along_lanes(lane, axis, out, out)
+    else:  # whole rows at a time
+        for i in range(1, out.shape[axis]):
+            out[along(axis, i)] = step(out[along(axis, i - 1)], out[along(axis, i)])
     return out
 
 

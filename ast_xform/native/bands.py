@@ -70,6 +70,8 @@ class Band:
         """The band with one more member, if that is still a band."""
         if self.members and (
             member.domain[member.loop] != self.rows
+            or member.group.is_apart
+            or self.members[0].group.is_apart
             or member.scatters  # its private copies could be too large for the others to share
             or any(old.scatters or member.group.needs_checks(old.group) for old in self.members)
         ):
@@ -130,7 +132,8 @@ def _grown(code: Code, band: Band, rest: Sequence[Group]) -> tuple[list[Group], 
     after: list[Group] = []
     settled = 0
     for position, group in enumerate(rest):
-        if len(before) - settled + len(after) > _LOOK_AHEAD or len(band.members) == _LARGEST_BAND:
+        passed = sum(not other.is_action for other in (*before[settled:], *after))
+        if passed > _LOOK_AHEAD or len(band.members) == _LARGEST_BAND:
             return before, band, [*after, *rest[position:]]
         if _follows(group, after):
             after.append(group)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,9 +20,11 @@ Pattern: TypeAlias = tuple[tuple[int, Int, Int] | None, ...] | None
 _LARGEST_GROUP, _LOOK_BACK = 32, 16
 # The most that recomputing an element may cost, if it is done...
 _FOR_EACH_ROW = 2  # ...again for each row that the array is broadcast to
+_WITHIN_A_BAND = 8  # ...while a tile of it could stay in the cache
 _FROM_LIKE_ARRAYS = 12  # ...from a few arrays as large as itself
 _FROM_SMALL_ARRAYS = 40  # ...from smaller arrays, which spares a trip to main memory
 _FOR_A_SCATTER = 30  # ...within a scatter, on one thread
+_CACHED_ELEMENTS = 2**14
 _LATER = "later"
 
 
@@ -141,6 +145,11 @@ class Group:
     tasks: list[Task] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     nodes: list[tuple[Node, Pattern]] = field(default_factory=list)
+    is_apart: bool = False  # it fills sums over rows, so it must keep out of those rows' band
+
+    @property
+    def is_action(self) -> bool:
+        return isinstance(self.tasks[0], Action)
 
     @property
     def checks_indices(self) -> bool:
@@ -163,6 +172,11 @@ class Group:
 
 def _has_computed_places(accesses: Iterable[Access]) -> bool:
     return any(access.source and access.pattern is None for access in accesses)
+
+
+def _is_small(node: Node) -> bool:
+    lengths = [n for n in node.shape if isinstance(n, int)]
+    return len(lengths) == len(node.shape) and math.prod(lengths) <= _CACHED_ELEMENTS
 
 
 class Plan:
@@ -223,23 +237,49 @@ class Plan:
         if defines in self._defined or (defines and defines.computed):
             return
         footprint = self._footprint().add(task)
+        starts = task.starts if isinstance(task, Sweep) else None
         for access in footprint.accesses:
             source = access.source
-            if isinstance(source, Node) and source is not defines:
+            if isinstance(source, Node) and source not in (defines, starts):
                 self._place(defining(source))
         group = self._host(task, footprint)
+        if starts:
+            self._start(starts, footprint.accesses[-1].pattern, group)
+        self._add(group, task, footprint)
+
+    def _add(self, group: Group, task: Task, footprint: Footprint) -> None:
         group.tasks.append(task)
         group.accesses += footprint.accesses
         group.nodes += footprint.nodes
-        if defines:
-            self._defined[defines] = group
+        if isinstance(task, Sweep) and task.defines:
+            self._defined[task.defines] = group
+
+    def _start(self, result: Node, pattern: Pattern, reducing: Group) -> None:
+        """Fill a reduction's result: just before it, or first of all if every row adds to it."""
+        fill, loops = defining(result), {loop[0] for loop in pattern or () if loop}
+        domain, is_apart = self._domain(fill), bool(loops) and 0 not in loops
+        end = 0 if is_apart else self.groups.index(reducing)
+        near = (
+            itertools.takewhile(lambda g: g.is_apart, self.groups)
+            if is_apart
+            else self.groups[:end][-1:]
+        )
+        if not (group := next((g for g in near if g.domain == domain), None)):
+            self.groups.insert(end, group := Group(domain, is_apart=is_apart))
+        self._add(group, fill, self._footprint().add(fill))
+
+    def _domain(self, task: Sweep) -> tuple[Int, ...]:
+        return tuple(self.code.canonical(task.shape[k]) for k in task.loop_axes(self.code))
 
     def _host(self, task: Task, footprint: Footprint) -> Group:
         domain = None
         if isinstance(task, Sweep):
-            domain = tuple(self.code.canonical(task.shape[k]) for k in task.loop_axes(self.code))
+            domain = self._domain(task)
+            passed = 0
             fills: list[Group] = []  # those that it waits for, which can run at any time
-            for group in () if task in self._alone else self.groups[: -_LOOK_BACK - 1 : -1]:
+            for group in () if task in self._alone else self.groups[::-1]:
+                if (passed := passed + (not group.is_action)) > _LOOK_BACK:
+                    break
                 ordered, apart = clashes(group.accesses, footprint.accesses, len(domain))
                 if group.domain == domain and not apart and len(group.tasks) < _LARGEST_GROUP:
                     for fill in fills:
@@ -275,14 +315,15 @@ class Plan:
                 evaluations[node].add(_LATER)
                 homes[node].add(_LATER)
         for node, groups in homes.items():
-            if len(evaluations[node]) == len(groups) > 1 and any(groups <= band for band in bands):
-                limits.setdefault(node, _FROM_LIKE_ARRAYS)
+            is_cached = _is_small(node) or any(groups <= band for band in bands)
+            if len(evaluations[node]) == len(groups) > 1 and is_cached:
+                limits.setdefault(node, _WITHIN_A_BAND)
         inside: set[Node] = set()
         chosen = []
         for node in sorted(evaluations, key=lambda node: -node.buffer.time):
             if node not in inside and (len(evaluations[node]) > 1 or node in limits):
                 below = self._below(node)
-                if self._is_costly(node, below, limits.get(node)):
+                if self._is_costly(node, below, limits.get(node), len(evaluations[node]) - 1):
                     chosen.append(node)
                     self._repeated += [node] * (node not in limits)
                     inside.update(inner for inner, _ in below.nodes)
@@ -304,14 +345,14 @@ class Plan:
                     self._alone.add(task)
         return found
 
-    def _is_costly(self, node: Node, below: Footprint, limit: int | None) -> bool:
+    def _is_costly(self, node: Node, below: Footprint, limit: int | None, repeats: int = 1) -> bool:
         cost = node.cost + sum(inner.cost for inner, _ in below.nodes)
         if limit is not None:
             return cost > limit
         rank = sum(extent != 1 for extent in node.shape)
         large = {a.buffer for a in below.accesses if a.source and _loops_in(a.pattern) >= rank}
         if not large and rank > 1:
-            return cost > _FROM_SMALL_ARRAYS
+            return cost > _FROM_SMALL_ARRAYS // min(repeats, 2)
         return cost > _FROM_LIKE_ARRAYS or len(large) > 2
 
     def temporaries(self, groups: Sequence[Group]) -> set[Buffer]:

@@ -110,7 +110,11 @@ class Nest:
         if len(order) < 2 or any(task.scatters for task in self.tasks):
             return order
         strides = _strides(code, self.group)
-        if not any(node.positional for node in self.nodes):
+        written = {
+            (access.buffer, access.pattern) for access in self.group.accesses if access.writes
+        }
+        overlaps = len(written) > len(dict(written))  # in one loop, a vector could span both rows
+        if not (overlaps or any(node.positional for node in self.nodes)):
             inner = order[-1]
             for outer in order[-2::-1]:
                 length, rows = self.extents[inner], self.rows

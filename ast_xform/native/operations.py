@@ -272,9 +272,13 @@ def reduced(
     own = [1 if k in axes else n for k, n in enumerate(view.shape)]
     may_turn = is_reused_table(code, own, view.shape)
     root = None if may_turn else target
-    result = schedule.store(_filled(low, shape, how.neutral(dtype), dtype, root, may_turn=may_turn))
+    result = _filled(low, shape, how.neutral(dtype), dtype, root, may_turn=may_turn)
+    assert isinstance(result.source, Node)
+    result.source.stored = True
     spread = result.seen(code, view.shape, [Axis(None if k in axes else k) for k in kept])
-    schedule.tasks.append(Sweep(view.shape, view, spread, how, support=support))
+    schedule.tasks.append(
+        Sweep(view.shape, view, spread, how, support=support, starts=result.source)
+    )
     return schedule.copy(result, target) if may_turn else result
 
 
@@ -318,11 +322,13 @@ def _matmul(low: Lowering, source: Op) -> Any:
     rank, dtype = len(batch), target.type.dtype
     kept = [*range(rank), *[rank + j for j in (0, 1) if len(source.args[j].type.shape) > 1]]
     is_short = [isinstance(size, int) and size <= _SHORT_REDUCTION for size in (m, k, n)]
-    if dtype.kind != "f" or sum(is_short) >= 2 or k == 1 or not low.facts.matters(source):
-        shape = (*batch, m, n, k)
+    fuses = (n == 1 and a.source.is_lazy) or (m == 1 and b.source.is_lazy)
+    is_plain = dtype.kind != "f" or sum(is_short) >= 2 or k == 1 or fuses
+    if is_plain or not low.facts.matters(source):
+        shape, kept = (*batch, m, k, n), [j + (j > rank) for j in kept]
         factors = [
-            a.placed(code, shape, [*range(rank), rank, rank + 2]),
-            b.placed(code, shape, [*range(rank), rank + 2, rank + 1]),
+            a.placed(code, shape, range(rank + 2)),
+            b.placed(code, shape, [*range(rank), rank + 1, rank + 2]),
         ]
         text = "{0} & {1}" if dtype.kind == "b" else "{0} * {1}"
 

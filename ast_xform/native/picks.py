@@ -56,6 +56,6 @@ def as_comparison(low: Lowering, source: Op, scatter: Sweep) -> Sweep:
         sides = [body.value(values, own), body.value(others, index)]
         return body.let("select({0}, {1}, {2})", [is_picked, *sides])
 
-    recipe = {"operands": [labels, values, others], "positional": True, "cost": 2}
+    recipe: Any = {"operands": [labels, values, others], "positional": True, "cost": 2}
     spread = low.schedule.node(shape, target.dtype, compute=compute, clips=is_partial, **recipe)
     return Sweep(shape, spread, target, scatter.combiner, scatter.commutes)

@@ -64,6 +64,7 @@ class Sweep:
     scatters: Callable[[Any, Index], Index] | None = None  # gives the position in `target`
     indices: Sequence[View] = ()  # what `scatters` reads
     support: Linear | None = None  # for a sum: it may skip the elements where this is negative
+    starts: Node | None = None  # a reduction's result, which is filled just in time
 
     @property
     def scatters_rows(self) -> bool:

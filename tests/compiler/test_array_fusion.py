@@ -1,5 +1,7 @@
 """Array code that native lowering rearranges: pairs, masks, lazy stores, layouts and products."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
@@ -166,6 +168,23 @@ def test_missing_rows_stay_out_of_the_gradient():
     x = points(30)
     x[::4] = np.nan
     assert_same(ax.jit(ax.grad(f), strict=True)(2.0, x), ax.grad(f)(2.0, x))
+
+
+def test_float32_beside_python_floats_under_a_branch():
+    def f(x):
+        size = math.sqrt(x @ x)
+        return np.sum(x / size) if size > 1 else np.sum(x)
+
+    x = points(2, 7)[0]
+    got = ax.jit(ax.grad(f), strict=True)(x.astype(np.float32))
+    assert_same(got, ax.grad(f)(x).astype(np.float32))
+
+
+def test_sums_into_neighbouring_rows_that_are_shorter_than_a_vector():
+    def f(m):
+        return np.mean(np.diff(m, axis=0)[1:, :-1] ** 2) + np.sum(np.sin(m))
+
+    assert_same(ax.jit(ax.grad(f), strict=True)(points(7, 7)), ax.grad(f)(points(7, 7)))
 
 
 def test_a_mask_of_another_length_raises():

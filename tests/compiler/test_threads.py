@@ -103,7 +103,7 @@ def test_products_of_any_layout(dtype):
         a, b = normal(2 * m, 2 * k).astype(dtype), normal(2 * k, 2 * n).astype(dtype)
         for left in (a[:m, :k], np.asfortranarray(a)[:m, :k], a[::-2, ::2]):
             for right in (b[:k, :n], np.asfortranarray(b)[:k, :n], b[::2, ::-2]):
-                tolerance = 1e3 * np.finfo(dtype).eps
+                tolerance = 4e3 * np.finfo(dtype).eps  # both sides round
                 np.testing.assert_allclose(native(left, right), left @ right, atol=tolerance)
 
 

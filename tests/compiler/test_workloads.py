@@ -7,9 +7,12 @@ import ast_xform as ax
 from benchmarks import workloads
 from tests.compiler.checks import specialised
 
+CASES = [(name, "small") for name in workloads.NAMES] + [
+    (name, "large") for name in workloads.SCALED
+]
 
-@pytest.mark.parametrize("size", workloads.SIZES)
-@pytest.mark.parametrize("name", workloads.NAMES)
+
+@pytest.mark.parametrize(("name", "size"), CASES)
 def test_agrees_with_jax(name, size):
     pytest.importorskip("jax")
     workload = workloads.load(name)

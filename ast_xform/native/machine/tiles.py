@@ -16,7 +16,7 @@ from ast_xform.native.loader.workers import MOST_CHUNKS
 
 from .arithmetic import floor_divide, fma, maximum, minimum
 from .arrays import OBJECT, python_api
-from .blas import Matrix
+from .blas import Matrix, choose
 from .control import (
     Variable,
     address_of,
@@ -40,6 +40,7 @@ _ROWS, _REGISTERS = 6, (4 if HAS_AVX512 else 2)  # of a tile
 _DEPTH = 256  # the most terms that are summed before a tile is stored
 _BLOCK_BYTES = 2**19 if HAS_AVX512 else 2**17  # of the right factor, which stay in the L2 cache
 _ROWS_AHEAD = 4  # that are prefetched while packing
+_COLUMNS_AHEAD = 16  # elements of each column of the left factor, if it is held by columns
 _STACK_BYTES = 2**15
 _LEAST_CHUNK = 2**17  # multiplications
 _LEAST_TRIMMED = 48  # terms
@@ -128,7 +129,13 @@ def _pack(unit: _Registers, panels: Value, spacing: Value, b: Matrix, k: Value, 
 
 
 def _tile(
-    unit: _Registers, registers: int, sizes: Sequence[Value], a: Matrix, panel: Value, c: Matrix
+    unit: _Registers,
+    registers: int,
+    sizes: Sequence[Value],
+    a: Matrix,
+    panel: Value,
+    c: Matrix,
+    later: Matrix,
 ) -> None:
     """`sizes` are the rows, columns and terms that are left, and the columns to add to."""
     m, n, k, kept = sizes
@@ -138,6 +145,7 @@ def _tile(
     for number, part in itertools.product(range(_ROWS), parts):
         prefetch(c.at(number, 0).start, part)
     with loop(0, k) as p:
+        prefetch(later.at(p & 7, p & -8).start, 0)
         factors = [unit.load(panel, p * unit.tile_width + part) for part in parts]
         for row, totals in zip(rows, sums, strict=True):
             x = unit.splat(row[p * a.column_stride])
@@ -150,6 +158,18 @@ def _tile(
             for part, (stored, added), total in zip(parts, masks, totals, strict=True):
                 new = total.get() + unit.load(row, part, added)
                 write_masked(advance(row, part), new.ir, stored)
+
+
+def _needed_later(a: Matrix, i: Value, m: Value, k: Value) -> Matrix:
+    """What the tile at row `i` prefetches: at term `p`, the line of element `(p & 7, p & -8)`.
+
+    That is a later tile's part of this block of `a`, or of the next if it is one run of memory.
+    """
+    down = a.column_stride
+    by_columns = Matrix(a.at(i + _COLUMNS_AHEAD, 0).start, down, down)
+    in_order = Matrix(advance(a.start, k * (down + i)), value(_ROWS), value(_ROWS))
+    is_run = (down == m) & (m * k <= _BLOCK_BYTES // 8)
+    return choose(a.row_stride == 1, choose(is_run, in_order, by_columns), a.at(i + _ROWS, 0))
 
 
 def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value) -> Matrix:
@@ -222,17 +242,18 @@ def multiply_here(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
         _pack(unit, panels, spacing, b.at(p, first), terms, columns)
         trims = ((rest[8] & SKIPS_ZEROS) != 0) & (depth >= _LEAST_TRIMMED) & (columns > 2 * width)
         with when(trims), loop(0, columns, width) as j:
-            panel = Matrix(advance(panels, j * spacing), value(width), value(1))
-            for end, row in enumerate(_nonzero_rows(panel, terms, minimum(columns - j, width))):
+            lines = Matrix(advance(panels, j * spacing), value(width), value(1))
+            for end, row in enumerate(_nonzero_rows(lines, terms, minimum(columns - j, width))):
                 ranges[floor_divide(j, width) * 2 + end] = row
         with loop(0, m, _ROWS) as i:
             rows = _near_rows(unit, a.at(i, p), m - i, terms, columns > 2 * width)
+            later = _needed_later(a.at(0, p), i, m, terms)
             own = Variable(0), Variable(terms)
             with when(trims):
-                for end, row in zip(
+                for bound, row in zip(
                     own, _nonzero_rows(rows.transposed(), terms, minimum(m - i, _ROWS))
                 ):
-                    end.set(row)
+                    bound.set(row)
             with loop(0, columns, width) as j:
                 left, at = columns - j, select(trims, floor_divide(j, width) * 2, 0)
                 start = select(trims, maximum(own[0].get(), ranges[at]), 0)
@@ -242,7 +263,9 @@ def multiply_here(m: Value, n: Value, k: Value, *rest: Value) -> Operand:
                 for count in range(1, _REGISTERS + 1):
                     with when(registers == count):
                         panel = advance(panels, j * spacing + start * width)
-                        _tile(unit, count, sizes, rows.at(0, start), panel, c.at(i, first + j))
+                        _tile(
+                            unit, count, sizes, rows.at(0, start), panel, c.at(i, first + j), later
+                        )
     python_api("free", types.none, as_pointer(heap, types.uint8))
     return 1
 

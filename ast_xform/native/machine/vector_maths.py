@@ -1,4 +1,4 @@
-"""Vector forms of the functions that scalar code leaves to libm, within 3 ulp (`erfc` within 5)."""
+"""Vector forms of the functions that scalar code leaves to libm, within 3 ulp (`erfc` within 7)."""
 
 from __future__ import annotations
 
@@ -134,7 +134,9 @@ def _erfc_coefficients() -> list[float]:
                 slopes[k] = (slopes[k] - slopes[k - 1]) / (nodes[k] - nodes[k - order])
         powers: list[Decimal] = []
         for slope, node in zip(slopes[::-1], nodes[::-1], strict=True):
-            powers = [a - node * b for a, b in zip([slope, *powers], [*powers, 0], strict=True)]
+            powers = [
+                a - node * b for a, b in zip([slope, *powers], [*powers, Decimal(0)], strict=True)
+            ]
     return list(map(float, powers))
 
 
