@@ -133,7 +133,8 @@ def pullback(
     if any(op.fn is pop for op in ops(program.body)):
         raise NotStaticError("a tape is differentiated")
     program = differentiable(s, program, wrt, len(seeds))
-    is_last = bool(s.lanes) and s.derivatives == 1  # only the native back end reads the result
+    # Tangent lanes and checkpoints are for code that only the native back end will read.
+    is_last = bool(s.lanes) and s.differentiating == 1 and not s.batches
     is_last &= not (s.batches and fits_lanes(program.body))  # the members will fill the lanes
     if is_last and s.reader.policy.speculates and not s.batches:
         with _deriving(s):

@@ -79,6 +79,16 @@ def test_a_loop_of_few_parameters_needs_no_tape():
     assert "push" not in ax.source(ax.jit(ax.grad(pendulum)), np.ones(3), np.ones(30))
 
 
+def test_a_gradient_inside_a_native_loop():
+    def descend(p, data):
+        for _ in range(len(data)):
+            p = p - 0.001 * ax.grad(pendulum)(p, data)
+        return p
+
+    args = np.array([0.3, 1.0, 0.2]), np.linspace(0, 1, 30)
+    assert_same(ax.jit(descend, strict=True)(*args), descend(*args))
+
+
 def test_an_infinite_slope_that_meets_a_zero_gives_what_python_gives():
     def f(p, data):
         x, total = p[0], 0.0
