@@ -52,7 +52,7 @@ def swapped_and_seen(u, steps):
     return u @ v + first @ first
 
 
-def peak_of_first_run(g, *args):
+def peak_memory(g, *args):
     g.specialisation(args, {})
     tracemalloc.start()
     try:
@@ -74,7 +74,7 @@ def test_checkpoints_change_no_gradient(f, monkeypatch):
 def test_a_long_loop_keeps_a_small_part_of_its_tape(monkeypatch):
     monkeypatch.setenv("AST_XFORM_TAPE_MB", "1")
     x, steps = np.linspace(0.1, 0.9, 500), 20_000
-    peak = peak_of_first_run(ax.jit(ax.grad(in_place), strict=True), x, steps)
+    peak = peak_memory(ax.jit(ax.grad(in_place), strict=True), x, steps)
     assert peak < x.nbytes * steps / 8
 
 
@@ -124,6 +124,7 @@ def by_cells(u, steps):
 @pytest.mark.parametrize("f", [diffusion, rolling, two_buffers, weighted, smoothing, by_cells])
 def test_a_linear_stencil_needs_no_memory_for_its_steps(f, wrap):
     x, g = np.linspace(0.1, 0.9, 18), wrap(ax.grad(f))
-    assert peak_of_first_run(g, x, 1000) < peak_of_first_run(g, x, 10) + 4000
+    g(x, 10)
+    assert peak_memory(g, x, 1000) < peak_memory(g, x, 10) + 4000
     assert "push" not in ax.source(g, x, 10)
     assert "tape" not in ax.source(g, x, 10)
