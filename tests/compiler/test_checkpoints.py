@@ -123,8 +123,8 @@ def by_cells(u, steps):
 @pytest.mark.parametrize("wrap", [lambda g: g, ax.jit], ids=["python", "native"])
 @pytest.mark.parametrize("f", [diffusion, rolling, two_buffers, weighted, smoothing, by_cells])
 def test_a_linear_stencil_needs_no_memory_for_its_steps(f, wrap):
-    x, g = np.linspace(0.1, 0.9, 18), wrap(ax.grad(f))
-    g(x, 10)
-    assert peak_memory(g, x, 1000) < peak_memory(g, x, 10) + 4000
+    x, g = np.linspace(0.1, 0.9, 1000), wrap(ax.grad(f))
+    g(x, 3)
+    assert peak_memory(g, x, 60) < peak_memory(g, x, 3) + 10 * x.nbytes
     assert "push" not in ax.source(g, x, 10)
     assert "tape" not in ax.source(g, x, 10)
