@@ -17,12 +17,21 @@ _EXPORTS = {
     "bridges": "to_jax to_torch",
     "api.vmap": "vmap",
     "core.records": "adjoint definition elementwise linear tangent",
-    "errors": "Error NoDerivativeError NotNativeError SourceNotFoundError UnsupportedError",
+    "errors": "BatchError Error NoDerivativeError NotNativeError SourceNotFoundError"
+    " UnsupportedError",
     "explaining.calls": "explain",
     "exporting.module": "export",
 }
+_ELSEWHERE = {  # other libraries' names
+    "jacfwd": 'jacobian(f, mode="forward")',
+    "jacrev": 'jacobian(f, mode="reverse")',
+    "njit": "jit(f, strict=True)",
+    "check_grads": "testing.check_grads",
+}
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
+    from ast_xform import testing as testing
+    from ast_xform import toolkit as toolkit
     from ast_xform.api.controls import checkpoint as checkpoint
     from ast_xform.api.controls import insert_grad_of as insert_grad_of
     from ast_xform.api.controls import stop_gradient as stop_gradient
@@ -50,6 +59,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.core.records import elementwise as elementwise
     from ast_xform.core.records import linear as linear
     from ast_xform.core.records import tangent as tangent
+    from ast_xform.errors import BatchError as BatchError
     from ast_xform.errors import Error as Error
     from ast_xform.errors import NoDerivativeError as NoDerivativeError
     from ast_xform.errors import NotNativeError as NotNativeError
@@ -57,6 +67,8 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from ast_xform.errors import UnsupportedError as UnsupportedError
     from ast_xform.explaining.calls import explain as explain
     from ast_xform.exporting.module import export as export
+
+    __version__: str
 else:
     _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
     __all__ = list(_HOMES)
@@ -66,8 +78,13 @@ else:
     del globals()["autodiff"]
 
     def __getattr__(name):
+        if name in ("testing", "toolkit"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
         if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            advice = f"; use {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
         module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
         return globals().setdefault(name, getattr(module, name))
 

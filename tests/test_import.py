@@ -28,4 +28,5 @@ def test_names_load_on_first_use():
 def test_type_checkers_see_the_same_names():
     imports = [n for n in ast.walk(ast.parse(Path(ax.__file__).read_text())) if hasattr(n, "level")]
     declared = {alias.asname: n.module for n in imports for alias in n.names if alias.asname}
+    assert declared.pop("testing") == declared.pop("toolkit") == "ast_xform"
     assert declared == {name: f"ast_xform.{home}" for name, home in ax._HOMES.items()}

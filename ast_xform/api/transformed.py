@@ -46,6 +46,21 @@ def _family(requests: Hashable, code: Hashable) -> _Family:
     return _Family()
 
 
+@functools.lru_cache(maxsize=256)
+def _copies(recipe: Hashable) -> list[Transformed]:
+    return []
+
+
+def _named_recipe(value: Any) -> Hashable:
+    """Equal for the same transforms of one function that has a global name, or else None."""
+    from ast_xform.frontend.references import found_by_name
+
+    if not isinstance(value, Transformed):
+        return value if isinstance(value, types.FunctionType) and found_by_name(value) else None
+    inner = _named_recipe(value.fn)
+    return inner and (type(value), value.request, value._may_fall_back, inner)
+
+
 def _code_of(fn: Any, depth: int = 3) -> Any:
     """What tells a function from others: its code, and that of the functions that it wraps."""
     held = []
@@ -103,6 +118,8 @@ class Transformed(Transform):
             raise
 
     def _missed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_copy and (first := self._first_copy()) is not self:
+            return first(*args, **kwargs)
         if not (self._known or self._relay):
             with compiling:
                 if not (self._known or self._relay) and self._is_made_anew():
@@ -134,6 +151,18 @@ class Transformed(Transform):
         family = _family(tuple(requests), _code_of(fn))
         family.relay = family.relay or self._new_relay()
         return family
+
+    def _first_copy(self) -> Transformed:
+        """Copies for a named function act as one, which finds the sender's code on disk.
+
+        Those for a closure each have a function of their own, and so share a relay.
+        """
+        if (key := _named_recipe(self)) is None:
+            return self
+        if not (held := _copies(key)):
+            self._is_copy, self._is_separate = False, True
+            held.append(self)
+        return held[0]
 
     def _is_made_anew(self) -> bool:
         if self.fn is op.call or self._is_separate:

@@ -40,6 +40,7 @@ from ast_xform.core.wrt import resolve_wrt
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import function_origin
 from ast_xform.passes.base import Pass
+from ast_xform.passes.describing import describe
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.simplify import simplified, vectorised
 from ast_xform.specialise.specialiser import Specialiser
@@ -153,6 +154,8 @@ class Call:
         program = simplified(s, Program(body, (*numbers(self.value), *extras)))
         is_unseen = not (request.preserve_result or extras or Memory(program).written_inputs())
         program = vectorised(s, with_constant_shifts(program), reorders=is_unseen)
+        if s.reader.policy.describes:  # now, so that derivatives take these names too
+            describe(program)
         self._enter(program)
         return program, seeds
 

@@ -7,6 +7,7 @@ common to them, and so runs once.
 from __future__ import annotations
 
 import functools
+import math
 import operator as op
 from typing import Any
 
@@ -49,12 +50,17 @@ class Directions:
         return self._most(self.varying, unknown), self._most(used - self.varying, unknown)
 
     def _most(self, arrays: set[Var], unknown: Any) -> Any:
-        def length(size: Any) -> Any:
-            is_known = isinstance(size, int) or (
-                size.symbol and not self.memory.flow.defs[size.symbol[0]]
-            )
-            return self.s.extent_of(size) if is_known else unknown
+        def known(size: Any) -> Any:
+            return size if size.symbol and not self.memory.flow.defs[size.symbol[0]] else None
 
-        shapes = dict.fromkeys(var.type.shape for var in sorted(arrays, key=hash))
-        times = functools.partial(self.s.call, op.mul)
-        return self.s.call(max, (1, *[functools.reduce(times, map(length, n), 1) for n in shapes]))
+        # The largest constant that multiplies each product of sizes.
+        factors: dict[tuple[Any, ...], int] = {(): 1}
+        for shape in (var.type.shape for var in sorted(arrays, key=hash)):
+            sizes = tuple(known(n) for n in shape if not isinstance(n, int))
+            factor = math.prod(n for n in shape if isinstance(n, int))
+            factors[sizes] = max(factor, factors.get(sizes, 0))
+        counts = []
+        for sizes, factor in factors.items():
+            lengths = [self.s.extent_of(size) if size else unknown for size in sizes]
+            counts.append(functools.reduce(functools.partial(self.s.call, op.mul), lengths, factor))
+        return self.s.call(max, tuple(counts))

@@ -166,7 +166,12 @@ class Forward(Rerun):
         if record.partials:
             partials = apply_rule(s, record.partials, new, value, *args)
             pairs = [(self.tangent(source.args[k]), partials[k]) for k in wanted]
-            terms = [scaled(s, source, d, p, careful=True) for d, p in pairs if p is not None]
+            pairs = [(d, p) for d, p in pairs if p is not None]
+            is_sum = len(pairs) > 1  # so the tangent has memory of its own without a product
+            terms = [
+                d if is_sum and type(p) is int and p == 1 else scaled(s, source, d, p, careful=True)
+                for d, p in pairs
+            ]
         elif source.fn is op.getitem or record.transposes.keys() >= set(wanted):
             terms = [self._linear(source, new, k) for k in wanted]
         elif record.tangent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import operator as op
 from collections.abc import Iterator
 from typing import Any
@@ -45,7 +46,8 @@ def scaled(s: Specialiser, source: Op, derivative: Any, partial: Any, *, careful
     if numeric(typed(partial)).dtype.kind != "b":
         if source.record.selects:  # what is not chosen gets nothing, even of an infinity
             return s.call(chain, partial, derivative)
-        return s.call(chain if careful else op.mul, derivative, partial)
+        is_finite = is_number(partial) and cmath.isfinite(partial)
+        return s.call(chain if careful and not is_finite else op.mul, derivative, partial)
     if is_number(partial):
         return derivative if partial else 0.0
     return s.call(np.where, partial, derivative, 0.0)

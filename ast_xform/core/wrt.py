@@ -56,6 +56,9 @@ def check_wrt(fn: Any, wrt: Any) -> Wrt:
     """`wrt` as a position, a name or a tuple. It is refused if no call of `fn` could satisfy it."""
     is_many = isinstance(wrt, (tuple, list, range))
     items = list(wrt) if is_many else [wrt]
+    if any(getattr(item, "ndim", 0) for item in items):
+        advice = f"Give the arguments to the derivative, as in grad({_name(fn)})(x)."
+        raise UnsupportedError("wrt names no argument: it is an array", function_origin(fn), advice)
     items = [int(i) if hasattr(i, "__index__") and not isinstance(i, bool) else i for i in items]
     if not items or not all(type(item) in (int, str) for item in items):
         advice = "Give a position, a parameter's name, or a tuple of those."

@@ -82,7 +82,8 @@ class Nesting:
             if count := reads(later).count(var):
                 size = len(parts) + len(self.parts(later))
                 is_header = not later.op
-                if isinstance(later, gast.While) or size > _LARGEST_EXPRESSION:
+                is_repeated = isinstance(later, gast.While) or later in self.absorbed
+                if is_repeated or size > _LARGEST_EXPRESSION:
                     return []
                 users += [later] * count
                 if self._ends(var, later):

@@ -89,7 +89,8 @@ class ExportReader(Reader):
         self, parameters: Iterable[str], levels: Levels, keeps_ones: bool, native: bool
     ) -> None:
         self.parameters, self.levels, self.keeps_ones = set(parameters), levels, keeps_ones
-        super().__init__(Policy(native=native, exact_extents=_LONGEST_EXACT), self.parameters)
+        policy = Policy(native=native, exact_extents=_LONGEST_EXACT, describes=True)
+        super().__init__(policy, self.parameters)
         self.classes: dict[type, Any] = {}  # the user's, each with the path of an instance
         self.arguments: dict[Var, Any] = {}  # the path of each input that the caller gives
 

@@ -18,6 +18,7 @@ from ast_xform.core.types import is_number
 from ast_xform.errors import Origin, UnsupportedError
 from ast_xform.exporting.linking import Variable, docstring, is_available, linked
 from ast_xform.exporting.support import COMPILED
+from ast_xform.exporting.wrapping import wrapped
 from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.printing import render
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
@@ -29,7 +30,6 @@ _COMPILER = ("ast_xform.api", "ast_xform.dispatch", "ast_xform.native", "ast_xfo
 _SEQUENCES: dict[type, Any] = {tuple: gast.Tuple, list: gast.List}
 MUTABLE = (np.ndarray, list, dict, set)
 _MOST_ELEMENTS = 1_000_000
-_WIDTH = 100
 
 
 def module_text(title: str, body: Block, origin: Origin, apart: Sequence[Any] = ()) -> str:
@@ -46,7 +46,7 @@ def module_text(title: str, body: Block, origin: Origin, apart: Sequence[Any] = 
     bundle = Bundle(origin, used | inner, bound | inner)
     own = bundle.text(body)
     heading = "\n\n".join([bundle.text([docstring(title, 0)]), *bundle.preamble()])
-    return "\n\n\n".join([heading, *bundle.definitions, own]) + "\n"
+    return wrapped("\n\n\n".join([heading, *bundle.definitions, own]) + "\n")
 
 
 class Bundle(References):
@@ -135,9 +135,6 @@ class Bundle(References):
 
     def _define_data(self, alias: str, value: Any) -> None:
         text = f"{alias} = {self.text(value)}"
-        if len(text) > _WIDTH and not set("\"'") & set(text):
-            options: Any = {"break_long_words": False, "break_on_hyphens": False}
-            text = textwrap.fill(text, _WIDTH, subsequent_indent=" " * 4, **options)
         # Whatever follows a function or a class may mention it.
         is_plain = not self.definitions or _is_numeric(self.namespace[alias])
         (self._definitions if is_plain else self.definitions).append(text)

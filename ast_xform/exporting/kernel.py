@@ -39,6 +39,7 @@ from ast_xform.exporting import support
 from ast_xform.exporting.bundle import njit
 from ast_xform.exporting.loops import Loops, has_scalar_form
 from ast_xform.exporting.specialised import Export
+from ast_xform.exporting.tidying import tidy
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native.classes import by_class
@@ -46,6 +47,7 @@ from ast_xform.native.formulas import formula_of
 from ast_xform.native.preparing import prepared
 from ast_xform.native.scalars import bits
 from ast_xform.passes.dead_code import DropDeadCode
+from ast_xform.passes.describing import describe
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import cast, chain, extent
 from ast_xform.specialise.classes import with_tagged_outputs
@@ -131,6 +133,7 @@ def kernel_of(made: Export) -> tuple[Block, Block]:
         errors=(ArithmeticError, IndexError, ValueError),
         restores=restores,
     )
+    tidy(kernel)
     return [*writer.call_outs, kernel], call
 
 
@@ -174,12 +177,13 @@ def _name_by_type(program: Program, fixed: Mapping[Var, str]) -> None:
     for loop, outer in DefUse(program).loops.items():
         if isinstance(loop, gast.For) and not loop.target.var.label:
             loop.target.var.hint = "ijklmn"[len(outer) % 6]
+    describe(program)
     for var in dict.fromkeys(var for stmt in walk(program.body) for var in assigns(stmt)):
         if not isinstance(var.type, Opaque) and (
             var.type.dtype.kind == "c" or var.type.dtype.char in "eg"
         ):
             raise NotStaticError(f"{var.type.dtype} has no native form")
-        key = var.label or var.hint or ("array" if var.is_array else "tmp"), _kind(var.type)
+        key = var.label or var.hint or "value", _kind(var.type)
         if isinstance(var.type, Opaque):  # the tape, which is written as other lists
             key = "_", None
         var.hint = chosen[key] = chosen.get(key) or names.fresh(key[0])

@@ -16,6 +16,7 @@ from ast_xform.core.form import Block
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import is_number
 from ast_xform.core.wrt import resolve_wrt
+from ast_xform.dispatch.trees import leaves, map_leaves
 from ast_xform.errors import UnsupportedError
 from ast_xform.exporting.assumptions import refusal
 from ast_xform.exporting.linking import is_available
@@ -106,7 +107,9 @@ class Example:
 
     def _take_as_floats(self) -> set[str]:
         """Convert the integers among the arguments in `wrt`, and give the names of all of them."""
-        first = next((t for t in transforms_of(self.g) if t.request.kind != "call"), None)
+        first = next(
+            (t for t in transforms_of(self.g) if t.request.kind not in ("call", "vmap")), None
+        )
         if not (first and first.request.kind in _DERIVATIVES and isinstance(self.g, Transform)):
             return set()
         names = set()
@@ -114,7 +117,7 @@ class Example:
             holder: Any = self.args if isinstance(key, int) else self.kwargs
             names.add(self.positional[key] if isinstance(key, int) else key)
             if key in (range(len(holder)) if holder is self.args else holder):
-                holder[key] = float(holder[key]) if type(holder[key]) is int else holder[key]
+                holder[key] = _with_floats(holder[key])
         return names
 
     def checks(self, title: str) -> Block:
@@ -141,6 +144,12 @@ class Example:
         count, named = len(first) + len(both), nodes(Parameter.KEYWORD_ONLY)
         optional = [default for default in defaults[:count] if default]
         return gast.arguments(both, first, None, named, defaults[count:], None, optional)
+
+
+def _with_floats(value: Any) -> Any:
+    if not any(type(leaf) is int for leaf in leaves(value)):
+        return value
+    return map_leaves(lambda leaf: float(leaf) if type(leaf) is int else leaf, value)
 
 
 def _can_be_given(parameter: Parameter, is_batched: bool) -> bool:

@@ -20,16 +20,19 @@ from ast_xform.errors import UnsupportedError
 from ast_xform.exporting.assumptions import ExportReader, Levels, refusal, value_of
 from ast_xform.exporting.linking import Variable
 from ast_xform.exporting.parameters import Example
-from ast_xform.exporting.support import as_number, check_array
+from ast_xform.exporting.support import as_float, as_number, check_array
+from ast_xform.exporting.tidying import tidy, without_idle_checks
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.printing import to_source
 from ast_xform.frontend.quoting import constant, quote, quote_expr
 from ast_xform.frontend.trees import walk
+from ast_xform.passes.describing import describe
 from ast_xform.runtime.arithmetic import extent, overlaps_itself
 from ast_xform.specialise.policy import Policy
 from ast_xform.specialise.values import Outside
 
 _TWINS = {float: np.float64, np.float64: float, int: np.int64, np.int64: int}
+_WHOLE = {float: int, np.float64: np.int64}  # what may stand for a float, and promotes alike
 
 
 class _PlainCall(Transform):
@@ -57,6 +60,8 @@ class Export(Compilation):
         self.program, self.result = self.trace()
         if self.s.backward:
             raise NotStaticError("the two halves of a split derivative share a tape")
+        if any(use.derived for use in ops(self.program.body)):
+            self.program = without_idle_checks(self.program)
         self.names = Names([*self.parameters, title])
         self.fixed, _ = self._inputs(self.program.inputs(), self.names)
 
@@ -91,6 +96,9 @@ class Export(Compilation):
 
     def function(self, kernel_call: Block) -> Stmt:
         """The definition: checks, the call of a kernel if there is one, and the NumPy code."""
+        routines = [use.fn for use in ops(self.program.body) if isinstance(use.fn, Routine)]
+        for program in (self.program, *(routine.program for routine in routines)):
+            describe(program)
         writer = Writer(self.program, self.fixed, self.names)
         work = [*kernel_call, *writer.body, self.returned(writer.operand)]
         work[0].spaced = work[len(kernel_call)].spaced = True
@@ -108,7 +116,9 @@ class Export(Compilation):
             else:
                 start += quote("var = path", var=identifier, path=path)
         body = [_Relink(constants, self.reader.classes).visit(stmt) for stmt in start + work]
-        return gast.FunctionDef(self.name, self.example.arguments(), body, [], None, None, [])
+        function = gast.FunctionDef(self.name, self.example.arguments(), body, [], None, None, [])
+        tidy(function)
+        return function
 
     def _typed(self, var: Var) -> Block:
         """Check an argument's type, and give it its variable."""
@@ -121,10 +131,11 @@ class Export(Compilation):
         kinds = [type(sample(var.type))]
         if kinds[0] in _TWINS and self._is_all_64_bits():
             kinds.append(_TWINS[kinds[0]])
-        if kinds[0] is float and getattr(path, "id", None) in self.example.differentiated:
-            kinds.append(int)
-        template = "var = " * (var in self.fixed) + "convert(x, text, kinds)"
-        return quote(template, convert=as_number, kinds=kinds, **parts)
+        kinds += [_WHOLE[kind] for kind in kinds if kind in _WHOLE]
+        target = "var = " * (var in self.fixed)
+        if kinds[:2] == [float, np.float64]:
+            return quote(f"{target}convert(x, text)", convert=as_float, **parts)
+        return quote(f"{target}convert(x, text, kinds)", convert=as_number, kinds=kinds, **parts)
 
     def _is_all_64_bits(self) -> bool:
         """Whether Python's numbers and NumPy's promote alike."""

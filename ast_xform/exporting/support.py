@@ -13,6 +13,12 @@ def check_array(value: Any, name: str, dtype: Any, ndim: int) -> None:
         raise TypeError(f"{name} must be a {ndim}-d array of {np.dtype(dtype)}")
 
 
+def as_float(value: Any, name: str) -> float:
+    if type(value) not in (float, int, np.float64, np.int64):
+        raise TypeError(f"{name} must be of type float, not {type(value).__name__}")
+    return float(value)
+
+
 def as_number(value: Any, name: str, kind: type, *alike: type) -> Any:
     if type(value) is not kind and type(value) not in alike:
         raise TypeError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")

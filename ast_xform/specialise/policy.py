@@ -29,3 +29,4 @@ class Policy:
     constant_integers: bool = False  # so are all Python ints
     device: bool = False  # arrays may be CuPy's
     launches: bool = False  # a batch of those runs as a kernel
+    describes: bool = False  # temporaries are named after what they hold

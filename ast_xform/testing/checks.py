@@ -35,6 +35,8 @@ def check_grads(
     Every nesting of `modes` is checked, up to `order` deep. The floats and floating arrays in
     `args` are varied, or only those at the positions in `wrt`. They are taken in double precision.
     """
+    if not isinstance(args, (tuple, list)):
+        raise TypeError("check_grads takes the arguments as a tuple: write check_grads(f, (x,))")
     modes = tuple(modes)
     if not set(modes) <= set(_MODES):
         raise ValueError(f"the modes are {_MODES}, not {modes}")

@@ -120,3 +120,16 @@ def test_a_worker_compiles_once_for_all_its_tasks(monkeypatch):
         task = pickle.loads(pickle.dumps(ax.jit(ax.grad(make(gain)), strict=True)))
         np.testing.assert_allclose(task(x), 2 * gain * x)
     assert len(compiled) == 1
+
+
+def cubed(x):
+    return np.sum(x**3)
+
+
+@pytest.mark.parametrize("outer", [ax.jit, ax.vmap])
+def test_a_worker_loads_what_the_sender_compiled(outer, monkeypatch):
+    g, x = outer(ax.grad(cubed)), np.arange(9.0)
+    g(x)
+    monkeypatch.setattr(Compilation, "trace", lambda self: pytest.fail("it compiled again"))
+    for _ in range(4):
+        np.testing.assert_allclose(pickle.loads(pickle.dumps(g))(x), 3 * x**2)

@@ -361,3 +361,67 @@ def test_what_numba_cannot_run_is_left_to_numpy(capsys):
     assert capsys.readouterr().out == "x is 2.0\n"
     with pytest.raises(ax.NotNativeError, match="print"):
         ax.export(ax.jit(chatty, strict=True), 1.0)
+
+
+def concentration(rates, dose, t, interval=12.0):
+    absorption, elimination, total = rates["absorption"], rates["clearance"] / rates["volume"], 0.0
+    while t > 0:
+        scale = dose * absorption / (rates["volume"] * (absorption - elimination))
+        total += scale * (math.exp(-elimination * t) - math.exp(-absorption * t)) * (1 + 0 * dose)
+        t -= interval
+    return (math.log(total) - 1) ** 2
+
+
+RATES = {"absorption": 1.2, "clearance": 3, "volume": 40}
+
+
+def test_an_int_may_stand_for_a_float():
+    g = ax.grad(concentration)
+    exported, other = loaded(g, RATES, 100.0, 3.0), {**RATES, "absorption": 2, "volume": 7.5}
+    assert_same(exported(other, 50, np.int64(30), 8), g.dispatched(other, 50.0, 30.0, 8.0))
+    with pytest.raises(TypeError, match="dose must be of type float, not str"):
+        exported(RATES, "50", 3.0)
+
+
+def trajectory(k, times):
+    y, rows = np.ones(2), []
+    for start, end in zip(times[:-1], times[1:]):  # noqa: RUF007
+        y = y + (end - start) * np.array([-k[0] * y[0] * y[1], k[1] * y[0] - k[2] * y[1]])
+        rows.append(y)
+    return (np.array(rows) - 1).ravel()
+
+
+@pytest.mark.parametrize(
+    ("g", "args"),
+    [
+        (ax.grad(concentration), (RATES, 100.0, 30.0)),
+        (ax.jit(ax.grad(concentration)), (RATES, 100.0, 30.0)),
+        (ax.jacobian(trajectory), (X, LONGER)),
+        (ax.hessian(rosenbrock), (X,)),
+        (ax.vmap(ax.grad(newton)), (LONGER,)),
+    ],
+)
+def test_it_reads_as_if_written_by_hand(g, args):
+    text = ax.export(g, *args)
+    assert max(map(len, text.splitlines())) <= 100
+    assert "tmp" not in text
+    for function in [node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]:
+        names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+        read = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+        assert {node.id for node in names} <= {*read, "_"}
+    exec(text, module := {"__name__": "__main__"})
+    assert_same(module[g.__name__](*args), g.dispatched(*args))
+
+
+def test_a_derivative_raises_where_its_function_does():
+    with pytest.raises(ValueError, match="domain|positive"):
+        loaded(ax.grad(lambda x: math.log(x)), 1.0)(-1.0)
+
+
+def test_an_array_is_not_computed_again_for_its_length():
+    def f(x, y):
+        n = len(np.cumsum(y)[y > 0])
+        return np.sum(x * n + n) / n
+
+    assert ax.export(ax.grad(f), X, LONGER).count("cumsum") == 1
+    assert ax.source(ax.grad(f), X, LONGER).count("np.cumsum(y)[y > 0]") <= 2  # once as a comment
