@@ -13,9 +13,26 @@ from typing import Any
 import numpy as np
 
 from ast_xform.core.records import batched, loops, result
-from ast_xform.core.types import Array, Opaque, as_extent, as_shape, broadcast, numeric
-from ast_xform.runtime.arithmetic import stop_gradient, unbroadcast, unchanged
-from ast_xform.runtime.members import Stacks, exactly, repeated, strictly, whole_numbers
+from ast_xform.core.types import (
+    Array,
+    Opaque,
+    Size,
+    as_extent,
+    broadcast,
+    numeric,
+    with_symbols,
+)
+from ast_xform.runtime.arithmetic import cast, stop_gradient, unbroadcast, unchanged
+from ast_xform.runtime.members import (
+    Stacks,
+    agreed,
+    exactly,
+    groups,
+    repeated,
+    strictly,
+    true_positions,
+    whole_numbers,
+)
 
 # The primitives of batched code itself
 
@@ -45,6 +62,26 @@ def _whole_numbers_type(x: Any) -> Any:
     return Array(np.dtype(np.int64), x.shape, False)
 
 
+@result(groups, constant=True)
+def _groups_type(keys: Any) -> Any:
+    return Array(np.dtype(np.intp), keys.shape), Array(np.dtype(np.intp), (Size(1),))
+
+
+@result(agreed, effect=True)
+def _agreed_type(key: Any) -> Any:
+    return with_symbols(key, None)
+
+
+@result(true_positions, constant=True)
+def _true_positions_type(mask: Any, count: Any, axis: Any) -> Any:
+    return Array(np.dtype(np.intp), (as_extent(count),))
+
+
+@batched(true_positions)
+def _true_positions(fn: Any, varies: Any, mask: Any, count: Any, axis: Any) -> Any:
+    return np.reshape(np.nonzero(mask)[axis + 1], (len(mask), count))
+
+
 @result(Stacks, effect=True)
 def _stacks_type(count: Any) -> Any:
     return Opaque(Stacks)
@@ -57,7 +94,8 @@ def _push_type(stacks: Any, members: Any, values: Any) -> None:
 
 @result(Stacks.pop, effect=True)
 def _pop_type(stacks: Any, members: Any, shape: Any, dtype: Any) -> Any:
-    return Array(np.dtype(dtype), (*members.shape, *as_shape(shape)), False)
+    extents = [Size() if n is None else as_extent(n) for n in shape]
+    return Array(np.dtype(dtype), (*members.shape, *extents), False)
 
 
 # Axes
@@ -99,6 +137,23 @@ def _along_an_axis(fn: Any, varies: Any, a: Any, axis: Any = None, **options: An
         return NotImplemented
     a = _flat(a) if axis is None else a
     return fn(a, axis=_shifted(axis, a), **options)
+
+
+@batched(np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
+def _transform(fn: Any, varies: Any, a: Any, n: Any, axis: Any, norm: Any) -> Any:
+    return fn(a, n, _shifted(axis, a), norm)
+
+
+@batched(np.partition)
+def _partition(fn: Any, varies: Any, a: Any, kth: Any, axis: Any) -> Any:
+    return NotImplemented if varies[1] or axis is None else fn(a, kth, _shifted(axis, a))
+
+
+@batched(np.repeat)
+def _repeat(fn: Any, varies: Any, a: Any, repeats: Any, axis: Any) -> Any:
+    if varies[1]:
+        return NotImplemented
+    return fn(_flat(a), repeats, 1) if axis is None else fn(a, repeats, _shifted(axis, a))
 
 
 @batched(np.roll)
@@ -194,7 +249,36 @@ def _isclose(fn: Any, varies: Any, a: Any, b: Any, **options: Any) -> Any:
     return fn(_padded(a, rank) if varies[0] else a, _padded(b, rank) if varies[1] else b, **options)
 
 
+@batched(np.allclose)
+def _allclose(fn: Any, varies: Any, a: Any, b: Any, **options: Any) -> Any:
+    return np.all(_flat(_isclose(np.isclose, varies, a, b, **options)), axis=1)
+
+
+@batched(math.isclose)
+def _numbers_close(fn: Any, varies: Any, a: Any, b: Any, rel_tol: Any, abs_tol: Any) -> Any:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    a, b = cast(a, np.float64), cast(b, np.float64)
+    with np.errstate(all="ignore"):
+        gap, size = np.absolute(a - b), np.maximum(np.absolute(a), np.absolute(b))
+        return (a == b) | (np.isfinite(size) & (gap <= np.maximum(rel_tol * size, abs_tol)))
+
+
+@batched(np.digitize, np.isin)
+def _among_shared(fn: Any, varies: Any, x: Any, table: Any, **options: Any) -> Any:
+    return NotImplemented if varies[1] else fn(x, table, **options)
+
+
 # Matrices
+
+
+@batched(np.diag)
+def _diag(fn: Any, varies: Any, v: Any, k: Any) -> Any:
+    if v.ndim == 3:
+        return np.diagonal(v, k, 1, 2)
+    if k != 0:
+        return NotImplemented
+    return np.where(np.eye(v.shape[1], dtype=bool), v[:, None], v.dtype.type(0))
 
 
 def _on_matrices(fn: Any, varies: Any, a: Any, b: Any) -> Any:

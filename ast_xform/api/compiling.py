@@ -22,7 +22,7 @@ from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
 from ast_xform.autodiff.structures import settled
 from ast_xform.batching.loops import with_batches
-from ast_xform.core.form import Block, Program, Stmt, Var, ops, walk
+from ast_xform.core.form import Block, Op, Program, Stmt, Var, ops, walk
 from ast_xform.core.intrinsics import show
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Transform
@@ -82,6 +82,12 @@ def _generated_name(transform: Any) -> str:
     return Names().fresh(prefix + getattr(transform, "__name__", "function").strip("<>"))
 
 
+def _calls_out(source: Op) -> bool:
+    from ast_xform.native.call_outs import is_call_out, prefers_library  # which imports Numba
+
+    return is_call_out(source) and (not source.record.loops or prefers_library(source))
+
+
 class Compilation:
     """One attempt to specialise a call under a policy."""
 
@@ -97,6 +103,7 @@ class Compilation:
         self.reader = Reader(policy, self.parameters)
         self._kwargs = self.reader.names.fresh("kwargs")
         self.s = Differentiator(self.reader)
+        self.s.calls_out = _calls_out
 
     def trace(self) -> tuple[Program, Any]:
         """The call's program, and the structure of its result."""

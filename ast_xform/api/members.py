@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ast_xform.api.problems import describe
-from ast_xform.core.axes import Axes, Layout, MismatchError, map_axes
+from ast_xform.core.axes import Axes, Layout, MismatchError, batched_arguments, map_axes
 from ast_xform.dispatch.boxes import NUMBERS, bare, call
 from ast_xform.dispatch.trees import children, leaves, map_leaves, with_children
 from ast_xform.errors import BatchError
@@ -18,7 +18,6 @@ from ast_xform.frontend.origins import caller_origin
 from ast_xform.runtime.devices import device_twin, is_on_device, to_host
 
 _LAYOUT = Layout(children, with_children)
-_NUMERIC = (np.ndarray, *NUMBERS)
 
 
 def _refusal(cause: str, advice: str = "") -> BatchError:
@@ -29,15 +28,35 @@ def _mapped(axes: Axes, tree: Any, change: Callable[[Any, Any], Any], name: str)
     try:
         return map_axes(axes, tree, change, _LAYOUT)
     except MismatchError as error:
-        count, value = error.args
-        is_whole = value is tree and name == "in_axes"
-        found = f"{len(value)} positional arguments" if is_whole else describe(value)
-        raise _refusal(f"{name} has {count} entries for {found}") from None
+        given, value = error.args
+        found, advice, parts = describe(value), "", children(value)
+        if value is tree and name == "in_axes":
+            found = f"{len(value)} positional argument{'s' * (len(value) != 1)}"
+            advice = "Give a tuple with an entry for each argument that is passed by position."
+        elif parts is not None and len(parts) == len(given):
+            raise _refusal(f"{name} has the keys {[*given]} where there are {[*parts]}") from None
+        entries = "1 entry" if len(given) == 1 else f"{len(given)} entries"
+        raise _refusal(f"{name} has {entries} for {found}", advice) from None
 
 
 def _check_axis(axis: int, rank: int, what: str, advice: str = "") -> None:
     if not -rank <= axis < rank:
         raise _refusal(f"{what} has no axis {axis}", advice)
+
+
+def _is_array(leaf: Any) -> bool:
+    seen = bare(leaf)
+    return isinstance(seen, range) or (hasattr(seen, "__array__") and not np.isscalar(seen))
+
+
+def _check_lists(args: Sequence[Any]) -> None:
+    for arg in args:
+        if type(arg) is list and leaves(arg) and not any(map(_is_array, leaves(arg))):
+            raise _refusal(
+                f"a batched argument is {describe(arg)}, with no array among them",
+                "A list is batched array by array. To make its items the members, pass np.array "
+                "of it; to share it, give it None in in_axes.",
+            )
 
 
 class _Rows:
@@ -63,8 +82,7 @@ def in_turn(fn: Any, axes: tuple[Axes, Axes], args: Any, kwargs: dict[str, Any])
     (in_axes, out_axes), batched = axes, []
 
     def rows(leaf: Any, axis: int | None) -> Any:
-        is_numeric = isinstance(bare(leaf), (*_NUMERIC, range)) or hasattr(leaf, "__array__")
-        if axis is None or not is_numeric:
+        if axis is None or not (_is_array(leaf) or isinstance(bare(leaf), (*NUMBERS, np.generic))):
             return leaf
         batched.append(_Rows(leaf, axis))
         return batched[-1]
@@ -72,12 +90,14 @@ def in_turn(fn: Any, axes: tuple[Axes, Axes], args: Any, kwargs: dict[str, Any])
     def member(leaf: Any, axis: int | None, k: int) -> Any:
         return call(op.getitem, leaf.array, k) if isinstance(leaf, _Rows) else leaf
 
+    _check_lists(batched_arguments(in_axes, args))
     args = _mapped(in_axes, args, rows, "in_axes")
     kwargs = {
         key: rows(value, 0) if getattr(bare(value), "ndim", 0) else value
         for key, value in kwargs.items()
     }
-    count, results = _common_count(batched), []
+    named_rows = [key for key, value in kwargs.items() if isinstance(value, _Rows)]
+    count, results = _common_count(batched, named_rows), []
     for k in range(count):
         own = map_axes(in_axes, args, functools.partial(member, k=k), _LAYOUT)
         named = {key: member(value, 0, k) for key, value in kwargs.items()}
@@ -95,12 +115,16 @@ def _kept(leaf: Any) -> Any:
     return call(np.copy, leaf) if type(leaf) is np.ndarray else leaf
 
 
-def _common_count(batched: Sequence[_Rows]) -> int:
+def _common_count(batched: Sequence[_Rows], keywords: Sequence[str]) -> int:
     counts = list(dict.fromkeys(rows.count for rows in batched))
     if not counts:
         raise _refusal("no argument is batched", "At least one array needs an axis in in_axes.")
     if len(counts) > 1:
-        raise _refusal(f"the batched arguments differ in length: {', '.join(map(str, counts))}")
+        advice = "To share an array among the members, give it None in in_axes."
+        if keywords:
+            advice += f" Pass it by position: keywords ({', '.join(keywords)}) are always batched."
+        lengths = ", ".join(map(str, counts))
+        raise _refusal(f"the batched arguments differ in length: {lengths}", advice)
     return int(counts[0])
 
 
@@ -123,6 +147,14 @@ def _shape(leaf: Any) -> Any:
     return None if leaf is None else getattr(bare(leaf), "shape", ())
 
 
+def _common_dtype(values: Sequence[Any]) -> Any:
+    """Python's numbers take the precision of NumPy's floats beside them, as in compiled code."""
+    kinds = {type(value): value for value in values}
+    has_floats = any(issubclass(kind, np.inexact) for kind in kinds)
+    is_plain = all(issubclass(kind, (np.generic, int, float, complex)) for kind in kinds)
+    return np.result_type(*kinds.values()) if has_floats and is_plain and len(kinds) > 1 else None
+
+
 def _column(values: Sequence[Any], axis: int | None) -> Any:
     if values[0] is None:
         return None
@@ -132,5 +164,5 @@ def _column(values: Sequence[Any], axis: int | None) -> Any:
             raise _refusal("a result differs between members, but its out_axes is None")
         return values[0]
     _check_axis(axis, len(_shape(values[0])) + 1, "the batch of a result")
-    stacked = call(np.array, list(values))
+    stacked = call(np.array, list(values), _common_dtype(list(map(bare, values))))
     return call(np.moveaxis, stacked, 0, axis) if axis else stacked

@@ -21,10 +21,10 @@ from ast_xform.specialise.specialiser import Specialiser
 # What stands for a function of scalars that does not take arrays, besides most of `math`.
 ARRAY_FORMS: dict[Any, Any] = {
     select: np.where,
-    op.not_: np.logical_not,
+    op.not_: lambda x: ~x if x.dtype == bool else x == 0,
     op.truth: lambda x: x != 0 if x.dtype != bool else x,
     bool: lambda x: x != 0,
-    float: lambda x: cast(x, np.float64),
+    float: lambda x: x if x.dtype == np.float64 else cast(x, np.float64),
     larger: lambda a, b: np.where(b > a, b, a),
     smaller: lambda a, b: np.where(b < a, b, a),
 }
@@ -41,8 +41,36 @@ _UFUNCS = {
 }
 _SPECIAL = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
 _UNLIKE_NUMPYS = (math.remainder, math.ldexp)
-_ON_ARRAYS = (np.where, np.copy, np.round, np.around, abs, cast, chain)
+_ON_ARRAYS = (np.where, np.copy, np.round, np.around, np.sinc, abs, cast, chain)
 _SMALL_STEP = 1 << 16  # which a counter cannot add often enough to overflow
+COMPARISONS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
+
+
+# Forms that give up where Python raises.
+
+
+def _shifted_left(a: Any, b: Any) -> Any:
+    return exactly(np.multiply, a, exactly(np.power, 2, b) if np.ndim(b) else 1 << int(b))
+
+
+def _shifted_right(a: Any, b: Any) -> Any:
+    if np.any(b < 0) if np.ndim(b) else b < 0:
+        raise ArithmeticError("a shift count is negative")
+    return a >> b
+
+
+def _without_poles(special: Any, x: Any) -> Any:
+    y = special(x)
+    if not np.all(np.isfinite(y) | np.isnan(x)):
+        raise ArithmeticError("a result is not finite")
+    return y
+
+
+def _narrowed(x: Any, dtype: Any) -> Any:
+    y = cast(x, dtype)
+    if np.any(y != x):
+        raise OverflowError("an integer does not fit")
+    return y
 
 
 def _maths_form(fn: Any) -> Any:
@@ -75,11 +103,13 @@ def at_once(s: Specialiser, source: Op, operands: Sequence[Any]) -> Any:
     fn = source.fn
     if fn in _TO_INTEGER:
         (x,) = operands
-        if x.type.dtype.kind in "bi":
+        if np.can_cast(x.type.dtype, np.int64):
             return x
         return s.emit(whole_numbers, s.emit(_ROUNDINGS[fn], x) if fn in _ROUNDINGS else x)
-    module = getattr(fn, "__module__", None)
+    module = getattr(fn, "__module__", None) or ""
     is_maths, operands = module == "math", list(operands)
+    if module.startswith("scipy.special") and not isinstance(fn, np.ufunc):
+        return s.emit(fn, *operands, **source.keywords)
     is_known = isinstance(fn, np.ufunc) or fn in _ON_ARRAYS or module == "_operator"
     form = _maths_form(fn) if is_maths else ARRAY_FORMS.get(fn, fn if is_known else None)
     if form is None:
@@ -90,13 +120,19 @@ def at_once(s: Specialiser, source: Op, operands: Sequence[Any]) -> Any:
         if is_maths or getattr(old.type, "python", False) is not False:
             own, dtype = new.type.dtype, _working_dtype(source, is_maths)
             if own.kind in "iu" and dtype.kind in "iu" and own != dtype:
-                return None  # whether each number fits decides what happens
-            if own != dtype:
+                operands[k] = new if fn in COMPARISONS else s.call(_narrowed, new, dtype.type)
+            elif own != dtype:
                 operands[k] = s.emit(cast, new, dtype.type)
     if _wraps(source):
-        return s.emit(exactly, _UFUNCS[fn], *operands) if fn in _UFUNCS else None
+        if fn is op.lshift:
+            return s.call(_shifted_left, *operands)
+        return s.emit(exactly, _UFUNCS[fn], *operands)
     if raises_on_values(source) and not source.target.is_array:
-        if fn in _SPECIAL or not (is_maths or fn in _UFUNCS):
+        if fn in _SPECIAL:
+            return s.call(_without_poles, form, *operands)
+        if fn is op.rshift:
+            return s.call(_shifted_right, *operands)
+        if not (is_maths or fn in _UFUNCS):
             return None
         return s.call(strictly, _UFUNCS.get(fn, form), *operands)
     emit = s.call if fn in ARRAY_FORMS else s.emit

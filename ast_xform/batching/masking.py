@@ -21,9 +21,16 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.memory import Memory
+from ast_xform.batching.elementwise import COMPARISONS
 from ast_xform.batching.operations import Operations
 from ast_xform.batching.subscripts import ALL, Picked
-from ast_xform.batching.variation import NotBatchableError, Variation, deciders, free_variables
+from ast_xform.batching.variation import (
+    NotBatchableError,
+    Variation,
+    deciders,
+    free_variables,
+    is_grouping,
+)
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -45,12 +52,14 @@ from ast_xform.core.types import INT, Array, Size, numeric, with_symbols
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import cast
-from ast_xform.runtime.members import Stacks
+from ast_xform.runtime.members import Stacks, groups
+from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.specialiser import Specialiser
 
+_UNEVEN = "a shape differs between members"
 # An idle member can run these unnoticed.
-_HARMLESS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne, op.not_, op.truth, op.and_, op.or_, op.neg)
+_HARMLESS = (*COMPARISONS, op.not_, op.truth, op.and_, op.or_, op.neg)
 
 
 def _is_harmless(block: Block) -> bool:
@@ -107,7 +116,9 @@ class Masking(Operations):
 
     def compound(self, stmt: Stmt) -> None:
         if stmt not in self.variation.divergent:
-            super().compound(stmt)
+            self.block(stmt.body) if is_grouping(stmt) else super().compound(stmt)
+        elif is_grouping(stmt):
+            self._each_group(stmt)
         elif isinstance(stmt, gast.If):
             self._branch(stmt)
         else:
@@ -123,17 +134,18 @@ class Masking(Operations):
             raise NotBatchableError("members that part ways hold different views of written memory")
 
     def _shape(self, type_: Any) -> tuple[Any, ...]:
+        """With None for each extent that cannot be had here."""
         shape = self._translated(type_).shape
-        if not all(isinstance(n, int) or n.symbol for n in shape):
-            raise NotBatchableError("the shape of an array may differ between members")
-        return tuple(map(self.s.extent_of, shape))
+        return tuple(self.s.extent_of(n) if isinstance(n, int) or n.symbol else None for n in shape)
 
     def _merged_shape(self, var: Var, stmt: Stmt) -> tuple[Any, ...]:
         self._require_value(var)
         owners = [n.symbol[0] for n in var.type.shape if not isinstance(n, int) and n.symbol]
-        if any(self.memory.flow.assigned_in(owner, stmt) for owner in owners):
-            raise NotBatchableError("the shape of an array may differ between members")
-        return self._shape(var.type)
+        is_inner = any(self.memory.flow.assigned_in(owner, stmt) for owner in owners)
+        shape = (None,) if is_inner else self._shape(var.type)
+        if any(n is None for n in shape):
+            raise NotBatchableError(_UNEVEN)
+        return shape
 
     def _held(self, block: Block) -> list[Var]:
         """The varying variables that have values, and that a block may read."""
@@ -186,24 +198,49 @@ class Masking(Operations):
                 self.assign(var, chosen if is_same else self.own(cast, chosen, var.type.dtype.type))
             return
         merged = [
-            self._own_rows(passed[0][k], var)
-            if passed
-            else _named(self.own(np.empty, (self.count, *shape), var.type.dtype.type), var.label)
+            self._own_rows(passed[0][k], var) if passed else self._blank(var, shape)
             for k, (var, shape) in enumerate(zip(results, shapes, strict=True))
         ]
-
-        def side(block: Block, picks: Var) -> None:
-            with self._group():
-                self._narrow(self._held(block), picks)
-                self.block(block)
-                for var, whole in zip(results, merged, strict=True):
-                    self.own(op.setitem, whole, picks, self._unspread(var))
-
+        side = functools.partial(self._for_some, dict(zip(results, merged, strict=True)))
         for holds, block in sides.items():
             if not _is_harmless(block):
                 picks = self._where(test, holds, "taken" if holds else "others")
                 self._if_any(picks, functools.partial(side, block, picks))
         for var, whole in zip(results, merged, strict=True):
+            self.assign(var, whole)
+
+    def _put(self, whole: Var, places: Var, rows: Var) -> None:
+        """Store rows whose shape the types may not vouch for."""
+        s = self.s
+        for pair in zip(s.shape(whole)[1:], s.shape(rows)[1:], strict=True):
+            s.branch(s.call(op.ne, *pair), lambda: s.fail(ArithmeticError, _UNEVEN), lambda: None)
+        self.own(op.setitem, whole, places, rows)
+
+    def _blank(self, var: Var, shape: tuple[Any, ...]) -> Var:
+        return _named(self.own(np.empty, (self.count, *shape), var.type.dtype.type), var.label)
+
+    def _for_some(self, merged: Mapping[Var, Var], block: Block, picks: Var) -> None:
+        """Run a block for some of the members, and put its results in their rows."""
+        with self._group():
+            self._narrow(self._held(block), picks)
+            self.block(block)
+            for var, whole in merged.items():
+                self.own(op.setitem, whole, picks, self._unspread(var))
+
+    def _each_group(self, stmt: Stmt) -> None:
+        s, (key,), results = self.s, deciders(stmt), self.variation.results(stmt)
+        merged = {var: self._blank(var, self._merged_shape(var, stmt)) for var in results}
+        order, bounds = map(_named, s.emit(groups, self.whole(key)), ("order", "bounds"))
+
+        def iteration(k: Var) -> bool:
+            ends = [self.own(op.getitem, bounds, self.own(op.add, k, step)) for step in (0, 1)]
+            group = _named(self.own(op.getitem, order, slice(*ends)), "group")
+            self._for_some(merged, stmt.body, group)
+            return False
+
+        count = self.own(op.sub, self.own(len, bounds), 1)
+        s.count_loop(Span(0, count), iteration, keep_all, runs=False)
+        for var, whole in merged.items():
             self.assign(var, whole)
 
     def _unspread(self, var: Var) -> Any:
@@ -232,14 +269,14 @@ class Masking(Operations):
         held = list(dict.fromkeys([*self._held([loop]), *results]))
         carried = [var for var in held if var in assigned]
         for var in carried:
-            self._merged_shape(var, loop)
+            self._require_value(var)
         ends = [self._own_rows(self._unspread(var), var) for var in results]
         running, flag = (Frame(set()), "running"), deciders(loop)[-1]
 
         def drop(left: Var, flags: Var) -> None:
-            places = self.own(op.getitem, s.state[running], left)
+            places = _named(self.own(op.getitem, s.state[running], left), "places")
             for var, end in zip(results, ends, strict=True):
-                self.own(op.setitem, end, places, self.own(op.getitem, self.whole(var), left))
+                self._put(end, places, self.own(op.getitem, self.whole(var), left))
             staying = self._where(flags, is_while, "staying")
             self._narrow(held, staying, carried)
             s.state[running] = self.own(op.getitem, s.state[running], staying)
@@ -252,9 +289,8 @@ class Masking(Operations):
             s.origin, flags = loop.origin, self.whole(flag)
             if span and results:  # all leave at the end of the range
                 beyond = self.own(op.add, index, span.step)
-                flags = self.own(
-                    op.or_, flags, self.own(op.ge if span.step > 0 else op.le, beyond, span.stop)
-                )
+                is_last = self.own(op.ge if span.step > 0 else op.le, beyond, span.stop)
+                flags = _named(self.own(op.or_, flags, is_last), "done")
             left = self._where(flags, not is_while, "leaving")
             self._if_any(left, functools.partial(drop, left, flags))
             return self.own(op.ne if is_while else op.eq, self.own(len, s.state[running]), 0)
@@ -279,8 +315,9 @@ class Masking(Operations):
     # Recursion
 
     def _call(self, source: Op) -> Any:
-        if source.fn not in self.routines:
-            self._batch_routine(source.fn, list(map(self.varies, source.args)))
+        varied = list(map(self.varies, source.args))
+        if source.fn not in self.routines or any(map(op.gt, varied, self.routines[source.fn][1])):
+            self._batch_routine(source.fn, varied)
         routine, flags = self.routines[source.fn]
         pairs = zip(source.args, source.fn.parameters, flags, strict=True)
         args = [

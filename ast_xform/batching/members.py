@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.analysis.effects import is_pure, is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.batching.running import Members
-from ast_xform.core.axes import Layout, MismatchError, map_axes
+from ast_xform.core.axes import Layout, MismatchError, batched_arguments, map_axes
 from ast_xform.core.form import Program, Var, ops
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import show
@@ -61,6 +62,8 @@ class Batch:
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         s, (in_axes, out_axes) = self.s, self.derived.request.axes
         try:
+            if any(map(self._is_listed, batched_arguments(in_axes, args))):
+                raise FaultyCallError("a batched argument is a list without arrays")
             args = map_axes(in_axes, tuple(args), self._argument, self.layout)
             kwargs = {
                 key: self._argument(value, 0) if _has_rows(unlabelled(value)) else value
@@ -91,6 +94,16 @@ class Batch:
         finally:
             s.native = outer
 
+    def _is_listed(self, value: Any) -> bool:
+        """Whether it is a list that holds no array to batch."""
+        found = self._leaves(value) if objects.kind(value) is list else []
+        return bool(found) and not any(_has_rows(unlabelled(leaf)) for leaf in found)
+
+    def _leaves(self, value: Any) -> list[Any]:
+        if (parts := self._children(value)) is None:
+            return [value]
+        return [leaf for part in parts.values() for leaf in self._leaves(part)]
+
     def _argument(self, value: Any, axis: int | None) -> Any:
         s, array = self.s, unlabelled(value)
         if axis is None:
@@ -120,6 +133,7 @@ class Batch:
         outputs: list[Any] = []
 
         def output(leaf: Any, axis: int | None) -> Any:
+            leaf = objects.present(s, leaf)
             is_numeric = is_number(leaf) or (
                 isinstance(leaf, Var) and not isinstance(leaf.type, Opaque)
             )
@@ -149,12 +163,24 @@ class Batch:
 
     def _are_independent(self, program: Program) -> bool:
         """Whether no member can tell that another has run."""
-        written = Memory(program).written_inputs()
-        arrays = [self.sources.get(var, var) for var in program.inputs() if var.is_array]
-        are_apart = len(set(arrays)) == len(arrays) and all(
-            a in self.s.reader.inputs for a in arrays
+        arrays = {var: self.sources.get(var, var) for var in program.inputs()}
+        owners = {var: self._owner(array) for var, array in arrays.items() if array.is_array}
+
+        def are_apart(a: Var | None, b: Var | None) -> bool:
+            return bool(a and b and a is not b)
+
+        return all(
+            var in self.rows
+            and all(are_apart(owners[var], owners[o]) for o in owners.keys() - {var})
+            for var in Memory(program).written_inputs()
         )
-        return not written or (set(written) <= self.rows.keys() and (are_apart or len(arrays) == 1))
+
+    def _owner(self, array: Var) -> Var | None:
+        """The input, or the new array, whose memory that is; None if it is not known."""
+        while (made := self.s.definitions.get(array)) and is_view(made):
+            if not isinstance(array := made.args[0], Var):
+                return None
+        return array if array in self.s.reader.inputs or (made and is_pure(made)) else None
 
     def _run(self, program: Program) -> Sequence[Var]:
         s, members = self.s, Members(self.s, self.rows, self.count)

@@ -15,13 +15,14 @@ import numpy as np
 from ast_xform.analysis.effects import is_view, reads_shape_only
 from ast_xform.batching import elementwise, subscripts
 from ast_xform.batching.subscripts import ALL, Picked
-from ast_xform.batching.variation import NotBatchableError, Variation
+from ast_xform.batching.variation import NotBatchableError, Variation, is_shared
 from ast_xform.core.form import COPY, Op, Var, next_serial, typed
 from ast_xform.core.indexing import items_of
 from ast_xform.core.intrinsics import pop, push, throw
 from ast_xform.core.types import Array, Opaque, as_extent, numeric, sample
 from ast_xform.runtime.arithmetic import cast, extent
-from ast_xform.runtime.members import repeated
+from ast_xform.runtime.members import agreed, repeated
+from ast_xform.runtime.pairs import paired
 from ast_xform.specialise import calls, objects
 from ast_xform.specialise.algebra import shape_of
 from ast_xform.specialise.rerun import Rerun
@@ -67,8 +68,10 @@ class Operations(Rerun):
         self.varying, self.varies = variation.varying, variation.varies
         if not (self.varying & self.inputs) <= given.keys():
             raise NotBatchableError("the members write to memory that they share")
+        arrays = [var for var in self.inputs if var.is_array]
+        sizes = [n for var in arrays for n in var.type.shape if not isinstance(n, int)]
+        self.inputs |= {n.symbol[0] for n in sizes}  # extents may be had from the whole batch
         self.spread_from: dict[Var, Any] = {}  # the value that each such array repeats
-        self._written_inputs = set(self.memory.written_inputs())
 
     def finish(self) -> tuple[Any, ...]:
         return tuple(map(self.spread, self.program.outputs))
@@ -117,9 +120,7 @@ class Operations(Rerun):
         return self.own(op.getitem, self.whole(operand), (ALL, *missing))
 
     def is_shared(self, var: Var) -> bool:
-        """Whether a write can tell the array from a copy of it."""
-        memory = self.memory
-        return var in memory.entangled or not self._written_inputs.isdisjoint(memory.roots(var))
+        return is_shared(self.memory, var)
 
     def _translated(self, type_: Any) -> Any:
         def of_a_member(size: Any) -> Any:
@@ -157,6 +158,9 @@ class Operations(Rerun):
             return self._copied(source)
         if fn is extent:
             return self._member_shape(source.args[0])[source.args[1]]
+        if fn is agreed:
+            (key,) = source.args
+            return self._of_member(key, 0) if isinstance(key, Var) else key
         if reads_shape_only(source) or not self.varies(source.reads):
             return self._common(source)
         if source.record.effect:
@@ -213,6 +217,8 @@ class Operations(Rerun):
             return None
         if source.fn is op.getitem:
             return subscripts.load(self, source)
+        if source.fn is paired:  # its operands do not broadcast
+            return s.emit(paired, *map(self.spread, source.args))
         options = {
             key: self.whole(value) if isinstance(value, Var) else value
             for key, value in source.keywords.items()
@@ -264,20 +270,18 @@ class Operations(Rerun):
 
     # One member at a time
 
+    def _of_member(self, var: Var, k: Any) -> Any:
+        held = self.value(var)
+        if var not in self.varying:
+            return held
+        row = self.own(op.getitem, held.rows, k) if isinstance(held, Picked) else k
+        found = self.own(op.getitem, self._storage(var), (row, ...) if var.is_array else row)
+        is_python = not var.is_array and var.type.python is not False
+        return self.s.call(type(np.asarray(sample(var.type)).item()), found) if is_python else found
+
     def _for_member(self, source: Op, k: Any) -> Any:
-        s = self.s
-
-        def picked(var: Var) -> Any:
-            held = self.value(var)
-            if var not in self.varying:
-                return held
-            row = self.own(op.getitem, held.rows, k) if isinstance(held, Picked) else k
-            found = self.own(op.getitem, self._storage(var), (row, ...) if var.is_array else row)
-            is_python = not var.is_array and var.type.python is not False
-            return s.call(type(np.asarray(sample(var.type)).item()), found) if is_python else found
-
-        new = source.with_operands(picked)
-        return calls.typed_call(s, new.record, new.args, new.keywords)
+        new = source.with_operands(lambda var: self._of_member(var, k))
+        return calls.typed_call(self.s, new.record, new.args, new.keywords)
 
     def _one_by_one(self, source: Op) -> Any:
         if is_view(source) and self.memory.is_written(source.target):

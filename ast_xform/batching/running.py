@@ -12,6 +12,7 @@ import numpy as np
 
 from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.analysis.memory import Memory
+from ast_xform.batching.groups import in_groups
 from ast_xform.batching.loops import for_masks
 from ast_xform.batching.masking import Masking, tidied
 from ast_xform.batching.subscripts import ALL
@@ -57,13 +58,39 @@ class Members:
         if not s.native and any(map(is_loop, walk(program.body))):
             program = _by_components(s, program)
         variation = Variation(Memory(program), self.rows)
+        if self._suits_libraries(variation, is_final):
+            with contextlib.suppress(NotStaticError):
+                return self._together(
+                    Variation(Memory(for_masks(s, program, [variation])), self.rows)
+                )
         has_masks = not s.native or (is_final and fits_lanes(program.body))
         if variation.divergent and has_masks and not s.reader.policy.launches:
             variation = Variation(Memory(for_masks(s, program, [variation])), self.rows)
+        if not (s.native or s.batches or s.reader.policy.device):
+            with contextlib.suppress(NotStaticError):
+                grouped = in_groups(s, variation, self.rows)
+                if grouped is not variation and self._suits_arrays(grouped, is_final):
+                    return self._together(grouped)
         if self._suits_arrays(variation, is_final):
             with contextlib.suppress(NotStaticError):
                 return self._together(variation)
         return self.in_turn(variation.memory.program, is_marked=s.native and is_final)
+
+    def _suits_libraries(self, variation: Variation, is_final: bool) -> bool:
+        """Whether a kernel's innermost loops would call NumPy or SciPy for each member.
+
+        As array code it makes one call for all of them, which is many times quicker.
+        """
+        s, flow = self.s, variation.memory.flow
+        if not s.native or s.reader.policy.launches or variation.scattered:
+            return False
+        if variation.divergent and (s.batches or not is_final):
+            return False
+        stmts = walk(variation.memory.program.body)
+        varying = [stmt for stmt in stmts if stmt.op and variation.varies(stmt.op.reads)]
+        deepest = max((len(flow.loops[stmt]) for stmt in varying), default=0)
+        inner = (stmt.op for stmt in varying if len(flow.loops[stmt]) == deepest)
+        return any((u.record.elementwise or u.record.batched) and s.calls_out(u) for u in inner)
 
     def _suits_arrays(self, variation: Variation, is_final: bool) -> bool:
         s, program = self.s, variation.memory.program

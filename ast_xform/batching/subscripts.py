@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ast_xform.analysis.effects import is_view
-from ast_xform.analysis.memory import closure
-from ast_xform.batching.variation import NotBatchableError
+from ast_xform.analysis.memory import Memory, closure
+from ast_xform.batching.variation import NotBatchableError, is_shared
 from ast_xform.core import indexing
 from ast_xform.core.form import Op, Var, substitute, typed
 from ast_xform.core.types import numeric
@@ -77,12 +77,28 @@ def _place(batch: Operations, source: Op) -> _Place | None:
     return _Place(view, tuple(positions))
 
 
+def is_written_view(memory: Memory, view: Var) -> bool:
+    """Whether a write could tell the view from a copy of it."""
+    written = {write.target for write in memory.writes}
+    return is_shared(memory, view) or not written.isdisjoint(closure([view], memory.views))
+
+
+def is_fill(source: Op) -> bool:
+    """Whether it is `array[mask] = number`, with a mask of the whole array."""
+    if source.fn is not op.setitem:
+        return False
+    array, index, value = source.args
+    index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
+    is_mask = isinstance(index, Var) and index.type.dtype == bool
+    is_whole = is_mask and len(index.type.shape) == len(array.type.shape)
+    return is_whole and not numeric(typed(value)).shape
+
+
 def load(batch: Operations, source: Op) -> Any:
     """The members' values, or None if each needs a call of its own."""
-    place, memory, target = _place(batch, source), batch.memory, source.target
+    place = _place(batch, source)
     if is_view(source) and batch.varies(source.args[1]):
-        written = {write.target for write in memory.writes}
-        if batch.is_shared(target) or written & closure([target], memory.views):
+        if is_written_view(batch.memory, source.target):
             raise NotBatchableError("each member takes a different view of memory that is written")
     elif place and is_view(source) and isinstance(batch.value(source.args[0]), Picked):
         return Picked(place.array, place.items[0])
@@ -95,10 +111,9 @@ def store(batch: Operations, source: Op) -> bool:
     if isinstance(value, (list, tuple)):
         return False
     stored, rank = numeric(typed(value)), len(array.type.shape)
-    is_mask = isinstance(index, Var) and index.type.dtype == bool and len(index.type.shape) == rank
-    if is_mask and source.fn is op.setitem and not stored.shape and batch.varies(index):
-        held = batch.value(array)
-        new = s.emit(np.where, batch.whole(index), batch.aligned(value, rank), batch.whole(array))
+    if is_fill(source) and batch.varies(index):
+        held, (mask,) = batch.value(array), indexing.items_of(index)
+        new = s.emit(np.where, batch.whole(mask), batch.aligned(value, rank), batch.whole(array))
         place = (
             _Place(held.array, (held.rows,)) if isinstance(held, Picked) else _Place(held, (...,))
         )

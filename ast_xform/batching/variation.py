@@ -12,14 +12,22 @@ from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Block, Stmt, Var, assigns, blocks, is_exit, reads, variables, walk
 from ast_xform.core.intrinsics import pop, push
 from ast_xform.core.types import NotStaticError
+from ast_xform.runtime.members import agreed
 
 
 class NotBatchableError(NotStaticError):
     """The members have to run one at a time."""
 
 
+def is_grouping(stmt: Stmt) -> bool:
+    """Whether its block runs for one group of members at a time (see `groups`)."""
+    return getattr(stmt, "manager", None) is agreed
+
+
 def deciders(stmt: Stmt) -> tuple[Var, ...]:
     """The variables that decide whether, and how often, a compound statement's blocks run."""
+    if is_grouping(stmt):
+        return reads(stmt.body[0])
     exits = filter(is_exit, stmt.body) if isinstance(stmt, gast.For) else ()
     return (*reads(stmt), *(exit_.test.var for exit_ in exits))
 
@@ -27,6 +35,11 @@ def deciders(stmt: Stmt) -> tuple[Var, ...]:
 def free_variables(block: Block) -> list[Var]:
     """Those that a block reads, in order. Some of them it may assign first."""
     return list(dict.fromkeys(var for stmt in walk(block) for var in reads(stmt)))
+
+
+def is_shared(memory: Memory, var: Var) -> bool:
+    """Whether a write can tell the array from a copy of it."""
+    return var in memory.entangled or not memory.roots(var).isdisjoint(memory.written_inputs())
 
 
 class Variation:
@@ -76,7 +89,9 @@ class Variation:
 
     def _operation(self, stmt: Stmt, control: Stmt | None) -> None:
         source = stmt.op
-        depends = self.varies(source.reads) and not reads_shape_only(source)
+        depends = self.varies(source.reads) and not (
+            reads_shape_only(source) or source.fn is agreed
+        )
         if source.fn is push or source.fn is pop:
             site = source.args[2]
             if control:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 # An axis for all of a value, None for none of it, or the key and the axes of each of its parts.
-Axes: TypeAlias = int | None | tuple[tuple[Any, "Axes"], ...]
+Axes: TypeAlias = int | tuple[tuple[Any, "Axes"], ...] | None
 
 
 class Layout(NamedTuple):
@@ -21,12 +21,18 @@ class MismatchError(Exception):
     """The axes do not have the structure of the value."""
 
 
+def batched_arguments(axes: Axes, args: Sequence[Any]) -> list[Any]:
+    """The positional arguments that have one axis as a whole."""
+    given = dict(axes) if isinstance(axes, tuple) else dict.fromkeys(range(len(args)), axes)
+    return [arg for k, arg in enumerate(args) if isinstance(given.get(k), int)]
+
+
 def map_axes(axes: Axes, tree: Any, change: Callable[[Any, Any], Any], layout: Layout) -> Any:
     """`change(leaf, axis)` in place of each leaf. A part with no axis counts as one leaf."""
     parts = None if axes is None else layout.children(tree)
     if isinstance(axes, tuple):
         if parts is None or parts.keys() != (given := dict(axes)).keys():
-            raise MismatchError(len(axes), tree)
+            raise MismatchError(dict(axes), tree)
     elif parts is None:
         return change(tree, axes)
     else:

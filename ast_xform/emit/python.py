@@ -19,7 +19,7 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.runtime.arithmetic import add_at, cast, extent
-from ast_xform.runtime.members import Stacks
+from ast_xform.runtime.members import Stacks, repeated
 
 _SYNTAX = {fn: kind for kind, fn in OPERATORS.items()}
 _OPPOSITE = {gast.Eq: gast.NotEq, gast.NotEq: gast.Eq}
@@ -55,6 +55,11 @@ def _negation(node: Any) -> Any:
     if isinstance(node, gast.Compare) and type(node.ops[0]) in _OPPOSITE:
         return gast.Compare(node.left, [_OPPOSITE[type(node.ops[0])]()], node.comparators)
     return gast.UnaryOp(gast.Not(), node)
+
+
+def _is_plain_copy(source: Op) -> bool:
+    old, new = typed((source.args[0], source.target))
+    return bool(len(old.shape) == 1 and old.dtype == new.dtype)
 
 
 def _same_tree(a: Any, b: Any) -> bool:
@@ -166,6 +171,10 @@ class Writer:
         """The shorter and quicker spelling of a function of an array, if there is one."""
         fn, first = source.fn, source.args[0] if source.args else None
         is_array = isinstance(first, Var) and first.is_array
+        if fn is repeated and not is_array and source.target.type.dtype.kind != "c":
+            return self._filled(source, args)
+        if fn is cast and is_array and _is_plain_copy(source):
+            return quote_expr("a.copy()", a=args[0])
         if fn is cast:
             return quote_expr(
                 "a.astype(b)" if is_array else "b(a)",
@@ -182,6 +191,13 @@ class Writer:
         if fn in (np.sum, np.max, np.min, np.reshape) or (fn is np.copy and keeps_order):
             return self._call(gast.Attribute(args[0], fn.__name__, gast.Load()), args[1:], keywords)
         return None
+
+    def _filled(self, source: Op, args: list[Any]) -> Any:
+        """A number for each member of a batch."""
+        value, dtype = source.args[0], source.target.type.dtype
+        if isinstance(value, Var) or np.asarray(plain := np.asarray(value).item()).dtype != dtype:
+            return self._call(np.full, [args[1], args[0], args[2]])
+        return self._call(np.full, [args[1], constant(plain)])
 
     # Statements
 

@@ -38,6 +38,23 @@ def whole_numbers(x: Any) -> Any:
     return x.astype(np.int64)
 
 
+def groups(keys: Any) -> tuple[Any, Any]:
+    """The members in order of their keys, and the bounds of each run of equal keys."""
+    order = np.argsort(keys, kind="stable")
+    _, counts = np.unique(keys, return_counts=True)
+    return order, np.concatenate([[0], np.cumsum(counts)])
+
+
+def agreed(key: Any) -> Any:
+    """A number that is the same for all the members of a group."""
+    return key
+
+
+def true_positions(mask: Any, count: int, axis: int) -> Any:
+    """Where, along one axis, the `count` true elements of a mask are."""
+    return np.nonzero(mask)[axis]
+
+
 class Stacks:
     """A stack for each member: the tape of a statement that only some of them reach."""
 
@@ -56,7 +73,10 @@ class Stacks:
         self.levels[depths, members] = values
         self.depths[members] = depths + 1
 
-    def pop(self, members: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    def pop(self, members: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
+        """The shape, which may have None for an extent, serves when there are no members."""
+        if len(members) == 0 and None in shape:
+            raise ArithmeticError("there is no member to take a shape from")
         self.depths[members] = depths = self.depths[members] - 1
         return self.levels[depths, members] if len(members) else np.empty((0, *shape), dtype)
 

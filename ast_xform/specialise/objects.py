@@ -75,9 +75,9 @@ def present(s: Specialiser, value: Any) -> Any:
     """A value that is about to be used as a number or an array, which None cannot be."""
     if not isinstance(value, Optional):
         return value
-    if not s.native:  # a kernel gives up, and Python then does whatever None calls for
+    if not (s.native or s.batches):  # those give up, and Python does whatever None calls for
         raise NotStaticError("a value is None on some paths")
-    s.branch(value.present, lambda: None, lambda: s.fail(TypeError))
+    s.branch(value.present, lambda: None, lambda: s.fail(ArithmeticError, "a value is None"))
     return value.value
 
 

@@ -12,7 +12,7 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.scopes import bound_names
-from ast_xform.core.form import Block, Stmt, Var, is_exit, make_with
+from ast_xform.core.form import Block, Op, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
 from ast_xform.core.sizes import Sizes
@@ -47,6 +47,7 @@ class Specialiser(Control):
         self.derivatives = 0  # how many have been asked for so far
         self.differentiating = self.batches = 0  # how many of each are around the current code
         self.lanes = 0  # how many tangents one number may carry (see `core.tangents`)
+        self.calls_out: Callable[[Op], bool] = lambda op: False  # from a kernel, to Python
         self.sizes = Sizes(self.call, lambda var: var.is_array and self.writes)
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given

@@ -179,9 +179,17 @@ def other_axis(v, w):
     return np.outer(v[:2], w[:3]).mean(axis=0)
 
 
-@case(V, K, together=False)
+@case(V, K)
 def uneven_slices(v, k):
     return np.sum(v[: k + 1] ** 2) + v[v > 0].sum()
+
+
+@case(V, together=False)
+def either_array(v):
+    a, b = np.zeros(20), np.ones(20)
+    chosen = a if v[0] > 0 else b
+    chosen += v
+    return a - 2 * b
 
 
 @case(V, 5, axes=(0, None))

@@ -182,6 +182,24 @@ def test_shared_memory_is_written_in_order(compiled):
 
 
 @both_ways
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_batched_number_that_lies_in_a_written_row(step, compiled):
+    def clear(first, row):
+        row[0] = 0.0
+        return first + row[1]
+
+    def total(v, batch):
+        work = 2 * v
+        return np.sum(batch(work[::step, 0], work))
+
+    def loop(firsts, rows):
+        return np.array([clear(firsts[k], rows[k]) for k in range(len(rows))])
+
+    g = ax.value_and_grad(lambda v: total(v, ax.vmap(clear)))
+    assert (ax.jit(g) if compiled else g)(V)[0] == pytest.approx(total(V, loop))
+
+
+@both_ways
 def test_an_empty_batch(compiled):
     for g, args, shape in [
         (ax.vmap(newton, (0, None)), (P[:0], 1e-9), (0,)),
@@ -220,6 +238,9 @@ def test_keywords_and_methods():
         (ax.vmap(branches, 0, 2), (X, P), "has no axis 2"),
         (ax.vmap(branches), (X, 1.0), "a float, which has no axis 0"),
         (ax.vmap(branches, (0, 0, 0)), (X, P), "3 entries for 2 positional arguments"),
+        (ax.vmap(branches), (list(X), P), "a list of 37 items, with no array"),
+        (ax.vmap(lambda name, x: len(name) * x), (["a", "bc"], X[:2]), "with no array"),
+        (ax.vmap(lambda p: p["a"], ({"b": 0},)), ({"a": X},), r"keys \['b'\] where"),
         (ax.vmap(branches, None), (1.0, 1.0), "no argument is batched"),
         (ax.vmap(lambda v: v[v > 0]), (V,), "the results differ in shape"),
         (ax.vmap(lambda k: np.ones(k)), (np.array([3, 1, 3]),), "member 1 gives"),

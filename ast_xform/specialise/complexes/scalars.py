@@ -34,10 +34,10 @@ def _complex(s: Specialiser, real: Any, imag: Any = None) -> Any:
 
 
 def _finite(z: Any) -> Any:
-    """Where a value is not finite, `cmath` has rules of its own, so the kernel gives up."""
+    """Where a value is not finite, `cmath` has rules of its own, so compiled code gives up."""
     z = np.complex128(complex(z))
     if not np.isfinite(z):
-        raise ValueError
+        raise ArithmeticError("a complex number is not finite")
     return z
 
 
@@ -70,7 +70,7 @@ def _test(fn: Any, z: Any) -> Any:
 def _stands_for(fn: Any, rule: Any, *leading: Any) -> None:
     @handles(fn)
     def call(s: Specialiser, /, *args: Any) -> Any:
-        if not s.native:
+        if not (s.native or s.batches):
             raise NotStaticError(f"cmath.{fn.__name__} is specialised only for native code")
         return s.call(rule, *leading, *args)
 
