@@ -72,6 +72,20 @@ def _borrowed(s: Specialiser, owner: Any, attribute: str) -> Any:
     return value
 
 
+@handles(boundary.entry)
+def _entry(s: Specialiser, table: Any, key: str) -> Any:
+    if not (isinstance(table, Frozen) and table.kind is dict and s.reader.made(table)):
+        raise NotStaticError("an item of something other than a dict is assigned")
+    s.reader.changed += s.reader.objects(table)
+    return objects.get_item(s, table, key)
+
+
+@handles(boundary.shared)
+def _shared(s: Specialiser, value: Any, identifier: str) -> Any:
+    s.reader.withheld.add(identifier)
+    return value
+
+
 @handles(boundary.extension)
 def _extension(s: Specialiser, owner: Any, attribute: str) -> Any:
     path = _path(s, owner, attribute)
@@ -99,6 +113,8 @@ def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
 def _keep_apart(s: Specialiser) -> None:
     """Guard that an object which the caller will change is reached in no other way."""
     changed, read = s.reader.changed, s.reader.objects()
+    if any(type(a.value) is dict and id(a.value) in s.reader.reached_twice for a in changed):
+        raise NotStaticError("a dict that the loop changes has two names")
     pairs = [*itertools.product(changed, read), *itertools.combinations(changed, 2)]
     for a, b in pairs:
         if type(a.value) is not type(b.value):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import statistics
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +11,8 @@ if TYPE_CHECKING:
     from ast_xform.core.form import Block
 
 _MOST_IDLE = 48  # calls in a row that lead to no native code
-_WARMING, _TURN = 24, 33  # iterations before the timing starts, and before the plain body's turn
-_CHECKS = _TURN + 1, _TURN + 3, _TURN + 12
+_WARMING, _TRIAL = 24, 40  # iterations before a gate starts to count, and before it decides
 _FIRST_REST = 256
-_LONGEST_RACED = 100e-6  # seconds; a longer iteration is not troubled by what the split adds
-_CLEAR_GAIN, _PLAIN_DEFEAT = 1.3, 4
 
 
 class Site:
@@ -42,42 +37,35 @@ class Site:
 
 
 class Gate:
-    """Chooses between a Python loop's split body and its plain one, by timing a few iterations.
+    """Has a Python loop run its plain body if its first iterations lead to no native code.
 
-    Only a run can tell whether a `while` loop or a callee does enough to pay for a native call.
-    If the body `may_grow`, the plain one is chosen only for a while.
+    If the body `may_grow`, that is only for a while. Gates count and never read a clock, because
+    the two bodies may round differently.
     """
 
     def __init__(self, session: Session, version: Version, body: Block, may_grow: bool) -> None:
         self.session, self.version, self.body = session, version, body
         self.may_grow, self.awake = may_grow, True
-        self.splits: Callable[[], bool] = self._race  # asked at the start of each iteration
-        self._starts: list[float] = []  # of the iterations so far: warming, split, then plain
+        self.splits: Callable[[], bool] = self._try  # asked at the start of each iteration
+        self._count = self._gains_seen = 0
         self._call, self._rest = 0, _FIRST_REST
 
-    def _race(self) -> bool:
-        if self._call != self.session.calls:  # its inputs may be of quite another size
-            self._call, self._starts, self._rest = self.session.calls, [], _FIRST_REST
-        starts = self._starts
-        starts.append(time.perf_counter())
-        count = len(starts)
-        if (count in _CHECKS or count > _CHECKS[-1]) and self._is_won(starts):
-            self.splits = itertools.repeat(True).__next__
-            return True
-        if count >= _CHECKS[-1]:
-            self._give_way()
-        return count <= _TURN
-
-    def _is_won(self, starts: list[float]) -> bool:
-        split = statistics.median(_periods(starts[_WARMING : _TURN + 1]))
-        if not (plain := _periods(starts[_TURN:])):
-            return split > _LONGEST_RACED
-        if len(starts) < _CHECKS[-1]:
-            return min(plain) > _PLAIN_DEFEAT * split
-        return statistics.median(plain) > _CLEAR_GAIN * split
+    def _try(self) -> bool:
+        session = self.session
+        if self._call != session.calls:  # its inputs may be of quite another size
+            self._call, self._count, self._rest = session.calls, 0, _FIRST_REST
+        self._count += 1
+        if self._count == _WARMING:
+            self._gains_seen = session.gains
+        elif self._count >= _TRIAL:
+            self._count = 0
+            if session.gains != self._gains_seen:
+                self.splits = itertools.repeat(True).__next__
+            else:
+                self._give_way()
+        return True
 
     def _give_way(self) -> None:
-        self._starts = []
         if not self.may_grow:
             self.session.put_to_sleep(self, for_long=False)
             self.version.leave_whole(self.body)
@@ -92,8 +80,4 @@ class Gate:
         return True
 
     def end_rest(self) -> None:
-        self.splits = self._race
-
-
-def _periods(starts: list[float]) -> list[float]:
-    return [end - start for start, end in itertools.pairwise(starts)]
+        self.splits = self._try

@@ -79,6 +79,8 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
             is_procedure = (result is None or overwrites) and not only_reads
             if value is kwargs.get("out") or is_blank or (is_procedure and home != "numpy"):
                 level.poison(value, loss)
+    if not is_python:  # as a CSV writer does, it may hold a file
+        sinks += [value for value in found.seen.values() if isinstance(value, io.IOBase)]
     for value in receivers + sinks:
         if type(value) not in (*ATOMS, Box, np.ndarray):
             level.tainted[id(value)] = value, loss

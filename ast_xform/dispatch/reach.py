@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import gc
+import io
 import os
 import types
 from collections.abc import Iterator
@@ -90,6 +91,8 @@ class Survey:
             return []
         if issubclass(kind, _DEAD_ENDS):
             return []
+        if kind is io.TextIOWrapper:  # its list of pending writes must hold no box
+            return [held for held in gc.get_referents(value) if isinstance(held, io.IOBase)]
         if kind is np.flatiter:
             return [value.base]
         if kind is np.broadcast:

@@ -386,6 +386,8 @@ def _add(s: Specialiser, holder: Any, item: Any, /) -> None:
 def _printer(fn: Any) -> None:
     @handles(fn)
     def emit(s: Specialiser, /, *args: Any, **keywords: Any) -> None:
+        if s.native and fn is print:  # at once, for the rest may take long to specialise
+            raise NotStaticError("print is called")
         s.emit(show, fn, *objects.printable(s, args), **objects.printable(s, keywords))
 
 

@@ -60,6 +60,7 @@ class Reader:
         self.copied: list[Var] = []  # inputs that would be written, had they not been copied
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
+        self.withheld: set[str] = set()  # global variables that it assigns afterwards
         self.reached_twice: set[int] = set()
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
@@ -86,6 +87,10 @@ class Reader:
 
     def cached(self, key: Any, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
         """`read`, once for each key."""
+        if type(key) is tuple and key[1] in self.withheld:
+            raise NotStaticError(
+                f"{key[1]!r} is assigned by the loop, and also read in another way"
+            )
         if key not in self._by_key:
             self._by_key[key] = self.read(value, path, label, fold=fold)
         return self._by_key[key]

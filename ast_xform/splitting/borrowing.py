@@ -6,7 +6,8 @@
                                        total += v
                                        new.append(v)
 
-The specialiser refuses the region if it also reaches that attribute or that list in another way.
+So it is with global variables, and with the items of a dict that have strings for keys. The
+specialiser refuses the region if it also reaches what is borrowed in another way.
 """
 
 from __future__ import annotations
@@ -18,10 +19,10 @@ import gast
 from ast_xform.analysis.scopes import own_nodes
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.optimise.syntax import Node, is_load, nodes_under, placed
-from ast_xform.splitting.boundary import Held, borrowed, extension, leaving
+from ast_xform.splitting.boundary import Held, borrowed, entry, extension, leaving, shared
 from ast_xform.splitting.outlining import Outline
 
-Path = tuple[str, ...]  # a variable, and perhaps one attribute
+Path = tuple[str, ...]  # a variable, and perhaps one attribute, or "[]" and a key
 _ADDING = ("append", "extend")
 
 
@@ -31,6 +32,8 @@ def _path(node: Node) -> Path | None:
             return (variable,)
         case gast.Attribute(value=gast.Name(id=variable), attr=attribute):
             return variable, attribute
+        case gast.Subscript(value=gast.Name(id=variable), slice=gast.Constant(value=str(key))):
+            return variable, "[]", key
     return None
 
 
@@ -65,7 +68,11 @@ class NativeOutline(Outline):
         variables: dict[Path, str] = {}
         start = []
         for path in sorted(filter(None, stored | set(map(_path, holders)) - otherwise_used)):
-            if path[0] not in fixed:
+            if path in stored and not path[1:] and path[0] not in self.flow.locals:
+                start += self._borrow_global(path[0], variables)
+            elif path[2:] and path in stored and path[0] in fixed:
+                start += self._borrow_item(path, variables)
+            if path[2:] or path[0] not in fixed:
                 continue
             variables[path] = variable = self.names.fresh("_".join(path))
             spelled = gast.Attribute(name(path[0]), path[1], gast.Load()) if path[1:] else path[0]
@@ -77,6 +84,26 @@ class NativeOutline(Outline):
             parts = {"take": borrowed if path in stored else extension, "key": constant(attribute)}
             start += quote("v = take(owner, key)", v=variable, owner=owner, **parts)
         self.body = [*placed(start, self.run[0]), *map(_Renaming(variables).visit, self.body)]
+
+    def _borrow_global(self, identifier: str, variables: dict[Path, str]) -> Block:
+        if identifier not in self.assigned:  # it belongs to a comprehension
+            return []
+        variables[identifier,] = variable = self.names.fresh(identifier)
+        self.assigned = self.assigned - {identifier}
+        self.passed[variable] = name(identifier)
+        self.stores[variable] = quote("g = v", g=identifier, v=variable)
+        return quote("v = shared(v, key)", v=variable, shared=shared, key=constant(identifier))
+
+    def _borrow_item(self, path: Path, variables: dict[Path, str]) -> Block:
+        table, _, key = path
+        nodes = list(nodes_under(self.body))
+        by_key = {node.value for node in nodes if (_path(node) or ())[2:]}
+        if any(_path(node) == (table,) and node not in by_key for node in nodes):
+            return []
+        variables[path] = variable = self.names.fresh(f"{table}_item")
+        parts = {"table": table, "key": constant(key), "v": variable}
+        self.stores[variable] = quote("table[key] = v", **parts)
+        return quote("v = entry(table, key)", entry=entry, **parts)
 
     def results(self, values: list[Node]) -> Node:
         captured = constant(tuple(sorted(self.assigned & self.flow.captured)))

@@ -30,6 +30,16 @@ def borrowed(owner: Any, attribute: str) -> Any:
     return getattr(owner, attribute)
 
 
+def entry(table: Any, key: str) -> Any:
+    """An item of a dict that the region's caller will assign."""
+    return table[key]
+
+
+def shared(value: Any, identifier: str) -> Any:
+    """The value of a global variable that the region's caller will assign."""
+    return value
+
+
 def extension(owner: Any, attribute: str) -> list[Any]:
     """A new list, whose items the region's caller adds to the list in that attribute."""
     return []

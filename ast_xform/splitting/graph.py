@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ast_xform.errors import Origin
+from ast_xform.core.transforms import Transform
+from ast_xform.errors import Origin, UnsupportedError
 from ast_xform.frontend.naming import Names
+from ast_xform.frontend.origins import caller_origin
 from ast_xform.frontend.printing import to_source
 
 Op = Literal[
@@ -27,6 +31,9 @@ Op = Literal[
     "while",
     "break",
     "continue",
+    "with",
+    "try",
+    "except",
     "opaque",
 ]
 
@@ -94,6 +101,34 @@ def walk(block: list[Node]) -> Iterator[Node]:
             yield from walk(inner)
 
 
+def _held(f: Any) -> Any:
+    """The callable that a method, a partial, a jitted function or an object passes its call to."""
+    if isinstance(f, Transform):
+        if f.request.kind != "call":
+            advice = "Take the graph of its generated function, `g.specialize(*args)`."
+            raise UnsupportedError("a transform has no graph of its own", caller_origin(), advice)
+        return f.fn
+    if isinstance(f, functools.partial):
+        return f.func
+    if isinstance(f, types.MethodType):
+        return f.__func__
+    method = inspect.getattr_static(type(f), "__call__", None)
+    return types.MethodType(method, f) if isinstance(method, types.FunctionType) else None
+
+
+def function_under(f: Any) -> types.FunctionType:
+    return f if (inner := _held(f)) is None else function_under(inner)
+
+
+def _rebound(f: Any, function: Callable[..., Any]) -> Any:
+    new = function if (inner := _held(f)) is None else _rebound(inner, function)
+    if isinstance(f, functools.partial):
+        partial = functools.partial(new, *f.args, **f.keywords)
+        vars(partial).update(getattr(function, "__dict__", {}))
+        return partial
+    return types.MethodType(new, f.__self__) if isinstance(f, types.MethodType) else new
+
+
 class Graph:
     """`nodes` is the outermost block, and iterating gives every node in order of the source.
 
@@ -102,30 +137,39 @@ class Graph:
 
     def __init__(self, fn: Any, tree: Any, variables: set[str], names: Names) -> None:
         self.original, self.tree, self.variables, self.names = fn, tree, variables, names
-        self.fn: types.FunctionType = getattr(fn, "__func__", fn)
+        self.fn = function_under(fn)
         self.nodes: list[Node] = []
         self._block = self.nodes
 
     def __iter__(self) -> Iterator[Node]:
         return walk(self.nodes)
 
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
     def __getitem__(self, name: str) -> Node:
         return {node.name: node for node in self}[name]
+
+    def __contains__(self, wanted: object) -> bool:
+        return any(wanted is node or wanted == node.name for node in self)
+
+    def __repr__(self) -> str:
+        return f"<graph of {self.fn.__qualname__}, {len(self)} nodes>"
 
     def __str__(self) -> str:
         def lines(block: list[Node], margin: str) -> Iterator[str]:
             for node in block:
                 yield margin + node.format()
                 for position, inner in enumerate(node.blocks):
-                    yield from [f"{margin}else"] * bool(position and inner)
+                    titles = ("", "except", "else", "finally") if node.op == "try" else ("", "else")
+                    yield from [margin + titles[position]] * bool(position and inner)
                     yield from lines(inner, margin + "    ")
 
         return "\n".join(lines(self.nodes, ""))
 
     def bound(self, function: Callable[..., Any]) -> Any:
-        """A new form of the function, as a method of the same object if the original was one."""
-        is_method = isinstance(self.original, types.MethodType)
-        return types.MethodType(function, self.original.__self__) if is_method else function
+        """A new form of the function, with the object and the arguments that the original had."""
+        return _rebound(self.original, function)
 
     def add(
         self,

@@ -28,8 +28,9 @@ from ast_xform.frontend.source import parse_function
 from ast_xform.frontend.trees import copy_tree
 from ast_xform.optimise.scope import sees_variables
 from ast_xform.optimise.syntax import SUSPENSIONS, holds, parameters, placed
+from ast_xform.splitting.comprehensions import open_comprehensions
 from ast_xform.splitting.flow import captured_names, read_names
-from ast_xform.splitting.graph import Graph, Node, Op, unpack
+from ast_xform.splitting.graph import Graph, Node, Op, function_under, unpack
 from ast_xform.splitting.outlining import replace_statements
 from ast_xform.splitting.ranking import resolved
 
@@ -42,11 +43,13 @@ IN_PLACE = {
 
 def graph(f: Any) -> Graph:
     """The nodes of a function or a method. What has no node of its own kind is `opaque`."""
-    tree = _prepared(copy_tree(parse_function(getattr(f, "__func__", f))))
+    tree = _prepared(copy_tree(parse_function(fn := function_under(f))))
     variables = captured_names(tree.body) & local_names(tree)
+    assigned = identifiers([tree])[1] - {tree.name}
     with deep_recursion():
-        _Builder(f, tree, variables).function()  # which finds the other variables
-        return _Builder(f, tree, variables).function()
+        loops = open_comprehensions(tree, lambda node: resolved(node, fn, assigned))
+        _Builder(f, tree, variables, loops).function()  # which finds the other variables
+        return _Builder(f, tree, variables, loops).function()
 
 
 def _prepared(tree: Any) -> Any:
@@ -71,8 +74,9 @@ def _prepared(tree: Any) -> Any:
 
 
 class _Builder:
-    def __init__(self, fn: Any, tree: Any, variables: set[str]) -> None:
-        self.locals, self.variables = local_names(tree), variables
+    def __init__(self, fn: Any, tree: Any, variables: set[str], loops: dict[Any, set[str]]) -> None:
+        self.locals, self.variables = local_names(tree).union(*loops.values()), variables
+        self.loops = loops  # the comprehensions that become loops
         self.assigned = bound_names(tree.body) | self.locals
         self.parameters = [parameter.id for parameter in parameters(tree)]
         reserved = identifiers([tree.args, *tree.body])[0] - self.locals
@@ -217,7 +221,7 @@ class _Builder:
             return self.opaque(node)
         loop = self.add("for", None, self.visit(node.iter))
         with self.inside(loop):
-            self.assign(node.target, self.add("item", None))
+            self.take_item(node.target)
             self.block(node.body)
         with self.inside(loop):
             self.block(node.orelse)
@@ -239,7 +243,70 @@ class _Builder:
         if ended:
             self.branch(self.add("load", ended), lambda: self.block(node.orelse), lambda: None)
 
+    def visit_With(self, node: Stmt, start: int = 0) -> Any:
+        if not self.is_plain(*filter(None, [item.optional_vars for item in node.items])):
+            return self.opaque(node)
+        if start == len(node.items):
+            return self.block(node.body)
+        with self.inside(self.add("with", None, self.visit(node.items[start].context_expr))):
+            self.take_item(node.items[start].optional_vars)
+            self.visit_With(node, start + 1)
+
+    def take_item(self, target: Any) -> None:
+        item = self.add("item", None)
+        if target:
+            self.assign(target, item)
+
+    def caught(self, node: Any) -> Any:
+        """The classes that a handler names, or None if only a run can tell."""
+        if isinstance(node, gast.Tuple):
+            classes = tuple(map(self.caught, node.elts))
+            return classes if all(classes) else None
+        cls = resolved(node, self.graph.fn, self.assigned) if node else BaseException
+        return cls if isinstance(cls, type) and issubclass(cls, BaseException) else None
+
+    def visit_Try(self, node: Stmt) -> Any:
+        """Its blocks are the body, an `except` node for each handler, `else` and `finally`."""
+        named = [handler.name for handler in node.handlers if handler.name]
+        if not (self.is_plain(*named) and all(self.caught(h.type) for h in node.handlers)):
+            return self.opaque(node)
+        attempt = self.add("try", None)
+        for block in (node.body, node.handlers, node.orelse, node.finalbody):
+            with self.inside(attempt):
+                self.block(block)
+
+    def visit_ExceptHandler(self, node: Stmt) -> None:
+        with self.inside(self.add("except", None, self.caught(node.type))):
+            self.take_item(node.name)
+            self.block(node.body)
+
     # Expressions
+
+    def visit_ListComp(self, node: Any) -> Any:
+        if node not in self.loops:
+            return self.opaque(node)
+        kind = {gast.SetComp: set, gast.DictComp: dict}.get(type(node), list)
+        items = self.call(kind, ())
+        with contextlib.ExitStack() as blocks:
+            elses = []
+            for clause in node.generators:
+                elses.append(self.add("for", None, self.visit(clause.iter)))
+                blocks.enter_context(self.inside(elses[-1]))
+                self.take_item(clause.target)
+                for test in clause.ifs:
+                    elses.append(self.add("if", None, self.visit(test)))
+                    blocks.enter_context(self.inside(elses[-1]))
+            if kind is dict:
+                self.call(op.setitem, items, self.visit(node.key), self.visit(node.value))
+            else:
+                self.add(
+                    "call_method", "add" if kind is set else "append", items, self.visit(node.elt)
+                )
+        for compound in elses:
+            compound.blocks += ([],)
+        return items
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def visit_Constant(self, node: Any) -> Any:
         return node.value

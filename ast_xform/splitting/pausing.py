@@ -49,6 +49,15 @@ def add_second_forms(block: Block, ranking: Ranking, names: Names) -> None:
             return None
         for inner in blocks(stmt):
             add_second_forms(inner, ranking, names)
+        if not stmt.orelse or ranking.expressions(stmt.orelse).rank <= Rank.HEAVY:
+            return with_pauses(stmt)
+        # An `else` clause that is unsupported comes after the loop, so as not to hold it back.
+        flag = {"ended": names.fresh("ended")}
+        start, end, after = quote("ended = False\nended = True\nif ended: pass", **flag)
+        after.body, stmt.orelse = stmt.orelse, _made([end], stmt)
+        return [*_made([start], stmt), *with_pauses(stmt), *_made([after], stmt)]
+
+    def with_pauses(stmt: Stmt) -> Block:
         if not (_can_resume(stmt, ranking) and (pauses := _pauses(stmt, ranking))):
             return [stmt]
         second = _second_form(copy_tree(stmt), pauses, names)
@@ -60,7 +69,9 @@ def add_second_forms(block: Block, ranking: Ranking, names: Names) -> None:
 
 
 def _can_resume(loop: Stmt, ranking: Ranking) -> bool:
-    if loop.orelse or holds(loop.body, (gast.Global, gast.Nonlocal)):
+    if holds(loop.orelse, (gast.Break, gast.Continue)) or holds(
+        [loop], (gast.Global, gast.Nonlocal)
+    ):
         return False
     match loop:
         case gast.For(target=gast.Name(id=index), iter=gast.Call(func=callee, args=args)):

@@ -157,7 +157,8 @@ class Ranking:
             return tied
         if jump := next(escaping_jumps(stmt), None):
             return Verdict(Rank.BARRED, "it jumps to a loop that runs in Python", jump)
-        if outer := sorted(bound_names([stmt]) - self.variables):
+        outer = sorted(bound_names([stmt]) - self.variables)
+        if outer and not (isinstance(stmt, LOOPS) and all(map(self._is_global, outer))):
             return Verdict(Rank.BARRED, f"it assigns {outer[0]!r}, which outlives the call", stmt)
         if isinstance(stmt, _DEFINITIONS) or is_docstring(stmt):
             return Verdict(Rank.BARRED, "it computes nothing", stmt)
@@ -166,6 +167,9 @@ class Ranking:
             # A kernel that writes to an array must first save all of it.
             return Verdict(Rank.BARRED, "a single store is quicker in Python", store)
         return verdict
+
+    def _is_global(self, identifier: str) -> bool:
+        return identifier in self.fn.__globals__ and identifier not in self.fn.__code__.co_freevars
 
     def work(self, run: Block) -> Node | None:
         """An expression for about how many operations a run does, if its inputs tell."""

@@ -60,6 +60,9 @@ class Writing:
     def _assigned(self, node: Node, value: Any) -> Block:
         return quote("v = value" if node.users else "value", v=self._name(node), value=value)
 
+    def _item(self, body: list[Node]) -> Any:
+        return name(self._name(body[0]), store=True) if body[0].users else None
+
     def _node(self, node: Node) -> Block:
         args = [self._operand(arg) for arg in node.args]
         keywords = [gast.keyword(key, self._operand(arg)) for key, arg in node.kwargs.items()]
@@ -88,6 +91,13 @@ class Writing:
                 return [gast.For(item, args[0], *blocks, None)]
             case "while":
                 return [gast.While(constant(True), self._block(body), [])]
+            case "with":
+                entered = self._item(body)
+                return [gast.With([gast.withitem(args[0], entered)], self._block(body), None)]
+            case "try":
+                return [gast.Try(*[block and self._block(block) for block in node.blocks])]
+            case "except":
+                return [gast.ExceptHandler(args[0], self._item(body), self._block(body))]
             case "item":
                 return []
             case "opaque":

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import functools
+import keyword
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -26,7 +28,6 @@ from ast_xform.splitting.normalising import graph as graph_of
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
 Block: TypeAlias = list[Node]
-_HOOKS = {kind: f"{kind}_" for kind in ("if", "for", "while", "break", "continue")}
 _DECLARATIONS = (gast.Global, gast.Nonlocal)
 _ENDED, _BROKEN, _CONTINUED = object(), object(), object()  # what an opaque statement may give
 
@@ -64,20 +65,24 @@ class Interpreter:
             self._last_uses.setdefault(node, []).append(value)
 
     def run(
-        self, /, *args: Any, initial_env: Mapping[Node, Any] | None = None, **kwargs: Any
+        self, /, *args: Any, initial_env: Mapping[Any, Any] | None = None, **kwargs: Any
     ) -> Any:
         """The function's result. Nodes in `initial_env` do not run, and take no argument."""
-        self.env = dict(initial_env or {})
-        if not self.env.keys() <= set(self.graph):
-            cause = "initial_env has a key that is not a node of this graph"
-            raise UnsupportedError(
-                cause, caller_origin(), "Take them from the interpreter's graph."
-            )
+        self.env = {self._own(key): value for key, value in (initial_env or {}).items()}
         self._given, self.variables, self._jump, self._result = set(self.env), {}, None, None
         self._arguments = self.graph.bound(self._bind)(*args, **kwargs)
         self.run_block(self.graph.nodes)
         result, self._result, self._item, self._arguments = self._result, None, None, {}
         return result
+
+    def _own(self, key: Any) -> Node:
+        """The node that a name means, or a node of any graph of the same function."""
+        for node in self.graph:
+            is_twin = isinstance(key, Node) and (key.name, key.origin) == (node.name, node.origin)
+            if is_twin or key == node.name:
+                return node
+        cause = f"initial_env has the key {key!r}, which is not a node of this graph"
+        raise UnsupportedError(cause, caller_origin(), "Take them from the interpreter's graph.")
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         given = {node.target for node in self._given if node.op == "placeholder"}
@@ -95,6 +100,7 @@ class Interpreter:
                 try:
                     self.env[node] = self.run_node(node)
                 except Exception as error:
+                    self._jump = None
                     if node.origin and not node.blocks:
                         error.add_note(f"While running {node.format()}\n{node.origin.show()}")
                     raise
@@ -113,7 +119,7 @@ class Interpreter:
 
     def run_node(self, node: Node) -> Any:
         """The node's value."""
-        hook = getattr(self, _HOOKS.get(node.op, node.op))
+        hook = getattr(self, node.op + "_" * keyword.iskeyword(node.op))
         return hook(node.blocks or node.target, *self.fetch_args_kwargs_from_env(node))
 
     def fetch_args_kwargs_from_env(self, node: Node) -> tuple[Args, Kwargs]:
@@ -187,6 +193,41 @@ class Interpreter:
         self.run_block(body)
         jump, self._jump = self._jump, "output" if self._jump == "output" else None
         return jump in (None, "continue")
+
+    def with_(self, target: tuple[Block], args: Args, kwargs: Kwargs) -> Any:
+        """The block starts with an `item`, which is what the manager gives."""
+        with args[0] as self._item:
+            self.run_block(target[0])
+
+    def try_(self, target: tuple[Block, ...], args: Args, kwargs: Kwargs) -> Any:
+        """The blocks are the body, the `except` nodes, the `else` clause and `finally`."""
+        *attempt, final = target
+        try:
+            self._attempt(*attempt)
+        except BaseException:
+            self.run_block(final)
+            if not self._jump:
+                raise
+        else:
+            pending, self._jump = (self._jump, self._result), None
+            self.run_block(final)
+            if not self._jump:
+                self._jump, self._result = pending
+
+    def _attempt(self, body: Block, handlers: Block, otherwise: Block) -> None:
+        try:
+            self.run_block(body)
+        except BaseException as error:
+            if not (fitting := [node for node in handlers if isinstance(error, node.args[0])]):
+                raise
+            self.run_block(fitting[:1])
+        else:
+            self.run_block([] if self._jump else otherwise)
+
+    def except_(self, target: tuple[Block], args: Args, kwargs: Kwargs) -> Any:
+        """Runs for an exception of the class `args[0]`, which is the block's `item`."""
+        self._item = sys.exception()
+        self.run_block(target[0])
 
     def break_(self, target: None, args: Args, kwargs: Kwargs) -> Any:
         self._jump = "break"

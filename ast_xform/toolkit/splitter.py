@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -24,14 +25,15 @@ from ast_xform.toolkit.interpreter import Block, ShapeProp
 
 _CALLS, _LOOPS = ("call_function", "call_method"), ("for", "while")
 _NEVER = {"placeholder": "it is a parameter", "opaque": "it is opaque"}
+_CATCHING = ("with", "try", "except")
 _PLUMBING = (range, tuple, unpack)
 
 
 class OperatorSupport:
     """Says which nodes a back end can run, and which values can pass to and from it.
 
-    `targets` lists functions, and methods by name. As a mapping, it gives for each the dtypes that
-    its arrays may have, or None for any. Override the methods for other rules.
+    `targets` lists functions, perhaps as "numpy.sin", and methods by name. As a mapping, it gives
+    for each the dtypes that its arrays may have, or None. Override the methods for other rules.
     """
 
     def __init__(
@@ -40,7 +42,11 @@ class OperatorSupport:
         *,
         control_flow: bool = True,
     ) -> None:
-        self.targets = dict(targets) if isinstance(targets, Mapping) else dict.fromkeys(targets)
+        given = dict(targets) if isinstance(targets, Mapping) else dict.fromkeys(targets)
+        self.targets = {
+            pkgutil.resolve_name(target) if isinstance(target, str) and "." in target else target: v
+            for target, v in given.items()
+        }
         self.control_flow = control_flow
 
     def is_node_supported(self, node: Node) -> bool:
@@ -95,6 +101,12 @@ class _Placer:
             self._spread(node)
 
     def _objection(self, node: Node, support: OperatorSupport) -> str | None:
+        if node.op in _CATCHING:
+            return "it may catch an exception"
+        if node.op == "item" and self.parents[node].op in _CATCHING:
+            return "its statement runs in Python"
+        if node.op in ("store", "output") and self._may_be_interrupted(node):
+            return "it must take effect even if a later node raises"
         if node.op in _CALLS or node.blocks:
             return (
                 None
@@ -111,6 +123,10 @@ class _Placer:
             if shared and node.target in shared
             else _NEVER.get(node.op)
         )
+
+    def _may_be_interrupted(self, node: Node) -> bool:
+        parent = self.parents.get(node)
+        return parent is not None and (parent.op in _CATCHING or self._may_be_interrupted(parent))
 
     def demote(self, node: Node, reason: str, cause: Node | None) -> None:
         if node not in self.left:
@@ -183,6 +199,7 @@ def split(
     min_size: int = 2,
     backend: Callable[[Any], Any] | None = None,
     tracker: EventTracker | None = None,
+    **example_kwargs: Any,
 ) -> Any:
     """A function that does what `f` does, and calls a part for each region of supported nodes.
 
@@ -190,9 +207,11 @@ def split(
     `backend` is given each part, and returns what to call instead. The result has `parts`, `graph`
     and `tracker`, and each node in a part has that part's name as `meta["part"]`.
     """
+    if not isinstance(support, OperatorSupport):
+        raise TypeError(f"split takes an instance of OperatorSupport, not {support!r}")
     graph, tracker = graph_of(f), tracker or EventTracker()
     probe = _Probe(graph, support)
-    probe.propagate(*map(_copied, example_args))
+    probe.propagate(*_copied(example_args), **_copied(example_kwargs))
     with deep_recursion():
         placer = _Placer(graph, probe.confined, tracker)
         placer.place(support)

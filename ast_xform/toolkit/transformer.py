@@ -159,6 +159,15 @@ class Transformer(Interpreter):
     def while_(self, target: tuple[Block], args: Args, kwargs: Kwargs) -> Any:
         self._compound("while", target, args)
 
+    def with_(self, target: tuple[Block], args: Args, kwargs: Kwargs) -> Any:
+        self._compound("with", target, args)
+
+    def try_(self, target: tuple[Block, ...], args: Args, kwargs: Kwargs) -> Any:
+        self._compound("try", target, args)
+
+    def except_(self, target: tuple[Block], args: Args, kwargs: Kwargs) -> Any:
+        self._compound("except", target, args)
+
     def break_(self, target: None, args: Args, kwargs: Kwargs) -> Any:
         self.emit("break", None)
 

@@ -102,8 +102,9 @@ def test_an_initial_environment_replaces_nodes():
     interpreter = toolkit.Interpreter(graph)
     assert interpreter.run(None, initial_env={graph["y"]: X, graph["sin"]: X}) == 6.5
     assert interpreter.run(k=0, initial_env={graph["x"]: X}) == straight(X, 0)
+    assert toolkit.Interpreter(straight).run(X, initial_env={graph["y"]: X}) == 6.5
     with pytest.raises(ax.UnsupportedError, match="not a node of this graph"):
-        toolkit.Interpreter(straight).run(X, initial_env={graph["y"]: X})
+        interpreter.run(X, initial_env={toolkit.graph(looping)["x"]: X})
 
 
 @pytest.mark.parametrize("frees", [True, False])

@@ -1,0 +1,202 @@
+"""Untidy programs under `jit` and the toolkit, against the plain functions."""
+
+import contextlib
+import csv
+import functools
+import io
+import math
+import random
+import time
+
+import numpy as np
+import pytest
+
+import ast_xform as ax
+from ast_xform import toolkit
+from tests.optimise.behaviour import observe
+from tests.splitting.test_jit import X, check, places
+
+steps = 0
+
+
+def reports_and_ends(x, limit):
+    s = 0.0
+    for i in range(len(x)):
+        s += x[i]  # native
+        if i % 50 == 49:
+            print(s)
+        if s > limit:
+            break
+    else:
+        print("all of", i)
+    return s
+
+
+def searches(x, limit):
+    for v in x:
+        if v > limit:  # native
+            break
+    else:
+        print("none", v)
+    return v
+
+
+@pytest.mark.parametrize("f", [reports_and_ends, searches])
+@pytest.mark.parametrize("limit", [20.0, 1e9])
+def test_an_unsupported_else_clause_leaves_its_loop_native(f, limit):
+    check(f, X, limit)
+
+
+def counts(x):
+    global steps
+    steps, s = 0, 0.0
+    for v in x:
+        steps += 1  # native
+        s += v * steps
+    return s, steps
+
+
+def steps_so_far():
+    return steps
+
+
+def counts_and_asks(x):
+    global steps
+    steps, s = 0, 0.0
+    for v in x:
+        steps += 1  # python
+        s += v * steps_so_far()
+    return s, steps
+
+
+def test_a_loop_may_assign_a_global():
+    check(counts, X)
+    check(counts_and_asks, X)
+    gradient = ax.jit(ax.grad(counts, has_aux=True))(X)[0]
+    assert list(gradient) == list(range(1, len(X) + 1)) and steps == len(X)
+
+
+def keeps_state(x, state, other):
+    for v in x:
+        state["sum"] += v * other["sum"] / 1024  # native
+        state["n"] += 1
+    return state["sum"]
+
+
+def test_a_loop_may_assign_the_items_of_a_dict():
+    g = check(keeps_state, X, {"sum": 1, "n": 0}, {"sum": 2.0, "n": 0})
+    for start in ({"sum": 1.0, "n": 0}, {"sum": 1, "n": 0}, {"sum": 1.0}):
+        ours, plain = dict(start), dict(start)
+        assert observe(g, (X, ours, ours)) == observe(keeps_state, (X, plain, plain))
+        assert ours == plain
+    fresh = ax.jit(ax.grad(keeps_state))(X, {"sum": 1.0, "n": 0}, {"sum": 2.0})
+    np.testing.assert_allclose(fresh, 2 / 1024)
+
+
+def draws(count):
+    rng, total = random.Random(0), 0.0
+    for _ in range(count):
+        v = rng.random()
+        while v < 1.5:  # native
+            v = math.exp(v / 2) * 1.01
+        total += v
+    return total
+
+
+def test_no_clock_decides_what_is_native(monkeypatch):
+    found = []
+    for period in (1e-9, 1.0):
+        ticks = iter(np.arange(10**5) * period)
+        monkeypatch.setattr(time, "perf_counter", ticks.__next__)
+        found.append((g := ax.jit(draws))(300))
+        assert places(g, "native") == {"native"}
+    assert found[0] == found[1] == pytest.approx(draws(300))
+
+
+def test_a_gradient_may_write_rows_of_text(tmp_path):
+    def logs(x, file):
+        writer = csv.writer(file)
+        for k in range(4):
+            writer.writerow([k, f"{x[k]:.2f}"])
+        return x @ x
+
+    def reads_back(x, file):
+        csv.writer(file).writerow([x[1]])
+        return float(file.getvalue()) * x[2]
+
+    with open(tmp_path / "log.csv", "w", newline="") as file:
+        np.testing.assert_allclose(ax.jit(ax.grad(logs))(X, file), 2 * X)
+    assert (tmp_path / "log.csv").read_text().split()[2] == "2,0.25"
+    with pytest.raises(ax.NoDerivativeError):
+        ax.grad(reads_back)(X, io.StringIO())
+
+
+# The toolkit
+
+
+def nested(x, log):
+    v, total = "kept", 0.0
+    rows = [[np.sin(v) * k for v in x if v > 0] for k in range(2)]
+    table = {k: np.sin(v) for k, v in enumerate(x)}
+    with np.errstate(all="ignore"), contextlib.suppress(IndexError) as nothing:
+        for k in range(len(x) + 1):
+            total = total + np.sin(k) * 2
+            total = total + x[k] * 2
+    for k in range(4):
+        try:
+            if k == 1:
+                continue
+            total += np.sin(1 / k)
+            if k == 3 and len(x) > 2:
+                return rows, table, total, v, nothing, sum(np.sin(v) for v in x)
+        except (KeyError, ZeroDivisionError) as error:
+            log.append(str(error))
+            if len(x) < 2:
+                raise
+        else:
+            log.append({np.sin(v) for v in x})
+        finally:
+            log.append(total)
+            if not len(x):
+                break  # noqa: B012
+    return total
+
+
+class Everything(toolkit.OperatorSupport):
+    def is_node_supported(self, node):
+        return True
+
+
+class Cosines(toolkit.Transformer):
+    def call_function(self, target, args, kwargs):
+        return super().call_function(np.cos if target is np.sin else target, args, kwargs)
+
+
+def test_graphs_go_into_with_try_and_comprehensions(monkeypatch):
+    assert [node.label for node in toolkit.graph(nested) if node.op == "opaque"] == ["raise"]
+    forms = [toolkit.Interpreter(nested).run, toolkit.Transformer(nested).transform()]
+    forms.append(toolkit.split(nested, Everything(), X[:3], log=[]))
+    assert forms[-1].parts
+    for size in range(4):
+        for form in forms:
+            assert observe(form, (X[:size], [])) == observe(nested, (X[:size], []))
+    swapped = Cosines(nested).transform()(X[:3], [])
+    monkeypatch.setattr(np, "sin", np.cos)
+    assert swapped == nested(X[:3], [])
+
+
+class Model:
+    def __call__(self, x, gain=1.0):
+        return np.sin(x) * gain
+
+
+def test_the_toolkit_takes_what_transforms_take():
+    for f, gain in [(Model(), 1), (functools.partial(Model(), gain=2), 2), (ax.jit(Model()), 1)]:
+        assert Cosines(f).transform()(0.0) == gain
+        assert toolkit.Interpreter(f).run(0.0, initial_env={"sin": 3}) == 3 * gain
+        split = toolkit.split(f, toolkit.OperatorSupport(["numpy.sin", "operator.mul"]), 1.0)
+        assert split(1.0) == f(1.0) and len(split.parts) == 1
+    with pytest.raises(ax.UnsupportedError, match="specialize"):
+        toolkit.graph(ax.grad(Model()))
+    with pytest.raises(TypeError, match="instance of OperatorSupport"):
+        toolkit.split(Model(), [np.sin], 1.0)
