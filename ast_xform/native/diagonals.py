@@ -18,7 +18,7 @@ from ast_xform.native.code import Int, dtype_name
 from ast_xform.native.machine import LANES
 from ast_xform.native.members.lanes import Lanes
 from ast_xform.native.tape import MEASURES
-from ast_xform.native.wavefronts import LAG, Nest
+from ast_xform.native.wavefronts import LAG, Nest, is_inside
 from ast_xform.runtime.arithmetic import add_at
 
 if TYPE_CHECKING:
@@ -54,9 +54,7 @@ class Diagonals(Lanes):
                 column = code.assign(f"{step} - {LAG} * {lane}", "column")
                 for (index, start, _, sign), number in zip(ranges, (row, column), strict=True):
                     code.line(f"{index} = {start} {'+' if sign == 1 else '-'} {number}")
-                inside = (
-                    f"(0 <= {row}) & ({row} < {rows}) & (0 <= {column}) & ({column} < {columns})"
-                )
+                inside = f"{is_inside(row, rows)} & {is_inside(column, columns)}"
                 with self.masked(code.assign(inside, "mask"), self.sums):
                     self.block(self.nest.cell)
                 if self.sites:

@@ -194,17 +194,22 @@ def wavefronts(memory: Memory, vectors: Collection[Var]) -> dict[Stmt, Nest]:
     return found
 
 
+def is_inside(number: str, count: Int) -> str:
+    return f"(0 <= {number}) & ({number} < {count})"
+
+
 @contextmanager
 def bands(code: Code, rows: Int, columns: Int, *, backwards: bool) -> Iterator[tuple[str, str]]:
     """Loops that give the number of each cell's row and column. `backwards` mirrors the order."""
     band, step, k = code.fresh("band"), code.fresh("step"), code.fresh("k")
     first = code.let(f"-(-{rows} % {_ROWS})") if backwards else 0
     with code.block(f"for {band} in range({first}, {rows}, {_ROWS}):"):
-        top, bottom = code.assign(f"max(-{band}, 0)"), code.assign(f"min({rows} - {band}, {_ROWS})")
-        with code.block(f"for {step} in range({code.add(columns, LAG * (_ROWS - 1))}):"):
-            start = code.assign(f"max({top}, ({step} - {columns}) // {LAG} + 1)")
-            stop = code.assign(f"min({bottom}, {step} // {LAG} + 1)")
-            with code.block(f"for {k} in range({start}, {stop}):"):
-                yield code.assign(f"{band} + {k}"), code.assign(f"{step} - {LAG} * {k}")
+        with (
+            code.block(f"for {step} in range({code.add(columns, LAG * (_ROWS - 1))}):"),
+            code.block(f"for {k} in range({_ROWS}):"),
+        ):
+            row, column = code.assign(f"{band} + {k}"), code.assign(f"{step} - {LAG} * {k}")
+            with code.block(f"if {is_inside(row, rows)} & {is_inside(column, columns)}:"):
+                yield row, column
         code.has_clock = True
         code.line("if is_interrupted(clock): return None")
