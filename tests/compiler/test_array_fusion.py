@@ -187,6 +187,14 @@ def test_sums_into_neighbouring_rows_that_are_shorter_than_a_vector():
     assert_same(ax.jit(ax.grad(f), strict=True)(points(7, 7)), ax.grad(f)(points(7, 7)))
 
 
+def test_a_product_with_rows_one_longer_than_a_vector():
+    def f(x, y):
+        return np.sum(np.sin(y @ x.T / 9))
+
+    x, y = points(7, 9), points(7, 9, seed=1)
+    assert_same(ax.jit(ax.grad(f, (0, 1)), strict=True)(x, y), ax.grad(f, (0, 1))(x, y))
+
+
 def test_a_mask_of_another_length_raises():
     with pytest.raises(IndexError):
         ax.jit(lambda x, y: np.sum(x[y > 0]))(np.ones(20), np.ones(21))

@@ -56,7 +56,7 @@ def test_a_wrong_gradient_fails_the_run(monkeypatch, capsys):
 
     monkeypatch.setattr(speed, "measure", measure)
     assert speed.main(["rosenbrock"]) == 1
-    assert "gradient differs" in capsys.readouterr().err
+    assert "result differs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("offset", "status"), [(0.0, 0), (1e-7, 1)])

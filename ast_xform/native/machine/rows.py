@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.types import containers
@@ -78,8 +80,12 @@ def _transposed(vectors: list[ir.Value]) -> list[ir.Value]:
 
 
 def _pieces(width: int) -> list[tuple[int, int]]:
-    """The start and the length of each part of a row that fits in a vector."""
-    return [(start, min(LANES, width - start)) for start in range(0, width, LANES)]
+    """The start and the length of each part of a row that fits in a vector.
+
+    None has a single element, since LLVM can abort on a shuffle of such a vector.
+    """
+    starts = [min(start, width - 2) for start in range(0, width, LANES)]
+    return [(start, stop - start) for start, stop in itertools.pairwise([*starts, width])]
 
 
 def _piece(place: ir.Value, start: int, length: int) -> ir.Value:
