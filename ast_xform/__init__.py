@@ -1,7 +1,13 @@
 """A source-to-source compiler for Python and NumPy: derivatives and native code."""
 
-import importlib
+import importlib.util
+import os
 from typing import TYPE_CHECKING
+
+# Python that is started in a clone finds this folder before any installed copy. There the templates
+# stand beside the package.
+if not importlib.util.find_spec("ast_xform.templates"):
+    __path__.append(os.path.dirname(__path__[0]))
 
 importlib.import_module("ast_xform.caching")  # which notes the time
 

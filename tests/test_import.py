@@ -1,8 +1,10 @@
 """`import ast_xform` loads nothing until a name is used."""
 
 import ast
+import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import ast_xform as ax
@@ -30,3 +32,11 @@ def test_type_checkers_see_the_same_names():
     declared = {alias.asname: n.module for n in imports for alias in n.names if alias.asname}
     assert declared.pop("testing") == declared.pop("toolkit") == "ast_xform"
     assert declared == {name: f"ast_xform.{home}" for name, home in ax._HOMES.items()}
+
+
+def test_a_clone_works_from_its_own_root():
+    """`-S` hides an editable install, as if `pip install .` had been used."""
+    program = "import ast_xform as ax, numpy; assert ax.grad(numpy.sin)(0.0) == 1"
+    env = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    root = Path(__file__).parents[1]
+    subprocess.run([sys.executable, "-S", "-c", program], cwd=root, env=env, check=True)
