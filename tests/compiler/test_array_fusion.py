@@ -187,11 +187,12 @@ def test_sums_into_neighbouring_rows_that_are_shorter_than_a_vector():
     assert_same(ax.jit(ax.grad(f), strict=True)(points(7, 7)), ax.grad(f)(points(7, 7)))
 
 
-def test_a_product_with_rows_one_longer_than_a_vector():
+def test_rows_one_longer_than_a_vector():
     def f(x, y):
-        return np.sum(np.sin(y @ x.T / 9))
+        mixed = np.einsum("nij,nj->ni", x[:, :, None] * y[::-1, None], x)
+        return np.sum(np.sin(y @ x.T / 9)) + np.sum(np.sin(mixed))
 
-    x, y = points(7, 9), points(7, 9, seed=1)
+    x, y = points(333, 9), points(333, 9, seed=1)
     assert_same(ax.jit(ax.grad(f, (0, 1)), strict=True)(x, y), ax.grad(f, (0, 1))(x, y))
 
 

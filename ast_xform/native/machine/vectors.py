@@ -91,10 +91,13 @@ def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
 
 
 def _pieces(start: Value, count: int) -> Iterator[tuple[range, ir.Value]]:
-    """The lanes and the address of each of the plain accesses that make up `count` elements."""
+    """The lanes and the address of each of the plain accesses that make up `count` elements.
+
+    A single element is a scalar, since LLVM can abort on a shuffle of a vector of one.
+    """
     first, element = 0, llvm_type(stored(start.dtype))
     for width in (width for width in (8, 4, 2, 1) if count & width):
-        type_ = ir.VectorType(element, width).as_pointer()
+        type_ = (ir.VectorType(element, width) if width > 1 else element).as_pointer()
         yield range(first, first + width), builder().bitcast(advance(start, first).ir, type_)
         first += width
 
@@ -109,8 +112,11 @@ def load_short(pointer: Value, offset: Operand, remaining: Value, last: Value) -
         found = ir.VectorType(llvm_type(stored(pointer.dtype)), LANES)(None)
         for own, address in _pieces(advance(pointer, offset), count):
             piece = builder().load(address, align=1)
-            piece = shuffle(piece, piece, [k % len(own) for k in range(LANES)])
-            found = shuffle(found, piece, [k + LANES * (k in own) for k in range(LANES)])
+            if len(own) == 1:
+                found = builder().insert_element(found, piece, ir.IntType(32)(own[0]))
+            else:
+                piece = shuffle(piece, piece, [k % len(own) for k in range(LANES)])
+                found = shuffle(found, piece, [k + LANES * (k in own) for k in range(LANES)])
         return _loaded(found, pointer)
 
     return either(remaining >= LANES, lambda: first(LANES), lambda: first(last.literal))
@@ -123,7 +129,11 @@ def store_short(
 
     def first(count: int) -> None:
         for own, address in _pieces(advance(pointer, offset), count):
-            builder().store(shuffle(vector, vector, own), address, align=1)
+            if len(own) == 1:
+                piece = builder().extract_element(vector, ir.IntType(32)(own[0]))
+            else:
+                piece = shuffle(vector, vector, own)
+            builder().store(piece, address, align=1)
 
     either(remaining >= LANES, lambda: first(LANES), lambda: first(last.literal))
 
