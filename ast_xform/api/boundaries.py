@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import itertools
-import operator as op
 import types
 from typing import Any
 
-from ast_xform.analysis.effects import is_view, reads_shape_only
-from ast_xform.core.form import COPY, Block, Op, is_loop, ops, walk
+from ast_xform.api.work import count_work, may_pay
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.quoting import quote_expr
 from ast_xform.specialise import objects
@@ -28,10 +26,6 @@ from ast_xform.specialise.values import (
 )
 from ast_xform.splitting import boundary
 from ast_xform.splitting.flow import read_names
-
-# In units of one scalar operation of Python's: a NumPy call, and a call into native code.
-_ARRAY_OPERATION, _NATIVE_CALL = 15, 60
-_DISPATCHED_OPERATIONS = 12  # as many as cost what a region's step on the tape does
 
 
 class TooSmallError(NotStaticError):
@@ -105,9 +99,9 @@ def _leaving(s: Specialiser, values: Any, captured: Any) -> Any:
         raise NotStaticError(f"{variable!r} is assigned here and read by an inner function")
     _keep_apart(s)
     _check_identities(s, values, set())
-    if not _pays(s.block, s.native):
+    if not may_pay(s.block, s.native):
         raise TooSmallError("it does too little to pay for a call into native code")
-    return values
+    return (values, count_work(s.block)) if s.native else values
 
 
 def _keep_apart(s: Specialiser) -> None:
@@ -140,19 +134,3 @@ def _check_identities(s: Specialiser, value: Any, seen: set[Ref]) -> None:
         value = objects.contents(s, value)
     for part in children(value) or ():
         _check_identities(s, part, seen)
-
-
-def _is_on_arrays(step: Op) -> bool:
-    if step.fn is op.getitem or is_view(step):
-        return False
-    return any(var.is_array for var in (*step.reads[step.record.writes :], *step.targets))
-
-
-def _pays(block: Block, is_native: bool) -> bool:
-    if any(map(is_loop, walk(block))):
-        return True
-    steps = [step for step in ops(block) if step.record is not COPY and not reads_shape_only(step)]
-    on_arrays = sum(map(_is_on_arrays, steps))
-    if not is_native:
-        return len(steps) + 2 * on_arrays >= _DISPATCHED_OPERATIONS
-    return len(steps) + _ARRAY_OPERATION * on_arrays >= _NATIVE_CALL

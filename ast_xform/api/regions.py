@@ -14,6 +14,7 @@ import numpy as np
 from ast_xform.api.boundaries import TooSmallError
 from ast_xform.api.flat import EQUALITIES, TESTS, Flat, Flattener
 from ast_xform.api.native import Attempt, Declining
+from ast_xform.api.work import DISPATCHED_CALL, NATIVE_CALL
 from ast_xform.core.types import NotStaticError
 from ast_xform.dispatch.boxes import call, state
 from ast_xform.dispatch.level import Level
@@ -29,7 +30,7 @@ from ast_xform.splitting.planning import Part
 if TYPE_CHECKING:
     from ast_xform.api.sessions import Session, Version
 
-_LEAST_WORK, _LEAST_DISPATCHED = 60, 12  # operations that pay for a call into native code
+_SAMPLE, _REST = 32, 1024  # runs whose work is added up, and those left out if it is too little
 _BYTES_AN_OPERATION = 400  # that can be copied in the time of one
 _MOST_FAILURES, _MOST_DECLINES = 4, 48  # in a row, before a region sleeps
 _FEW_TRIPS = TooSmallError("its loops are too short to pay for a call into native code")
@@ -46,6 +47,7 @@ class Region:
         self.failure: NotStaticError | None = None
         self._declines, self._patience = 0, _MOST_DECLINES
         self._most_work = 0.0  # that it has declined
+        self._call = self._runs = self._work_done = self._resting = 0
         self._flat: Flat | None = None
 
     @property
@@ -99,7 +101,7 @@ class Region:
             work = self._work(*values)
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
             work = math.inf  # an iterator has no length, and Python will report any real error
-        cost = _LEAST_WORK if state.level is None else _LEAST_DISPATCHED
+        cost = NATIVE_CALL if state.level is None else DISPATCHED_CALL
         if self.part.in_loop:
             cost += sum([len(value) for value in values if type(value) is list])
             for k in self._written if state.level is None else ():
@@ -112,17 +114,32 @@ class Region:
 
     def run(self, *values: Any) -> tuple[Any, ...] | None:
         """The part's results; or None, and nothing has happened."""
+        if self._resting and self._call == self.session.calls:
+            self._resting -= 1
+            return None
         if self.part.work and self._does_little(values):
             self._decline(_FEW_TRIPS)
             return None
         level = state.level
-        done = self.attempt(*values) if level is None else self._follow(level, values)
+        done = self._natively(values) if level is None else self._follow(level, values)
         if done is None:
             self._decline(self._why(level))
             return None
         self.has_run, self._declines, self._patience = True, 0, _MOST_DECLINES
         self.session.gains += 1
         return done
+
+    def _natively(self, values: tuple[Any, ...]) -> Any:
+        if (found := self.attempt(*values)) is None:
+            return None
+        if self._call != self.session.calls or self._runs == _SAMPLE:
+            self._call = self.session.calls
+            self._runs = self._work_done = self._resting = 0
+        self._runs += 1
+        self._work_done += found[1]
+        if self._runs == _SAMPLE and self._work_done < _SAMPLE * NATIVE_CALL:
+            self._resting = _REST
+        return found[0]
 
     def _follow(self, level: Level, values: tuple[Any, ...]) -> Any:
         if (found := self._flattener(*values)) is None:

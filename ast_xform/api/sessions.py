@@ -157,7 +157,7 @@ class Session:
         self.versions: dict[tuple[int, int], Version | None] = {}
         self.calls = 0
         self.gains = 0  # how often a region has run, or has come nearer to paying
-        self.resting: list[Gate] = []
+        self.resting: set[Gate] = set()
         self.tracker = EventTracker()
         self._codes: list[Any] = []  # keeps the keys valid
         self._napping: list[Switch] = []  # until the next call
@@ -174,8 +174,8 @@ class Session:
         self.calls += 1
         self.wake()
         if self.resting:
-            gates, self.resting = self.resting, []
-            for gate in gates:
+            gates, self.resting = self.resting, set()
+            for gate in list(gates):
                 gate.end_rest()
 
     def wake(self, dormant: bool = False) -> None:

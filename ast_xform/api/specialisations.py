@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ast_xform.core.types import NotStaticError
+from ast_xform.specialise.policy import Policy
 
 Entry = Callable[..., Any]
 
@@ -23,3 +24,4 @@ class Specialisation:
     function: Callable[..., Any]  # takes the user's arguments, and checks nothing
     source: str | None  # None if the call is not specialised
     failure: NotStaticError | None = None
+    policy: Policy | None = None  # under which it was compiled

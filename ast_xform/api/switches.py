@@ -37,7 +37,7 @@ class Site:
 
 
 class Gate:
-    """Has a Python loop run its plain body if its first iterations lead to no native code.
+    """Has a Python loop run its plain body if some iterations in a row lead to no native code.
 
     If the body `may_grow`, that is only for a while. Gates count and never read a clock, because
     the two bodies may round differently.
@@ -60,7 +60,7 @@ class Gate:
         elif self._count >= _TRIAL:
             self._count = 0
             if session.gains != self._gains_seen:
-                self.splits = itertools.repeat(True).__next__
+                self._settle(True, _FIRST_REST)
             else:
                 self._give_way()
         return True
@@ -70,12 +70,18 @@ class Gate:
             self.session.put_to_sleep(self, for_long=False)
             self.version.leave_whole(self.body)
             return
-        turns = itertools.chain(itertools.repeat(False, self._rest), iter(self._return, None))
-        self.splits, self._rest = turns.__next__, 4 * self._rest
-        self.session.resting.append(self)
+        self._settle(False, self._rest)
+        self._rest *= 4
 
-    def _return(self) -> bool:
-        self.session.wake()
+    def _settle(self, splits: bool, count: int) -> None:
+        """Keep to one body for so many iterations, or until the next call."""
+        end = iter(lambda: self._return(wakes=not splits), None)
+        self.splits = itertools.chain(itertools.repeat(splits, count), end).__next__
+        self.session.resting.add(self)
+
+    def _return(self, wakes: bool) -> bool:
+        if wakes:
+            self.session.wake()
         self.end_rest()
         return True
 

@@ -22,13 +22,14 @@ from ast_xform.frontend.progress import progress
 from ast_xform.frontend.recursion import deep_recursion
 from ast_xform.frontend.tracebacks import show_user_lines
 from ast_xform.frontend.warning import ERROR_STATE, USUAL_ERROR_STATE
-from ast_xform.specialise.policy import MISS, Policy
+from ast_xform.specialise.policy import MISS, Policy, TextIsWalked
 
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation
     from ast_xform.caching.calls import StoredCall
 
 _MOST_SPECIALISATIONS, _MOST_COMPILATIONS = 32, 128
+_LONGEST_UNROLLED_TEXT, _MOST_UNROLLED_TEXTS = 16, 8
 _MOST_SEPARATE = 2  # objects for one function that compile it for themselves
 _Named = tuple[str | None, Specialisation]  # with its name on disk, if it is there
 
@@ -291,12 +292,27 @@ class Transformed(Transform):
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialisation, Compilation]:
+        """Strings that are taken apart are data. If that fails, short ones may be constants."""
+        policy, walked = self._policy(), dict[str, int]()
+        while True:
+            try:
+                found = self._compile_under(replace(policy, texts=(*walked,)), args, kwargs)
+                break
+            except TextIsWalked as text:
+                walked[text.label] = text.length
+        is_short = 0 < max(walked.values(), default=0) <= _LONGEST_UNROLLED_TEXT
+        if found[0].failure and is_short and self._compilations < _MOST_UNROLLED_TEXTS:
+            return self._compile_under(policy, args, kwargs)
+        return found
+
+    def _compile_under(
+        self, policy: Policy, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Compilation]:
         from ast_xform.api.compiling import Compilation
 
-        policy = self._policy()
         compilation = Compilation(self, args, kwargs, policy)
         try:
-            return self._finish(compilation), compilation
+            return replace(self._finish(compilation), policy=policy), compilation
         except OnDeviceError:
             from ast_xform.api.devices import compiled_for_device
 
@@ -310,7 +326,7 @@ class Transformed(Transform):
         if compilation.reader.has_integers and self._compilations < _MOST_SPECIALISATIONS // 2:
             with contextlib.suppress(NotStaticError):
                 exact = Compilation(self, args, kwargs, replace(policy, constant_integers=True))
-                return self._finish(exact), exact
+                return replace(self._finish(exact), policy=exact.reader.policy), exact
         return compilation.unspecialised(self._general(failure), failure), compilation
 
     def _finish(self, compilation: Compilation) -> Specialisation:

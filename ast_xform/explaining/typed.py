@@ -150,8 +150,9 @@ def explain_typed(
 ) -> NotStaticError | None:
     """Add a call to the report, or else give the reason why it is not specialised."""
     usual = g._policy()
-    if failure := g.specialisation(args, kwargs).failure:
+    if failure := (known := g.specialisation(args, kwargs)).failure:
         return failure
+    usual = replace(usual, texts=known.policy.texts if known.policy else None)
     for policy in (usual, replace(usual, constant_integers=True)):
         try:
             with deep_recursion():

@@ -43,5 +43,9 @@ def with_lists_changed(result: Any, *changes: tuple[list[Any], list[Any]]) -> An
     return result
 
 
+def code_points(text: str) -> Any:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4")
+
+
 def as_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     return dict(zip(keys, values, strict=True))

@@ -16,7 +16,7 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise import hashing, iteration, labelled, layouts, lists, objects
+from ast_xform.specialise import hashing, iteration, labelled, layouts, lists, objects, texts
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
     Callback,
@@ -381,6 +381,11 @@ def _add(s: Specialiser, holder: Any, item: Any, /) -> None:
 
 
 # Text
+
+
+@handles(ord)
+def _ord(s: Specialiser, character: Any, /) -> Any:
+    return texts.code_of(character)
 
 
 def _printer(fn: Any) -> None:

@@ -16,7 +16,7 @@ from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
-from ast_xform.specialise import hashing, labelled, layouts, lists, objects
+from ast_xform.specialise import hashing, labelled, layouts, lists, objects, texts
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.merging import same
@@ -29,6 +29,7 @@ from ast_xform.specialise.values import (
     Ref,
     Row,
     Rows,
+    Text,
     is_constant,
 )
 
@@ -157,6 +158,10 @@ def series(s: Specialiser, value: Any) -> Series:
     value = objects.present(s, value)
     if isinstance(value, Var) and value.is_array and value.type.shape:
         return Series(s.extent(value, 0), lambda k: s.emit(op.getitem, value, k), uniform=True)
+    if isinstance(value, Text):
+        return Series(s.extent(value.codes, 0), lambda k: texts.item(s, value, k), uniform=True)
+    if isinstance(value, str):
+        texts.note_walk(s, value)
     if isinstance(value, Labelled):
         return _container(s, labelled.as_list(value))
     if isinstance(value, _LAZY):

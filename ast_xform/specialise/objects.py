@@ -21,11 +21,12 @@ from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_num
 from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.pairs import paired
-from ast_xform.specialise import hashing, labelled, layouts, lists
+from ast_xform.specialise import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
+    Character,
     Conflict,
     Flat,
     Frozen,
@@ -39,6 +40,7 @@ from ast_xform.specialise.values import (
     Row,
     Rows,
     Super,
+    Text,
     children,
     is_constant,
     leaves,
@@ -189,6 +191,12 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     holder, index = present(s, holder), present(s, index)
     if isinstance(index, slice) and getattr(holder, "kind", None) is deque:
         raise FaultyCallError("a deque is sliced")
+    if isinstance(holder, Text):
+        return texts.item(s, holder, index)
+    if isinstance(holder, str):
+        texts.note_walk(s, holder)
+    if isinstance(index, Character):
+        return texts.looked_up(s, entries(s, holder), index)
     if kind(holder) is dict and (table := hashing.for_key(s, holder, index)):
         return hashing.get(s, table, index)
     if isinstance(holder, Flat):

@@ -17,9 +17,10 @@ from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, hashing, iteration, layouts, lists, objects
+from ast_xform.specialise import calls, hashing, iteration, layouts, lists, objects, texts
 from ast_xform.specialise.values import (
     Callback,
+    Character,
     Closure,
     Frozen,
     Labelled,
@@ -28,6 +29,7 @@ from ast_xform.specialise.values import (
     Outside,
     Range,
     Ref,
+    Text,
     is_constant,
 )
 
@@ -58,7 +60,7 @@ def truth(s: Specialiser, value: Any) -> Any:
             value = s.call(np.ndarray.item, value)
         is_flag = numeric(value.type).dtype == bool
         return value if is_flag else s.call(op.ne, value, 0)
-    if objects.kind(value) in (list, dict) or hashing.table_of(s, value):
+    if objects.kind(value) in (list, dict) or isinstance(value, Text) or hashing.table_of(s, value):
         return truth(s, s.call(len, value))
     if objects.is_instance(value) or isinstance(value, Outside):
         if any(hasattr(objects.kind(value), hook) for hook in ("__bool__", "__len__")):
@@ -117,6 +119,8 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     are_tuples = isinstance(left, tuple) and isinstance(right, tuple)
     if fn in (op.lt, op.le, op.gt, op.ge) and are_tuples and not is_constant((left, right)):
         return s.call(_ordered, Callback(functools.partial(binary, s, fn)), left, right)
+    if Character in (type(left), type(right)):
+        return texts.compared(s, fn, left, right)
     if Labelled in (type(left), type(right)):
         return s.call(fn, left, right)
     sides = [(left, right, "__{}__"), (right, left, "__r{}__")]
@@ -209,6 +213,10 @@ def _in_list(items: Any, item: Any) -> bool:
 def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
     if isinstance(holder, Labelled):
         raise NotStaticError("`in` is applied to a Series")
+    if isinstance(holder, (str, Text)) and not isinstance(item, Character):
+        texts.code_of(item)  # a longer string would be looked for as a whole
+    if isinstance(holder, Text):
+        return s.call(_in_array, holder.codes, texts.code_of(item))
     if isinstance(holder, Ref) and (table := hashing.for_key(s, holder, item)):
         return hashing.has(s, table, item)
     if _is_array(holder):

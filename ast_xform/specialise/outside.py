@@ -30,9 +30,10 @@ from ast_xform.core.types import (
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.runtime.devices import host_twin, is_on_device
+from ast_xform.runtime.results import code_points
 from ast_xform.specialise import labelled
 from ast_xform.specialise.policy import MISS, Policy, is_library
-from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows
+from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows, Text
 
 _LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
 _MOST_GUARDS = 5000
@@ -61,6 +62,7 @@ class Reader:
         self.library_reads: dict[tuple[str, str], Any] = {}  # by module and name, with no guard
         self.changed: list[Outside] = []  # objects that a region's caller changes afterwards
         self.withheld: set[str] = set()  # global variables that it assigns afterwards
+        self.strings: dict[int, str] = {}  # the label of each that is taken as a constant
         self.reached_twice: set[int] = set()
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
@@ -116,6 +118,10 @@ class Reader:
             self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
             if type(value) is np.ndarray:
                 self._means("array", held)
+        if type(value) is str:
+            if label in (self.policy.texts or ()):
+                return self._text(value, path, held, label)
+            self.strings[id(value)] = label
         is_fixed = type(value) is int and self.policy.constant_integers
         if type(value) is str or (is_number(value) and (fold or is_fixed) and value == value):
             return self._constant(value, held)
@@ -154,6 +160,10 @@ class Reader:
         if isinstance(value, float) and value == 0:
             self.require("repr(held) == text", held=held, text=constant(repr(value)), repr=repr)
         return value
+
+    def _text(self, value: str, path: Any, held: str, label: str) -> Text:
+        codes = quote_expr("codes(path)", codes=code_points, path=path)
+        return Text(self._input(Array(np.dtype(np.int32), (Size(),)), codes, held, label))
 
     def number(self, value: Any, path: Any, held: str, label: str) -> Any:
         type_ = numeric(value)

@@ -14,6 +14,13 @@ def is_library(module: str | None) -> bool:
     return package in _LIBRARIES or package in ("builtins", "ast_xform", "warnings")
 
 
+class TextIsWalked(Exception):
+    """A compilation must start again, with the string that has this label as data."""
+
+    def __init__(self, label: str, length: int) -> None:
+        self.label, self.length = label, length
+
+
 @dataclass(frozen=True)
 class Policy:
     """How much to assume. A function that keeps being specialised again assumes less."""
@@ -27,6 +34,8 @@ class Policy:
     equal_sizes: bool = False  # sizes that are equal now are taken to stay so
     constant_globals: bool = True  # numbers in global variables are constants
     constant_integers: bool = False  # so are all Python ints
+    # The labels of the strings that are data. With None, a string is a constant even if walked.
+    texts: tuple[str, ...] | None = None
     device: bool = False  # arrays may be CuPy's
     launches: bool = False  # a batch of those runs as a kernel
     describes: bool = False  # temporaries are named after what they hold

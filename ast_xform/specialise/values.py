@@ -105,6 +105,20 @@ class Flat(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Text(Compound):
+    """A string that is known only at run time."""
+
+    codes: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Character(Compound):
+    """One item of a `Text`."""
+
+    code: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Afterwards(Compound):
     """A call that Python makes once the kernel has returned."""
 
@@ -252,8 +266,8 @@ def specimens(value: Any) -> list[Any]:
         return [value.value]
     if isinstance(value, (Closure, Derived)):
         return [lambda: None]
-    if isinstance(value, Range):
-        return [range(0)]
+    if isinstance(value, (Range, Text, Character)):
+        return [range(0) if isinstance(value, Range) else ""]
     if isinstance(value, (Compound, Conflict)):
         raise NotStaticError("the class of a value is not known")
     return [value]

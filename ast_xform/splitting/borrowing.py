@@ -17,6 +17,7 @@ from typing import Any
 import gast
 
 from ast_xform.analysis.scopes import own_nodes
+from ast_xform.core.form import Block
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.optimise.syntax import Node, is_load, nodes_under, placed
 from ast_xform.splitting.boundary import Held, borrowed, entry, extension, leaving, shared

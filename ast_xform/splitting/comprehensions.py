@@ -19,7 +19,7 @@ _CONSUMERS = (sum, min, max, list, tuple, set, sorted, math.fsum, math.prod)
 
 
 def open_comprehensions(tree: Node, resolve: Callable[[Node], Any]) -> dict[Node, set[str]]:
-    """Those that may run as loops of the function itself, with their variables, which get new names.
+    """Those that may run as loops of the function itself, with new names for their variables.
 
     A generator counts if all its items are taken at once, and nothing can tell in what order.
     """

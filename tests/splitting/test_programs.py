@@ -10,7 +10,7 @@ import pytest
 
 import ast_xform as ax
 from ast_xform import toolkit
-from ast_xform.api import boundaries, regions
+from ast_xform.api import regions, work
 from ast_xform.testing.programs import Program, program
 from tests.compiler.checks import assert_same
 
@@ -55,9 +55,9 @@ def sprinkled(case):
 
 @pytest.fixture
 def every_region_pays(monkeypatch):
-    monkeypatch.setattr(regions, "_LEAST_WORK", 0)
-    monkeypatch.setattr(regions, "_LEAST_DISPATCHED", 0)
-    monkeypatch.setattr(boundaries, "_NATIVE_CALL", 0)
+    monkeypatch.setattr(regions, "NATIVE_CALL", 0)
+    monkeypatch.setattr(regions, "DISPATCHED_CALL", 0)
+    monkeypatch.setattr(work, "NATIVE_CALL", 0)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -158,7 +158,7 @@ def nested(x, log):
         finally:
             log.append(total)
             if not len(x):
-                break  # noqa: B012
+                break
     return total
 
 
@@ -200,3 +200,68 @@ def test_the_toolkit_takes_what_transforms_take():
         toolkit.graph(ax.grad(Model()))
     with pytest.raises(TypeError, match="instance of OperatorSupport"):
         toolkit.split(Model(), [np.sin], 1.0)
+
+
+# Strings as data
+
+PRICES, AXES = {"A": 1.5, "C": 2.0, "G": -1.0, "T": 0.25}, "yx"
+
+
+def edit_distance(a, b):
+    row = list(range(len(b) + 1))
+    for i, letter in enumerate(a):
+        last, row[0] = row[0], i + 1
+        for j in range(len(b)):
+            cost = last + (letter != b[j])
+            last, row[j + 1] = row[j + 1], min(cost, row[j] + 1, row[j + 1] + 1)
+    return row[-1]
+
+
+def scored(weight, text, mode="sum"):
+    total = 0.0
+    for before, letter in zip(text[:-1], text[1:], strict=True):
+        if letter in "GC" and before != "T" and letter != "GC":
+            total += weight * PRICES[letter] if mode == "sum" else weight**2
+        if "a" <= letter <= "z" or before in text[-2:]:
+            total += ord(letter) * PRICES[before]
+    return total + (text[-1] == "A")
+
+
+def by_axis(point):
+    return [point[axis] for axis in AXES], AXES.upper()
+
+
+def test_strings_that_are_taken_apart_are_data():
+    g, rng = ax.jit(edit_distance, strict=True), random.Random(0)
+    for size in (90, 2, 40, 0, 1, 7):
+        a, b = ("".join(rng.choices("ab\u00e9\U0001f600\ud800", k=n)) for n in (size, 30))
+        assert g(a, b) == edit_distance(a, b)
+    assert g._compilations == 1
+    assert "whole call is native" in str(ax.explain(g, "kitten", "sitting"))
+
+
+def test_characters_keep_their_meaning():
+    g = ax.jit(scored, strict=True)
+    for text in ("GATTACA" * 9, "TGCGz", "XXGG", ""):
+        assert observe(g, (2.0, text)) == observe(scored, (2.0, text))
+    for slope in (ax.grad(scored), ax.jit(ax.grad(scored), strict=True)):
+        assert slope(2.0, "GGCATC" * 9) == scored(1.0, "GGCATC" * 9) - scored(0.0, "GGCATC" * 9)
+        assert slope(2.0, "AGCT", "squares") == 8.0
+    assert ax.jit(by_axis)({"x": 1.0, "y": 2.0}) == ([2.0, 1.0], "YX")
+
+
+def divisors(count):
+    rng, total = random.Random(0), 0
+    for _ in range(count):
+        a, b = rng.randrange(1, 9), 4
+        while b:
+            a, b = b, a % b
+        total += a
+    return total
+
+
+def test_a_while_loop_that_does_little_rests():
+    session = (g := check(divisors, 500))._split.session(divisors)
+    before = session.gains
+    assert g(500) == divisors(500)
+    assert 0 < session.gains - before < 100
