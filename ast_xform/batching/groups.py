@@ -80,6 +80,46 @@ def _keys(memory: Memory, source: Op) -> list[Var]:
     return _masks(source) or list(filter(_is_integer, source.reads))
 
 
+def _clamped(bound: Any, size: int) -> int:
+    k = op.index(bound)
+    return min(max(k + (size if k < 0 else 0), 0), size)
+
+
+def _window_positions(start: Any, stop: Any, size: int) -> Any:
+    first = _clamped(start, size)
+    return np.arange(max(_clamped(stop, size) - first, 0)) + first
+
+
+class _Windows(Rerun):
+    """Turn `x[start:stop]` into a gather, so that its key is its length and not its two ends."""
+
+    def __init__(self, s: Specialiser, variation: Variation) -> None:
+        super().__init__(s, variation.memory.program)
+        self.memory, self.varies = variation.memory, variation.varies
+        self.windows = set(filter(self._is_window, ops(self.program.body)))
+
+    def _is_window(self, source: Op) -> bool:
+        if source.fn not in _SUBSCRIPTS:
+            return False
+        *leading, last = items_of(source.args[1]) or [None]
+        if not (isinstance(last, slice) and last.step is None):
+            return False
+        is_plain = all(
+            type(item) is int or (isinstance(item, Var) and _is_integer(item)) for item in leading
+        )
+        is_written = is_view(source) and subscripts.is_written_view(self.memory, source.target)
+        return is_plain and self.varies(last.start) and self.varies(last.stop) and not is_written
+
+    def operation(self, source: Op) -> Any:
+        if source not in self.windows:
+            return super().operation(source)
+        array, index, *stored = source.with_operands(self.whole).args
+        *leading, last = items_of(index)
+        size = self.s.extent(array, len(leading))
+        positions = self.s.call(_window_positions, last.start, last.stop, size)
+        return self.s.emit(source.fn, array, (*leading, positions), *stored)
+
+
 class _Sealed(Rerun):
     """Results leave a grouping as copies, which vary though the originals may not."""
 
@@ -185,6 +225,8 @@ class _Regroup(_Sealed):
 
 def in_groups(s: Specialiser, variation: Variation, seeds: Iterable[Var]) -> Variation:
     """The same for a program that has a grouping wherever a shape would differ between members."""
+    if (gathering := _Windows(s, variation)).windows:
+        variation = Variation(Memory(gathering.result()), seeds)
     for _ in range(_MOST_GROUPINGS):
         memory = variation.memory
         needs = (

@@ -58,11 +58,8 @@ class Members:
         if not s.native and any(map(is_loop, walk(program.body))):
             program = _by_components(s, program)
         variation = Variation(Memory(program), self.rows)
-        if self._suits_libraries(variation, is_final):
-            with contextlib.suppress(NotStaticError):
-                return self._together(
-                    Variation(Memory(for_masks(s, program, [variation])), self.rows)
-                )
+        if results := self._through_libraries(variation, is_final):
+            return results
         has_masks = not s.native or (is_final and fits_lanes(program.body))
         if variation.divergent and has_masks and not s.reader.policy.launches:
             variation = Variation(Memory(for_masks(s, program, [variation])), self.rows)
@@ -76,21 +73,30 @@ class Members:
                 return self._together(variation)
         return self.in_turn(variation.memory.program, is_marked=s.native and is_final)
 
-    def _suits_libraries(self, variation: Variation, is_final: bool) -> bool:
-        """Whether a kernel's innermost loops would call NumPy or SciPy for each member.
-
-        As array code it makes one call for all of them, which is many times quicker.
-        """
-        s, flow = self.s, variation.memory.flow
-        if not s.native or s.reader.policy.launches or variation.scattered:
-            return False
-        if variation.divergent and (s.batches or not is_final):
-            return False
-        stmts = walk(variation.memory.program.body)
+    def _call_outs(self, variation: Variation) -> list[Op]:
+        """What a kernel's innermost loops would leave to NumPy or SciPy, once for each member."""
+        flow, stmts = variation.memory.flow, walk(variation.memory.program.body)
         varying = [stmt for stmt in stmts if stmt.op and variation.varies(stmt.op.reads)]
         deepest = max((len(flow.loops[stmt]) for stmt in varying), default=0)
         inner = (stmt.op for stmt in varying if len(flow.loops[stmt]) == deepest)
-        return any((u.record.elementwise or u.record.batched) and s.calls_out(u) for u in inner)
+        return [
+            u for u in inner if (u.record.elementwise or u.record.batched) and self.s.calls_out(u)
+        ]
+
+    def _through_libraries(self, variation: Variation, is_final: bool) -> Sequence[Var] | None:
+        """Array code makes one such call for all the members, which is many times quicker."""
+        s, policy = self.s, self.s.reader.policy
+        if not s.native or policy.launches or not (calls := self._call_outs(variation)):
+            return None
+        is_outermost = is_final and not s.batches
+        if not variation.scattered and (is_outermost or not variation.divergent):
+            program = for_masks(s, variation.memory.program, [variation])
+            with contextlib.suppress(NotStaticError):
+                return self._together(Variation(Memory(program), self.rows))
+        names = [source.record.name for source in calls if source.record.elementwise]
+        if names and is_outermost and not (s.differentiating or s.has_recursed or policy.strict):
+            raise NotStaticError(f"{names[0]} has no native form, so NumPy runs this batch sooner")
+        return None
 
     def _suits_arrays(self, variation: Variation, is_final: bool) -> bool:
         s, program = self.s, variation.memory.program

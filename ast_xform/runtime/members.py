@@ -20,6 +20,8 @@ def repeated(value: Any, count: int, dtype: Any) -> Any:
 @np.errstate(divide="raise", over="raise", invalid="raise")
 def strictly(ufunc: Any, *operands: Any) -> Any:
     """A ufunc that raises where `math`, or arithmetic on Python's numbers, would."""
+    if ufunc in (np.divide, np.floor_divide, np.remainder) and not np.all(operands[1]):
+        raise ZeroDivisionError("division by zero")  # NumPy lets infinity and NaN be divided
     return ufunc(*operands)
 
 
@@ -56,29 +58,49 @@ def true_positions(mask: Any, count: int, axis: int) -> Any:
 
 
 class Stacks:
-    """A stack for each member: the tape of a statement that only some of them reach."""
+    """A stack for each member: the tape of a statement that only some of them reach.
+
+    The entries lie in one array, each linked to the one below it, so that a member with a deep
+    stack costs the others no memory.
+    """
 
     def __init__(self, count: int) -> None:
-        self.depths = np.zeros(count, np.intp)
-        self.levels: Any = None
+        self.tops, self.below = np.zeros(count, np.intp), np.zeros(0, np.intp)
+        self.entries: Any = None
+        self.end = self.held = 0
 
     def push(self, members: Any, values: Any) -> None:
-        depths = self.depths[members]
-        if self.levels is None:
-            self.levels = np.empty((1, len(self.depths), *values.shape[1:]), values.dtype)
-        if values.shape[1:] != self.levels.shape[2:]:
+        if self.entries is None:
+            self.entries = values[:0]
+        if values.shape[1:] != self.entries.shape[1:]:
             raise ArithmeticError("a saved array changes its shape")
-        if depths.max(initial=0) == len(self.levels):
-            self.levels = np.concatenate([self.levels, np.empty_like(self.levels)])
-        self.levels[depths, members] = values
-        self.depths[members] = depths + 1
+        start = self.end if self.held else 0
+        self.end, self.held = start + len(members), self.held + len(members)
+        if self.end > len(self.below):
+            self.below = _with_room(self.below[:start], 2 * self.end)
+            self.entries = _with_room(self.entries[:start], 2 * self.end)
+        if len(members):
+            self.entries[start : self.end], self.below[start : self.end] = (
+                values,
+                self.tops[members],
+            )
+            self.tops[members] = np.arange(start, self.end)
 
     def pop(self, members: Any, shape: tuple[Any, ...], dtype: Any) -> Any:
         """The shape, which may have None for an extent, serves when there are no members."""
-        if len(members) == 0 and None in shape:
-            raise ArithmeticError("there is no member to take a shape from")
-        self.depths[members] = depths = self.depths[members] - 1
-        return self.levels[depths, members] if len(members) else np.empty((0, *shape), dtype)
+        if len(members) == 0:
+            if None in shape:
+                raise ArithmeticError("there is no member to take a shape from")
+            return np.empty((0, *shape), dtype)
+        places = self.tops[members]
+        self.tops[members], self.held = self.below[places], self.held - len(members)
+        return self.entries[places]
+
+
+def _with_room(array: Any, length: int) -> Any:
+    longer = np.empty((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def or_in_turn(together: Any, in_turn: Any, written: Any, /, *args: Any, **kwargs: Any) -> Any:

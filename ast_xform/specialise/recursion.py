@@ -53,7 +53,7 @@ class Recursion:
 
     def result(self) -> Any:
         s, before, failure = self.s, dict(self.s.state), None
-        s.recursions[self.code] = self
+        s.recursions[self.code], s.has_recursed = self, True
         try:
             for guess in _GUESSES:
                 try:

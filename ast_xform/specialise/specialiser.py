@@ -52,6 +52,7 @@ class Specialiser(Control):
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
+        self.has_recursed = False  # whether it holds recursion of no fixed depth
         self.shared: set[Var] = set()  # results of derivative arithmetic that may be its operands
         self.active_code: list[Any] = []  # the functions being inlined
 

@@ -1,5 +1,7 @@
 """Slices, masks and shapes that differ between members still run as NumPy calls on the batch."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,13 @@ def padded_sequence(v, k):
     for item in v[:k]:
         state = np.tanh(0.5 * state + item)
     return state + v[k:].mean()
+
+
+def windows(v, k):
+    work = v * v
+    work[k : k + 2] = v[k + 1 : k + 3]
+    edge = work[3 * k - 4 : 3 * k + 1]  # it may start from the end, or run past it
+    return np.sum(edge**2) + work.reshape(2, 10)[k % 2, k : 2 * k].sum()
 
 
 def piecewise(v, k):
@@ -82,7 +91,7 @@ def power_iteration(v, k):
 
 
 FUNCTIONS = [
-    *(padded_sequence, piecewise, clipped_mean, rows_and_columns, first_crossing),
+    *(padded_sequence, windows, piecewise, clipped_mean, rows_and_columns, first_crossing),
     *(mask_that_is_written, view_that_is_written, shrinking, own_grid, power_iteration),
 ]
 
@@ -112,6 +121,22 @@ def test_an_array_that_changes_its_shape_in_a_loop():
         return product.sum()
 
     assert_same(ax.vmap(grown)(V, K), looped(grown, (V, K)))
+
+
+def test_one_deep_tape_among_many_shallow_ones():
+    def halvings(x):
+        while x > 1:
+            x = x * x / (1.01 * x)
+        return x
+
+    x = np.full(20_000, 1.005)
+    x[0], g = 1e3, ax.vmap(ax.grad(halvings))
+    g(x[1:])
+    tracemalloc.start()
+    found, (_, peak) = g(x), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_same(found[:2], looped(ax.grad(halvings), (x,), count=2))
+    assert peak < 100 * x.nbytes
 
 
 def test_a_mask_of_the_wrong_length():

@@ -71,6 +71,7 @@ def test_all_members_at_once(fn, args):
         (shifts, ([2, -1],), ValueError),
         (lambda k: 5 >> int(k), ([2, -1],), ValueError),
         (short_integers, ([2, 300], np.uint8([1, 1])), OverflowError),
+        (lambda x, y: float(x) / float(y), ([1.0, np.inf], [1.0, 0.0]), ZeroDivisionError),
         (gammas, ([2.0, -1.0],), ValueError),
         (gammas, ([2.0, 200.0],), OverflowError),
     ],
@@ -97,3 +98,14 @@ def test_a_kernel_calls_scipy_once_for_each_branch():
 
     g = ax.vmap(wave)
     assert_same(generated(g, True, P), looped(wave, (P,)))
+
+
+def test_a_batch_with_tapes_leaves_scipy_to_numpy():
+    def descent(x):
+        while special.j0(x) > 0.5:
+            x += special.j0(x)
+        return x
+
+    g = ax.jit(ax.vmap(ax.grad(descent)))
+    assert_same(g(P), looped(ax.grad(descent), (P,)))
+    assert "j0 has no native form" in ax.source(g, P)
