@@ -189,11 +189,12 @@ def test_sums_into_neighbouring_rows_that_are_shorter_than_a_vector():
 
 def test_rows_one_longer_than_a_vector():
     def f(x, y):
-        mixed = np.einsum("nij,nj->ni", x[:, :, None] * y[::-1, None], x)
-        return np.sum(np.sin(y @ x.T / 9)) + np.sum(np.sin(mixed))
+        mixed = np.einsum("nij,nj->ni", x[:, :, None] * y[::-1][:, None], x) / 9
+        pulls = np.sin(y @ x.T)[:, :, None] * np.tanh(y[None] - mixed[:, None])
+        return np.sum(np.sin(pulls.mean(0)))
 
     x, y = points(333, 9), points(333, 9, seed=1)
-    assert_same(ax.jit(ax.grad(f, (0, 1)), strict=True)(x, y), ax.grad(f, (0, 1))(x, y))
+    assert_same(ax.jit(ax.grad(f), strict=True)(x, y), ax.grad(f)(x, y))
 
 
 def test_a_mask_of_another_length_raises():
