@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import operator as op
 import types
 import warnings
@@ -386,6 +387,19 @@ def _add(s: Specialiser, holder: Any, item: Any, /) -> None:
 @handles(ord)
 def _ord(s: Specialiser, character: Any, /) -> Any:
     return texts.code_of(character)
+
+
+@handles(logging.Logger.isEnabledFor)
+def _is_enabled_for(s: Specialiser, logger: Any, /, level: Any) -> bool:
+    """So a record that nobody hears costs nothing, whatever the logger has cached."""
+    if not isinstance(logger, Outside):
+        raise NotStaticError("a logger is made")
+    is_on = bool(logger.value.isEnabledFor(objects.key(level)))
+    test = f"{'' if is_on else 'not '}logger.isEnabledFor(level)"
+    s.reader.require(test, logger=logger.path, level=constant(level))
+    if is_on:
+        raise NotStaticError("a record is logged")
+    return False
 
 
 def _printer(fn: Any) -> None:

@@ -65,7 +65,9 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     if isinstance(fn, Callback):
         return fn.run(*args, **kwargs)
     if isinstance(fn, Outside) and type(fn.value) is types.FunctionType:
-        return _inline_function(s, fn, args, kwargs)
+        if id(fn.value) not in builtins.HANDLERS:
+            return _inline_function(s, fn, args, kwargs)
+        fn = fn.value
     if isinstance(fn, (Outside, Ref, Frozen)):
         return call(s, objects.special_method(s, fn, "__call__"), args, kwargs)
     if not is_constant(fn):

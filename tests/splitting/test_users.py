@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import io
+import logging
 import math
 import random
 import time
@@ -131,6 +132,25 @@ def test_a_gradient_may_write_rows_of_text(tmp_path):
         ax.grad(reads_back)(X, io.StringIO())
 
 
+def traces(x, log):
+    s = 0.0
+    for v in x:
+        log.debug("at %s", v)
+        s += v * v
+    return s
+
+
+def test_a_record_that_nobody_hears_is_native(caplog):
+    log = logging.getLogger("traces")
+    log.setLevel(logging.INFO)
+    np.testing.assert_allclose(ax.jit(ax.grad(traces), strict=True)(X, log), 2 * X)
+    assert (g := ax.jit(traces))(X, log) == X @ X
+    with caplog.at_level(logging.DEBUG, "traces"):
+        assert g(X, log) == X @ X
+    assert g(X, log) == X @ X
+    assert len(caplog.records) == len(X)
+
+
 # The toolkit
 
 
@@ -219,7 +239,7 @@ def edit_distance(a, b):
 
 def scored(weight, text, mode="sum"):
     total = 0.0
-    for before, letter in zip(text[:-1], text[1:], strict=True):
+    for before, letter in zip(text, text[1:]):  # noqa: RUF007
         if letter in "GC" and before != "T" and letter != "GC":
             total += weight * PRICES[letter] if mode == "sum" else weight**2
         if "a" <= letter <= "z" or before in text[-2:]:
