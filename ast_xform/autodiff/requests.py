@@ -121,7 +121,8 @@ class Differentiator(Recursive):
         else:
             by_columns = Callback(lambda: self._sweeps(column, start, end))
             by_rows = Callback(lambda: self._sweeps(row, end, start))
-            matrix = self.call(_matrix, by_columns, by_rows, start, end, request.mode)
+            mode = _settled_mode(start, end) if request.mode == "auto" else request.mode
+            matrix = self.call(_matrix, by_columns, by_rows, start, end, mode)
         if request.flat:
             return self.call(
                 np.reshape, matrix, (self.call(np.size, end), self.call(np.size, start))
@@ -177,6 +178,15 @@ def _split_off(args: Sequence[Any], count: int) -> tuple[Sequence[Any], Sequence
     if len(args) < count:
         raise FaultyCallError("a tangent or a cotangent is missing")
     return args[: len(args) - count], args[len(args) - count :]
+
+
+def _settled_mode(start: Any, end: Any) -> str:
+    """If only one side's size is known, and one sweep covers it, the other mode is not compiled."""
+    inputs, outputs = (product(numeric(typed(side)).shape) for side in (start, end))
+    for mode, known, other in (("forward", inputs, outputs), ("reverse", outputs, inputs)):
+        if isinstance(known, int) and known <= _FEW_DIRECTIONS and not isinstance(other, int):
+            return mode
+    return "auto"
 
 
 def _zeros_like(x: Any) -> Any:
