@@ -20,7 +20,7 @@ from ast_xform.analysis.memory import Memory
 from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.autodiff.applying import Backward
 from ast_xform.autodiff.requests import Differentiator
-from ast_xform.autodiff.structures import settled
+from ast_xform.autodiff.structures import check_named_once, settled
 from ast_xform.batching.loops import with_batches
 from ast_xform.core.form import Block, Op, Program, Stmt, Var, ops, walk
 from ast_xform.core.intrinsics import show
@@ -121,6 +121,8 @@ class Compilation:
         settle = functools.partial(settled, s, lent=loans.paths if s.native else None)
         try:
             result = s.call_transform(self._derived(self.transform), args, kwargs)
+            if not isinstance(self.transform.fn, Transform) and s.native:
+                check_named_once(s, (result, *loans.paths), loans.paths, set())
             result = loans.returned(settle(result), settle)
         except PathEndsError:
             raise FaultyCallError("the function always raises") from None

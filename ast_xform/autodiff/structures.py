@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,19 @@ def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = Non
         return leaf
 
     return mapped(value if lent is None else _thawed(s, value), settle)
+
+
+def check_named_once(s: Specialiser, value: Any, lent: Container[Ref], seen: set[Any]) -> None:
+    """A result is built anew, which must not part two names for one object."""
+    if isinstance(value, (Ref, Frozen)):
+        if value in seen and value not in lent:
+            raise NotStaticError(f"the result holds one {value.kind.__name__} in two places")
+        if value in seen:
+            return
+        seen.add(value)
+        value = s.state.get(value) if isinstance(value, Ref) else value
+    for part in children(value) or ():
+        check_named_once(s, part, lent, seen)
 
 
 def _thawed(s: Specialiser, value: Any) -> Any:

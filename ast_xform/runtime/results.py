@@ -33,6 +33,10 @@ def as_list(array: Any, tags: Any, is_python: bool) -> list[Any]:
     ]
 
 
+def as_arrays(rows: Any) -> list[Any]:
+    return [row.copy() for row in rows]
+
+
 def as_tuples(*columns: list[Any]) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
 

@@ -22,7 +22,7 @@ from ast_xform.core.types import (
     same_extent,
 )
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.runtime.results import CLASSES, as_list, as_tuples
+from ast_xform.runtime.results import CLASSES, as_arrays, as_list, as_tuples
 from ast_xform.specialise import layouts
 from ast_xform.specialise.layouts import Layout, Owned, columns, unchecked
 from ast_xform.specialise.values import Afterwards, Rows, common_kind
@@ -261,6 +261,8 @@ def returned(s: Specialiser, rows: Rows) -> Afterwards:
     """How Python makes the list, once the rows have been computed."""
     if rows.kind == "tuples":
         return Afterwards(as_tuples, tuple(returned(s, part) for part in columns(rows)), {})
+    if len(rows.array.type.shape) > 1 and rows.kind == "numpy":
+        return Afterwards(as_arrays, (s.emit(np.copy, used(s, rows)),), {})
     if len(rows.array.type.shape) > 1 and rows.kind != "lists":
         raise NotStaticError("a list of unknown length holds more than numbers")
     tags = rows.tags and s.emit(np.copy, _used(s, rows, rows.tags))

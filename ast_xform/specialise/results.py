@@ -13,13 +13,14 @@ import numpy as np
 
 from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Block, Program, Stmt, Var, make_call, make_copy
-from ast_xform.core.types import INT
+from ast_xform.core.form import COPY, Block, Program, Stmt, Var, make_call, make_copy, walk
+from ast_xform.core.types import INT, NotStaticError
 from ast_xform.passes.base import Pass
-from ast_xform.runtime.results import same_array
+from ast_xform.runtime.arithmetic import unchanged
+from ast_xform.runtime.results import as_arrays, same_array
 from ast_xform.specialise.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.values import Afterwards, leaves, mapped
+from ast_xform.specialise.values import Afterwards, children, leaves, mapped
 
 _VIEWS: tuple[Any, ...] = (
     op.getitem,
@@ -93,10 +94,41 @@ class _NumberBirths(Pass):
         return block
 
 
+def _lists_of_arrays(result: Any) -> list[Var]:
+    if isinstance(result, Afterwards) and result.fn is as_arrays:
+        return list(result.args)
+    return [rows for part in children(result) or () for rows in _lists_of_arrays(part)]
+
+
+def _check_items_are_new(memory: Memory, tables: list[Var]) -> None:
+    """A list of arrays is made from rows, so nothing else may hold one of its items.
+
+    Each array that goes into such a list, or comes out of one, is marked as `unchanged`.
+    """
+    flow, stmts = memory.flow, [stmt for stmt in walk(memory.program.body) if stmt.op]
+    marks = [stmt for stmt in stmts if stmt.op.fn is unchanged]
+
+    def is_new(mark: Stmt) -> bool:
+        made = flow.definition(array := mark.op.args[0])
+        if not made or is_view(made) or flow.loops[flow.defs[array][0]] != flow.loops[mark]:
+            return False
+        return memory.aliases(array).isdisjoint(flow.outputs)
+
+    grown = {stmt.op.target: list(stmt.op.reads) for stmt in stmts if stmt.op.fn is np.concatenate}
+    starts = [rows for var in tables for rows in flow.defs[var][0].op.reads]
+    sources = map(flow.definition, closure(starts, memory.bases | grown))
+    is_copied = any(source and source.fn is np.copy for source in sources)
+    is_repeated = len({mark.op.args[0] for mark in marks}) < len(marks)
+    if is_copied or is_repeated or not all(map(is_new, marks)):
+        raise NotStaticError("a list of unknown length holds an array that may have another name")
+
+
 def detached(s: Specialiser, body: Block, result: Any) -> tuple[Program, Any]:
     """A program whose outputs share no memory, and a result that is made from them."""
     program = Program(body, outputs_of(result))
     memory = Memory(program) if s.native and any(v.is_array for v in program.outputs) else None
+    if memory and (tables := _lists_of_arrays(result)):
+        _check_items_are_new(memory, tables)
     if memory and _sharing(memory, result):
         result = _without_views(memory, result)
         program = Program(body, outputs_of(result))

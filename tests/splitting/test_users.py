@@ -151,6 +151,55 @@ def test_a_record_that_nobody_hears_is_native(caplog):
     assert len(caplog.records) == len(X)
 
 
+def trajectory(y, count):
+    ys, vs = [y], []
+    print("start")
+    for _ in range(count):
+        y = y + np.array([y[1], -y[0]]) / 8  # native
+        ys.append(y)
+        vs.append(y * 2)
+    return ys, vs
+
+
+def with_shared_items(y, count, how):
+    ys, others = [y * 1], []
+    for k in range(count):
+        if how != "kept" or k % 2 == 0:
+            y = y + 1
+        ys.append(y)
+        if how == "twice":
+            others.append(y)
+    if how == "copied":
+        others = ys[1:]
+        others.append(y * 2)
+    return ys, others, y if how == "last" else ys[-1] if how == "item" else None
+
+
+def test_a_loop_may_record_arrays():
+    ys, _ = check(trajectory, X[:2], 60)(start := X[:2], 60)
+    assert ys[0] is start
+
+
+@pytest.mark.parametrize("how", ["new", "kept", "twice", "copied", "last", "item"])
+def test_the_arrays_in_a_list_keep_their_identities(how):
+    def sharing(f):
+        ys, others, last = f(X[:2], 40, how)
+        return [[a is b for b in [*ys, *others, last]] for a in ys], np.array(ys).tolist()
+
+    assert sharing(ax.jit(with_shared_items, strict=how == "new")) == sharing(with_shared_items)
+
+
+def one_list_twice(count, given):
+    items = [k / 2 for k in range(count)]
+    given.append(items)
+    return items, [[0.0] * 2] * 2
+
+
+def test_a_result_keeps_two_names_for_one_list():
+    items, table = ax.jit(one_list_twice)(3, given := [])
+    assert given[0] is items and table[0] is table[1]
+
+
 # The toolkit
 
 
