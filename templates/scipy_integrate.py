@@ -16,7 +16,6 @@ from scipy import integrate
 
 from ast_xform.api.matrices import jacobian
 from ast_xform.core.records import definition
-from ast_xform.dispatch.losses import Loss
 from ast_xform.dispatch.solvers import (
     has_decided,
     jumps,
@@ -25,6 +24,7 @@ from ast_xform.dispatch.solvers import (
     variation,
     varies,
 )
+from ast_xform.dispatch.tape.losses import Loss
 from ast_xform.runtime.arithmetic import stop_gradient
 
 from .scans import trapezia, trapezoid

@@ -12,9 +12,9 @@ import gast
 import numpy as np
 
 import ast_xform.api.handlers
-import ast_xform.specialise.complexes.scalars
-import ast_xform.specialise.containers
-import ast_xform.specialise.generators  # noqa: F401 (these register handlers)
+import ast_xform.specialise.containers.queues
+import ast_xform.specialise.generators
+import ast_xform.specialise.rewrites.complexes.scalars  # noqa: F401 (these register handlers)
 from ast_xform.analysis.keys import keeps_key
 from ast_xform.analysis.memory import Memory
 from ast_xform.api.specialisations import Entry, Specialisation
@@ -38,14 +38,14 @@ from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.arithmetic import overlaps_itself
 from ast_xform.runtime.members import or_in_turn
 from ast_xform.runtime.structures import Recording, instance
-from ast_xform.specialise import labelled
+from ast_xform.specialise.containers import labelled
+from ast_xform.specialise.containers.hashing import Table
+from ast_xform.specialise.containers.lending import Loans
 from ast_xform.specialise.control import PathEndsError
-from ast_xform.specialise.hashing import Table
-from ast_xform.specialise.lending import Loans
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.policy import MISS, Policy
-from ast_xform.specialise.results import detached, outputs_of
-from ast_xform.specialise.simplify import simplified, vectorised
+from ast_xform.specialise.rewrites.results import detached, outputs_of
+from ast_xform.specialise.rewrites.simplify import simplified, vectorised
 from ast_xform.specialise.values import (
     Afterwards,
     Derived,
@@ -83,7 +83,10 @@ def _generated_name(transform: Any) -> str:
 
 
 def _calls_out(source: Op) -> bool:
-    from ast_xform.native.call_outs import is_call_out, prefers_library  # which imports Numba
+    from ast_xform.native.lowering.call_outs import (  # which imports Numba
+        is_call_out,
+        prefers_library,
+    )
 
     return is_call_out(source) and (not source.record.loops or prefers_library(source))
 

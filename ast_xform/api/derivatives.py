@@ -112,13 +112,13 @@ class ForwardSweep(Derivative):
 
 def _pull(recording: Recording, cotangent: Any) -> Any:
     from ast_xform.api.problems import seeds
-    from ast_xform.dispatch.boxes import call
+    from ast_xform.dispatch.tape.boxes import call
 
     return call(recording.backward, recording.tape, *seeds(cotangent, recording.value, "cotangent"))
 
 
 def _once(derivative: Derivative, *args: Any) -> Any:
-    from ast_xform.dispatch.boxes import state
+    from ast_xform.dispatch.tape.boxes import state
 
     return (derivative.once if state.level is None else derivative.dispatched)(*args)
 

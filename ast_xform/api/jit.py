@@ -14,7 +14,7 @@ from ast_xform.api.transformed import Transformed
 from ast_xform.core.types import FaultyCallError, NotStaticError
 
 if TYPE_CHECKING:
-    from ast_xform.api.calls import SplitCalls
+    from ast_xform.api.split.calls import SplitCalls
     from ast_xform.splitting.events import Placement
 
 
@@ -49,13 +49,13 @@ class Jitted(Native):
     def _general(self, failure: NotStaticError) -> Callable[..., Any]:
         if self.strict:
             return functools.partial(self._refuse, failure)
-        from ast_xform.api.calls import SplitCalls
+        from ast_xform.api.split.calls import SplitCalls
 
         self._split = self._split or SplitCalls(self.fn, jit)
         return self._split.after(failure)
 
     def _refuse(self, failure: NotStaticError, /, *args: Any, **kwargs: Any) -> Any:
-        from ast_xform.api.calls import refusal
+        from ast_xform.api.split.calls import refusal
 
         if isinstance(failure, FaultyCallError):
             self.fn(*args, **kwargs)  # which raises the user's own exception

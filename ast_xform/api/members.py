@@ -11,8 +11,8 @@ import numpy as np
 
 from ast_xform.api.problems import describe
 from ast_xform.core.axes import Axes, Layout, MismatchError, batched_arguments, map_axes
-from ast_xform.dispatch.boxes import NUMBERS, bare, call
-from ast_xform.dispatch.trees import children, leaves, map_leaves, with_children
+from ast_xform.dispatch.tape.boxes import NUMBERS, bare, call
+from ast_xform.dispatch.tape.trees import children, leaves, map_leaves, with_children
 from ast_xform.errors import BatchError
 from ast_xform.frontend.origins import caller_origin
 from ast_xform.runtime.devices import device_twin, is_on_device, to_host

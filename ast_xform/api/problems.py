@@ -12,11 +12,11 @@ import numpy as np
 from ast_xform.core.records import lookup
 from ast_xform.core.transforms import Transform, Wrt
 from ast_xform.core.wrt import resolve_wrt
-from ast_xform.dispatch.boxes import bare, call, is_inexact
-from ast_xform.dispatch.loading import rewritten
-from ast_xform.dispatch.places import root_of
+from ast_xform.dispatch.rewriting.loading import rewritten
+from ast_xform.dispatch.tape.boxes import bare, call, is_inexact
+from ast_xform.dispatch.tape.places import root_of
+from ast_xform.dispatch.tape.trees import children, is_numeric, leaves
 from ast_xform.dispatch.tracing import Trace
-from ast_xform.dispatch.trees import children, is_numeric, leaves
 from ast_xform.errors import Error, UnsupportedError
 from ast_xform.frontend.source import caller_origin, function_origin
 from ast_xform.runtime.devices import is_on_device

@@ -10,10 +10,10 @@ import numpy as np
 
 from ast_xform.api.problems import Problem
 from ast_xform.core.transforms import Request
-from ast_xform.dispatch.boxes import bare, call, is_inexact
-from ast_xform.dispatch.operands import python_method
+from ast_xform.dispatch.tape.boxes import bare, call, is_inexact
+from ast_xform.dispatch.tape.operands import python_method
+from ast_xform.dispatch.tape.trees import is_numeric, leaves, map_leaves, with_leaves
 from ast_xform.dispatch.tracing import Trace
-from ast_xform.dispatch.trees import is_numeric, leaves, map_leaves, with_leaves
 
 
 def swept(problem: Problem, request: Request) -> tuple[Trace, Any]:

@@ -237,7 +237,7 @@ class Transformed(Transform):
 
     def general_source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """The code that runs when a call is not specialised."""
-        from ast_xform.dispatch.showing import rewritten_source
+        from ast_xform.dispatch.rewriting.showing import rewritten_source
 
         return rewritten_source(self.fn)
 

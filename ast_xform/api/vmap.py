@@ -12,7 +12,7 @@ from ast_xform.api.signatures import Compiled
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.axes import Axes
 from ast_xform.core.transforms import Request
-from ast_xform.dispatch.trees import children
+from ast_xform.dispatch.tape.trees import children
 from ast_xform.errors import BatchError
 from ast_xform.frontend.origins import caller_origin
 

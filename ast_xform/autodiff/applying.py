@@ -42,7 +42,7 @@ from ast_xform.frontend.source import function_origin
 from ast_xform.passes.base import Pass
 from ast_xform.passes.describing import describe
 from ast_xform.runtime.arithmetic import cast
-from ast_xform.specialise.simplify import simplified, vectorised
+from ast_xform.specialise.rewrites.simplify import simplified, vectorised
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Derived, leaves, mapped
 

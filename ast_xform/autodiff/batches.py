@@ -21,8 +21,8 @@ from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import pop
 from ast_xform.core.records import Record
 from ast_xform.core.types import INT, Array, Opaque, is_inexact, is_tiny, numeric
-from ast_xform.specialise.rerun import Rerun, closed
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.rewrites.rerun import Rerun, closed
+from ast_xform.specialise.rewrites.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback
 

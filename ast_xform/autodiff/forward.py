@@ -21,8 +21,8 @@ from ast_xform.core.intrinsics import pop, push
 from ast_xform.core.types import NotStaticError, numeric, same_shape
 from ast_xform.runtime.arithmetic import add_at, cast
 from ast_xform.specialise import objects
-from ast_xform.specialise.rerun import Rerun
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.rewrites.rerun import Rerun
+from ast_xform.specialise.rewrites.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Compound
 

@@ -39,7 +39,7 @@ from ast_xform.core.types import INT, NotStaticError
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.frames import Frame
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 
 

@@ -20,9 +20,9 @@ from ast_xform.core.form import Program, Var, assigns, make_copy, make_with, ops
 from ast_xform.core.intrinsics import recomputed, throw
 from ast_xform.core.transforms import Request
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric, product
-from ast_xform.specialise.labelled import unlabelled
+from ast_xform.specialise.containers.labelled import unlabelled
 from ast_xform.specialise.recursion import Recursive
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.rewrites.simplify import simplified
 from ast_xform.specialise.values import Callback, Derived
 
 _TAPE = ("new_tape", "push", "pop")

@@ -40,7 +40,7 @@ from ast_xform.core.indexing import items_of
 from ast_xform.core.intrinsics import larger, select, throw
 from ast_xform.core.marks import cut_tape, tape_bytes, tape_length, tape_mark
 from ast_xform.core.types import BOOL, INT, Opaque, Size
-from ast_xform.specialise.simd.accesses import follows
+from ast_xform.specialise.rewrites.simd.accesses import follows
 
 _MEGABYTE, _USUAL_BUDGET = 1 << 20, 32
 _SEGMENTS_IN_BUDGET = 16

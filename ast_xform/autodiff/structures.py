@@ -11,7 +11,8 @@ import numpy as np
 from ast_xform.core.form import Var, typed
 from ast_xform.core.types import NotStaticError, Opaque, is_number, numeric
 from ast_xform.runtime.results import as_dict
-from ast_xform.specialise import hashing, lists, objects
+from ast_xform.specialise import objects
+from ast_xform.specialise.containers import hashing, lists
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import (
     Afterwards,

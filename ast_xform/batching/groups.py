@@ -46,7 +46,7 @@ from ast_xform.core.types import Opaque, Scalar, with_symbols
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.runtime.members import agreed, true_positions
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 
 _SUBSCRIPTS = (op.getitem, op.setitem, add_at)

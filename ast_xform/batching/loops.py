@@ -41,7 +41,7 @@ from ast_xform.passes.counting import CountInWhile
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.exits import SinkExits
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 
 

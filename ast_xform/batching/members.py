@@ -25,9 +25,9 @@ from ast_xform.core.types import (
     is_number,
 )
 from ast_xform.specialise import objects
+from ast_xform.specialise.containers.labelled import unlabelled
 from ast_xform.specialise.control import PathEndsError
-from ast_xform.specialise.labelled import unlabelled
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.rewrites.simplify import simplified
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Derived, Frozen, Outside, Range
 

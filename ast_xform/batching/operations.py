@@ -25,7 +25,7 @@ from ast_xform.runtime.members import agreed, repeated
 from ast_xform.runtime.pairs import paired
 from ast_xform.specialise import calls, objects
 from ast_xform.specialise.algebra import shape_of
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback
 

@@ -26,10 +26,10 @@ from ast_xform.core.types import (
 )
 from ast_xform.runtime.arithmetic import cast
 from ast_xform.specialise.control import keep_all
-from ast_xform.specialise.rerun import Rerun
-from ast_xform.specialise.simplify import simplified
+from ast_xform.specialise.rewrites.rerun import Rerun
+from ast_xform.specialise.rewrites.simplify import simplified
+from ast_xform.specialise.rewrites.tiny import ScalariseTiny
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.tiny import ScalariseTiny
 
 
 def _by_components(s: Specialiser, program: Program) -> Program:

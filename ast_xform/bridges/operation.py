@@ -15,7 +15,7 @@ from ast_xform.api.derivatives import Function, autodiff
 from ast_xform.api.jit import Jitted, jit
 from ast_xform.api.problems import describe
 from ast_xform.core.transforms import Wrt
-from ast_xform.dispatch.trees import is_numeric, leaves, map_leaves
+from ast_xform.dispatch.tape.trees import is_numeric, leaves, map_leaves
 from ast_xform.errors import UnsupportedError
 from ast_xform.frontend.source import function_origin
 

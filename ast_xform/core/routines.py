@@ -12,7 +12,7 @@ from ast_xform.core.types import Type
 class Routine:
     """The `fn` of a call of a function that cannot be inlined. `program` may call it again.
 
-    Native code has none: `specialise.unwinding` makes a loop of each.
+    Native code has none: `specialise.rewrites.unwinding` makes a loop of each.
     """
 
     parameters: tuple[Var, ...]

@@ -15,29 +15,22 @@ import numpy as np
 
 from ast_xform.core.records import lookup, registry
 from ast_xform.core.transforms import Transform
-from ast_xform.dispatch import (
-    builtins,
-    caches,
-    definitions,
-    edges,
-    memory,
-    methods,
-    objects,
-    searches,
-)
-from ast_xform.dispatch.boxes import ATOMS, NUMBERS, Box, bare, call, state
-from ast_xform.dispatch.builtins import HANDLERS
-from ast_xform.dispatch.forwarders import only_forwards_to
-from ast_xform.dispatch.level import Level
-from ast_xform.dispatch.loading import hooks, rewritten
-from ast_xform.dispatch.methods import CONTAINERS
-from ast_xform.dispatch.opaque import call_opaque, opaque
-from ast_xform.dispatch.operands import python_method
-from ast_xform.dispatch.operators import OPERATORS
+from ast_xform.dispatch import definitions
+from ast_xform.dispatch.operations import builtins, edges, memory, methods, objects
+from ast_xform.dispatch.operations.builtins import HANDLERS
+from ast_xform.dispatch.operations.methods import CONTAINERS
+from ast_xform.dispatch.operations.opaque import call_opaque, opaque
+from ast_xform.dispatch.operations.operators import OPERATORS
+from ast_xform.dispatch.operations.primitives import apply
 from ast_xform.dispatch.owners import is_engine, is_followed_module, is_library, is_library_module
-from ast_xform.dispatch.primitives import apply
-from ast_xform.dispatch.reach import Survey, peel
-from ast_xform.dispatch.steps import Hook
+from ast_xform.dispatch.refusals import caches, searches
+from ast_xform.dispatch.rewriting.forwarders import only_forwards_to
+from ast_xform.dispatch.rewriting.loading import hooks, rewritten
+from ast_xform.dispatch.tape.boxes import ATOMS, NUMBERS, Box, bare, call, state
+from ast_xform.dispatch.tape.level import Level
+from ast_xform.dispatch.tape.operands import python_method
+from ast_xform.dispatch.tape.reach import Survey, peel
+from ast_xform.dispatch.tape.steps import Hook
 from ast_xform.errors import Error
 
 partial = functools.partial

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import ATOMS, Box, Run, bare, call, is_inexact, state
-from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.operands import Operands
-from ast_xform.dispatch.reach import Survey
-from ast_xform.dispatch.steps import conjugate
+from ast_xform.dispatch.tape.boxes import ATOMS, Box, Run, bare, call, is_inexact, state
+from ast_xform.dispatch.tape.losses import Loss
+from ast_xform.dispatch.tape.operands import Operands
+from ast_xform.dispatch.tape.reach import Survey
+from ast_xform.dispatch.tape.steps import conjugate
+from ast_xform.dispatch.tape.trees import leaves, with_leaves
 from ast_xform.dispatch.tracing import Trace
-from ast_xform.dispatch.trees import leaves, with_leaves
 
 _PURE = "A checkpointed function must depend only on its arguments, and must not write to them."
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Run, bare, call, is_inexact
-from ast_xform.dispatch.level import Level
-from ast_xform.dispatch.operands import Operands
-from ast_xform.dispatch.steps import Elementwise, conjugate
+from ast_xform.dispatch.tape.boxes import Run, bare, call, is_inexact
+from ast_xform.dispatch.tape.level import Level
+from ast_xform.dispatch.tape.operands import Operands
+from ast_xform.dispatch.tape.steps import Elementwise, conjugate
 
 
 class Sweep(NamedTuple):

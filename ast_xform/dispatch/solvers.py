@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import bare, call, quietly, state
-from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.reach import Survey
+from ast_xform.dispatch.tape.boxes import bare, call, quietly, state
+from ast_xform.dispatch.tape.losses import Loss
+from ast_xform.dispatch.tape.reach import Survey
 from ast_xform.runtime.arithmetic import stop_gradient
 
 _ROUGHEST, _TINY = 0.02, 1e-6  # how far a root may be off, relatively and absolutely

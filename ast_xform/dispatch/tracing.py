@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.dispatch.boxes import Box, Run, bare, is_inexact, quietly, state
 from ast_xform.dispatch.calls import callee
-from ast_xform.dispatch.level import Level, runner
-from ast_xform.dispatch.losses import Loss
-from ast_xform.dispatch.methods import item
-from ast_xform.dispatch.objects import Named
-from ast_xform.dispatch.places import Buffer, Place, zeros
-from ast_xform.dispatch.reach import Release, Survey
-from ast_xform.dispatch.steps import conjugate
-from ast_xform.dispatch.trees import is_numeric, leaves, map_leaves, with_leaves
+from ast_xform.dispatch.operations.methods import item
+from ast_xform.dispatch.operations.objects import Named
+from ast_xform.dispatch.tape.boxes import Box, Run, bare, is_inexact, quietly, state
+from ast_xform.dispatch.tape.level import Level, runner
+from ast_xform.dispatch.tape.losses import Loss
+from ast_xform.dispatch.tape.places import Buffer, Place, zeros
+from ast_xform.dispatch.tape.reach import Release, Survey
+from ast_xform.dispatch.tape.steps import conjugate
+from ast_xform.dispatch.tape.trees import is_numeric, leaves, map_leaves, with_leaves
 
 
 class Trace:

@@ -10,12 +10,12 @@ from ast_xform.api.compiling import Compilation
 from ast_xform.core.form import Op, Program, Stmt, ops, walk
 from ast_xform.core.intrinsics import independent
 from ast_xform.errors import Origin
-from ast_xform.native.call_outs import is_call_out, prefers_library
-from ast_xform.native.fusion import Group
 from ast_xform.native.kernel import lowered
 from ast_xform.native.loader.processor import lanes
-from ast_xform.native.lowering import Lowering
-from ast_xform.native.tasks import Sweep
+from ast_xform.native.lowering.call_outs import is_call_out, prefers_library
+from ast_xform.native.lowering.walk import Lowering
+from ast_xform.native.nests.fusion import Group
+from ast_xform.native.nests.tasks import Sweep
 
 Placed = tuple[Origin | None, str, str | None]  # a place in the source, where it runs, and why
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from ast_xform.api.transformed import Transformed
-from ast_xform.dispatch.boxes import bare, state
-from ast_xform.dispatch.loading import is_rewritten
+from ast_xform.dispatch.rewriting.loading import is_rewritten
+from ast_xform.dispatch.tape.boxes import bare, state
 from ast_xform.errors import Origin
 from ast_xform.explaining.report import Explanation
 from ast_xform.frontend.origins import frame_origin, is_own_file, source_map_of

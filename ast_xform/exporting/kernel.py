@@ -44,13 +44,13 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native.classes import by_class
 from ast_xform.native.formulas import formula_of
-from ast_xform.native.preparing import prepared
-from ast_xform.native.scalars import bits
+from ast_xform.native.lowering.scalars import bits
+from ast_xform.native.preparing.primitives import prepared
 from ast_xform.passes.dead_code import DropDeadCode
 from ast_xform.passes.describing import describe
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import cast, chain, extent
-from ast_xform.specialise.classes import with_tagged_outputs
+from ast_xform.specialise.rewrites.classes import with_tagged_outputs
 
 _PLAIN = (np.empty, np.zeros, np.ones, np.arange, op.setitem, extent)
 _WIDE = (np.dtype(np.float64), np.dtype(np.int64))

@@ -23,7 +23,7 @@ from ast_xform.core.types import NotStaticError, as_axes, numeric
 from ast_xform.emit.nesting import Nesting
 from ast_xform.native.formulas import is_known
 from ast_xform.runtime.arithmetic import add_at, cast, chain, stop_gradient, unbroadcast
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Callback
 

@@ -16,7 +16,7 @@ from ast_xform.core.form import Block
 from ast_xform.core.transforms import Transform
 from ast_xform.core.types import is_number
 from ast_xform.core.wrt import resolve_wrt
-from ast_xform.dispatch.trees import leaves, map_leaves
+from ast_xform.dispatch.tape.trees import leaves, map_leaves
 from ast_xform.errors import UnsupportedError
 from ast_xform.exporting.assumptions import refusal
 from ast_xform.exporting.linking import is_available

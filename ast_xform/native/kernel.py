@@ -14,15 +14,15 @@ from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.native import machine
-from ast_xform.native.arrays import Buffer, Source, View
 from ast_xform.native.backups import Part, spelled_part, written_parts
 from ast_xform.native.classes import by_class
 from ast_xform.native.code import KERNEL_GLOBALS
 from ast_xform.native.loader.workspace import Workspace
-from ast_xform.native.lowering import Lowering
-from ast_xform.native.preparing import check_dtype, prepared
+from ast_xform.native.lowering.walk import Lowering
+from ast_xform.native.nests.arrays import Buffer, Source, View
+from ast_xform.native.preparing.primitives import check_dtype, prepared
 from ast_xform.runtime.pairs import complex_from_row, from_row, from_rows
-from ast_xform.specialise.classes import with_tagged_outputs
+from ast_xform.specialise.rewrites.classes import with_tagged_outputs
 from ast_xform.specialise.specialiser import Specialiser
 
 

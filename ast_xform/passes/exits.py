@@ -56,7 +56,7 @@ class SinkExits(Pass):
         return [] if stmt in self.dropped else super().statement(stmt)
 
     def _results(self, loop: Stmt, branch: Stmt) -> dict[Var, Block]:
-        """The carried numbers that only the branch sets, with the three copies that pass them on."""
+        """The carried numbers that only the branch sets, with the three copies that pass each."""
         flow, found, others = self.flow, {}, _copies(branch.orelse)
         for var, end in _copies(loop.body).items():
             merged = end.op.args[0]

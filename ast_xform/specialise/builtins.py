@@ -17,7 +17,8 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise import hashing, iteration, labelled, layouts, lists, objects, texts
+from ast_xform.specialise import iteration, objects
+from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
     Callback,

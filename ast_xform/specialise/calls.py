@@ -16,11 +16,12 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
-from ast_xform.specialise import algebra, builtins, labelled, objects
+from ast_xform.specialise import algebra, builtins, objects
 from ast_xform.specialise.builder import without_symbols_after
+from ast_xform.specialise.containers import labelled
+from ast_xform.specialise.containers.lists import as_array
 from ast_xform.specialise.frames import Code, Frame, code_of
 from ast_xform.specialise.iteration import Suspended
-from ast_xform.specialise.lists import as_array
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,

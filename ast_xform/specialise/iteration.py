@@ -16,7 +16,8 @@ from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
-from ast_xform.specialise import hashing, labelled, layouts, lists, objects, texts
+from ast_xform.specialise import objects
+from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.control import Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.merging import same

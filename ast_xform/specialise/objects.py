@@ -21,7 +21,7 @@ from ast_xform.core.types import FaultyCallError, NotStaticError, Opaque, is_num
 from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.pairs import paired
-from ast_xform.specialise import hashing, labelled, layouts, lists, texts
+from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (

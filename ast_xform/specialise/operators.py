@@ -17,7 +17,8 @@ from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, hashing, iteration, layouts, lists, objects, texts
+from ast_xform.specialise import calls, iteration, objects
+from ast_xform.specialise.containers import hashing, layouts, lists, texts
 from ast_xform.specialise.values import (
     Callback,
     Character,

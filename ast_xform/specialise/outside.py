@@ -31,7 +31,7 @@ from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr
 from ast_xform.runtime.devices import host_twin, is_on_device
 from ast_xform.runtime.results import code_points
-from ast_xform.specialise import labelled
+from ast_xform.specialise.containers import labelled
 from ast_xform.specialise.policy import MISS, Policy, is_library
 from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows, Text
 

@@ -20,9 +20,9 @@ from ast_xform.specialise.frames import Code, Frame
 from ast_xform.specialise.merging import Paths, Slot, assignments, frozen, instantiate, same
 from ast_xform.specialise.objects import usable
 from ast_xform.specialise.outside import Reader
-from ast_xform.specialise.rerun import closed
+from ast_xform.specialise.rewrites.rerun import closed
+from ast_xform.specialise.rewrites.unwinding import unwound
 from ast_xform.specialise.specialiser import Specialiser
-from ast_xform.specialise.unwinding import unwound
 from ast_xform.specialise.values import NOTHING, Ref, leaves, mapped
 
 _DEEPEST_INLINED, _MOST_WIDENINGS = 8, 12

@@ -15,7 +15,7 @@ from typing import Any
 import gast
 
 from ast_xform.core.records import definition
-from ast_xform.dispatch.trees import remake_tuple
+from ast_xform.dispatch.tape.trees import remake_tuple
 from ast_xform.frontend.loading import identifiers
 from ast_xform.frontend.naming import Names
 from ast_xform.frontend.quoting import constant, name, quote, quote_expr

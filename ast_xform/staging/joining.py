@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ast_xform.dispatch.trees import children, remake_tuple
+from ast_xform.dispatch.tape.trees import children, remake_tuple
 from ast_xform.staging.backend import Spec
 from ast_xform.staging.objects import is_users_object
 from ast_xform.staging.session import MISSING, Place, Session, refuse, running

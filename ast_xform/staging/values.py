@@ -14,7 +14,7 @@ from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-from ast_xform.dispatch.trees import children, remake_tuple
+from ast_xform.dispatch.tape.trees import children, remake_tuple
 from ast_xform.errors import Origin
 from ast_xform.staging.session import Place, here, now, refuse, refuse_error, running
 

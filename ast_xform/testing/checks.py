@@ -10,9 +10,9 @@ import numpy as np
 
 from ast_xform.api.derivatives import jvp, vjp
 from ast_xform.core.records import Record, lookup
-from ast_xform.dispatch.boxes import bare, call, is_inexact
-from ast_xform.dispatch.primitives import accepts
-from ast_xform.dispatch.trees import leaves, with_leaves
+from ast_xform.dispatch.operations.primitives import accepts
+from ast_xform.dispatch.tape.boxes import bare, call, is_inexact
+from ast_xform.dispatch.tape.trees import leaves, with_leaves
 
 Flat = Callable[..., list[Any]]  # from floating leaves to floating leaves
 _MODES = ("forward", "reverse")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import map_leaves
+from ast_xform.dispatch.tape.trees import map_leaves
 from ast_xform.native.machine import ptx
 from ast_xform.runtime.devices import is_on_device, to_host
 from tests.batching import pretend_cupy

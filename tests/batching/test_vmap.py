@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import leaves
+from ast_xform.dispatch.tape.trees import leaves
 from ast_xform.testing.programs import program
 from tests.batching.programs import CASES, N, P, V, X, Y, branches, early_return, newton, two_loops
 

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import leaves
+from ast_xform.dispatch.tape.trees import leaves
 
 
 def assert_same(got, want, rtol=1e-7):

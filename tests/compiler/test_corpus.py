@@ -6,7 +6,7 @@ import io
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import map_leaves
+from ast_xform.dispatch.tape.trees import map_leaves
 from tests.compiler.checks import assert_same, specialised
 from tests.corpus import derivatives, semantics
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import leaves
+from ast_xform.dispatch.tape.trees import leaves
 
 
 def normal(*shape):

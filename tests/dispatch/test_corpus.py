@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.boxes import call
-from ast_xform.dispatch.trees import leaves, map_leaves
+from ast_xform.dispatch.tape.boxes import call
+from ast_xform.dispatch.tape.trees import leaves, map_leaves
 from ast_xform.testing import check_grads
 from tests.corpus import derivatives, semantics
 

@@ -5,7 +5,7 @@ import pytest
 
 import ast_xform as ax
 from ast_xform.api.jit import jit
-from ast_xform.dispatch.trees import leaves
+from ast_xform.dispatch.tape.trees import leaves
 from tests.library.catalogue import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")

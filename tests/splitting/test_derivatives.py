@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.api import regions
+from ast_xform.api.split import regions
 from tests.compiler.checks import differences
 from tests.splitting.test_jit import places
 

@@ -10,7 +10,7 @@ import pytest
 
 import ast_xform as ax
 from ast_xform import toolkit
-from ast_xform.api import regions, work
+from ast_xform.api.split import regions, work
 from ast_xform.testing.programs import Program, program
 from tests.compiler.checks import assert_same
 

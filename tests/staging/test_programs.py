@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
-from ast_xform.dispatch.trees import leaves
+from ast_xform.dispatch.tape.trees import leaves
 from ast_xform.testing.recording import RecordingBackend
 from tests.staging import masked, objects, programs  # noqa: F401 (they add to PROGRAMS)
 from tests.staging.programs import PROGRAMS

@@ -21,7 +21,7 @@ from ast_xform.runtime.arithmetic import add_at, cast, chain, extent, stop_gradi
 from ast_xform.runtime.devices import device_twin, to_host
 from ast_xform.runtime.members import repeated, strictly, whole_numbers
 from ast_xform.specialise import objects
-from ast_xform.specialise.rerun import Rerun
+from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 
 # Each is written with operators and methods, or with functions that NumPy hands on to CuPy.

@@ -15,12 +15,12 @@ import numpy as np
 from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.core.form import Program, Stmt, ops
 from ast_xform.core.types import NotStaticError
-from ast_xform.native.call_outs import is_call_out
 from ast_xform.native.code import KERNEL_GLOBALS
 from ast_xform.native.kernel import argument_type, lowered
-from ast_xform.native.lowering import Lowering
+from ast_xform.native.lowering.call_outs import is_call_out
+from ast_xform.native.lowering.walk import Lowering
 from ast_xform.native.machine import ptx
-from ast_xform.native.preparing import prepared
+from ast_xform.native.preparing.primitives import prepared
 from ast_xform.specialise.specialiser import Specialiser
 
 _THREADS_IN_A_BLOCK = 128

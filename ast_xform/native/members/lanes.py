@@ -34,16 +34,17 @@ from ast_xform.core.form import (
 from ast_xform.core.indexing import items_of, parts_of
 from ast_xform.core.intrinsics import pop, push, throw
 from ast_xform.core.types import NotStaticError, Opaque
-from ast_xform.native import formulas, indexing, operations
-from ast_xform.native.arrays import Buffer, Source, View
+from ast_xform.native import formulas
 from ast_xform.native.code import Int, dtype_name, literal
-from ast_xform.native.loops import VECTOR_DTYPES
+from ast_xform.native.lowering import indexing, operations
+from ast_xform.native.lowering.scalars import scalar_operation
 from ast_xform.native.machine import LANES
-from ast_xform.native.scalars import scalar_operation
+from ast_xform.native.nests.arrays import Buffer, Source, View
+from ast_xform.native.nests.loops import VECTOR_DTYPES
 from ast_xform.runtime.arithmetic import add_at
 
 if TYPE_CHECKING:
-    from ast_xform.native.lowering import Lowering
+    from ast_xform.native.lowering.walk import Lowering
 
 _CHEAP_BRANCH = 12  # a side that costs no more is run without asking whether any lane takes it
 _MOST_PUSHED = 20  # in one instruction

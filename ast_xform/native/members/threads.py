@@ -11,15 +11,15 @@ import gast
 from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.core.form import Block, Stmt, blocks, is_loop, ops
 from ast_xform.core.intrinsics import push
-from ast_xform.native.call_outs import is_call_out
 from ast_xform.native.code import Int
 from ast_xform.native.loader.workspace import OWN_SLOTS
+from ast_xform.native.lowering.call_outs import is_call_out
 from ast_xform.native.machine import LANES
 from ast_xform.native.members.lanes import Lanes, cost_of
 from ast_xform.native.members.queues import Queues
 
 if TYPE_CHECKING:
-    from ast_xform.native.lowering import Lowering
+    from ast_xform.native.lowering.walk import Lowering
 
 _MOST_CHUNKS = 16
 _TURNS = 8  # runs of members that each chunk takes, so that costly neighbours are spread out

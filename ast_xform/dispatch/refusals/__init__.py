@@ -1,0 +1,1 @@
+"""Code whose arithmetic would give the wrong derivative without a word."""

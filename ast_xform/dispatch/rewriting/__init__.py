@@ -1,0 +1,1 @@
+"""A function's dispatched version: writing, loading and showing it."""

@@ -1,0 +1,1 @@
+"""Lazy arrays, and the fused nests of SIMD loops that compute them."""

@@ -1,0 +1,1 @@
+"""Rewrites of the core form that come just before lowering."""

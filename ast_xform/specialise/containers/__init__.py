@@ -1,0 +1,1 @@
+"""Lists, dicts, sets, strings and Series whose contents are known only at run time."""

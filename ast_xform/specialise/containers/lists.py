@@ -1,0 +1,307 @@
+"""Lists whose length is known only at run time. Their items are kept as the rows of an array."""
+
+from __future__ import annotations
+
+import operator as op
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.core.form import Var, next_serial, typed
+from ast_xform.core.intrinsics import larger, select
+from ast_xform.core.tags import class_of, may_be_narrow, of_class
+from ast_xform.core.types import (
+    Array,
+    NotStaticError,
+    Scalar,
+    as_extent,
+    is_number,
+    numeric,
+    same_extent,
+)
+from ast_xform.runtime.arithmetic import unchanged
+from ast_xform.runtime.results import CLASSES, as_arrays, as_list, as_tuples
+from ast_xform.specialise.containers import layouts
+from ast_xform.specialise.containers.layouts import Layout, Owned, columns, unchecked
+from ast_xform.specialise.values import Afterwards, Rows, common_kind
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.specialiser import Specialiser
+
+_FIRST_CAPACITY = 16
+
+
+def _each(s: Specialiser, rows: Rows, change: Callable[[Var], Var], count: Any) -> Rows:
+    """The rows with one change made to each of their arrays."""
+    if rows.kind == "tuples":
+        return replace(rows, array=tuple(_each(s, part, change, count) for part in columns(rows)))
+    array = change(rows.array)
+    with unchecked(s):
+        return replace(rows, array=array, count=count, tags=rows.tags and change(rows.tags))
+
+
+def _blank(s: Specialiser, layout: Layout, capacity: Any, count: Any) -> Rows:
+    if isinstance(layout.row, tuple):
+        return Rows(tuple(_blank(s, part, capacity, count) for part in layout.row), None, "tuples")
+    shape = (capacity, *map(s.extent_of, layout.row.shape))
+    array = s.emit(np.empty, shape, layout.row.dtype.type)
+    tags = s.emit(np.empty, shape, np.int8) if layout.is_tagged else None
+    return Rows(array, count, layout.kind, layout.classes, tags)
+
+
+def as_rows(s: Specialiser, contents: Any, layout: Layout, expected: Any = None) -> Rows:
+    """A list's contents in that layout. New rows have room for `expected` more items."""
+    if isinstance(contents, Rows):
+        return layouts.widened(s, contents, layout)
+    room = _FIRST_CAPACITY if expected is None else expected
+    rows = _blank(s, layout, s.call(op.add, room, len(contents) + 1), len(contents))
+    for position, value in enumerate(contents):
+        rows = _stored(s, rows, position, layouts.sketch(s, value, holders=1))
+    return rows
+
+
+def in_memory(s: Specialiser, contents: Any, *coming: Any) -> Rows:
+    """A list's contents as rows, which can also take these sketches."""
+    if isinstance(contents, Rows) and not (s.native and coming):
+        return contents
+    return as_rows(s, contents, layouts.common(s, contents, coming, next_serial()), 0)
+
+
+def _operand(s: Specialiser, sketch: Any) -> Any:
+    if isinstance(sketch, Owned):
+        return _operand(s, sketch.contents)
+    if isinstance(sketch, Rows):
+        _each(s, sketch, lambda array: s.emit(unchanged, array), None)
+        return as_array(s, sketch)
+    is_sequence = isinstance(sketch, (list, tuple))
+    return s.emit(np.array, [_operand(s, part) for part in sketch]) if is_sequence else sketch
+
+
+def _stored(s: Specialiser, rows: Rows, position: Any, sketch: Any) -> Rows:
+    """Put an item in a row. The rows may then be of another kind."""
+    if rows.kind == "tuples":
+        if type(sketch) is not tuple or len(sketch) != len(rows.array):
+            raise NotStaticError("the items of a list of unknown length are not alike")
+        pairs = zip(columns(rows), sketch, strict=True)
+        return replace(rows, array=tuple(_stored(s, c, position, x) for c, x in pairs))
+    if isinstance(sketch, Owned) and rows.kind == "lists":
+        return _stored_list(s, rows, position, sketch.contents)
+    value, place = _operand(s, sketch), _used(s, rows, rows.array)
+    type_, dtype = numeric(typed(value)), rows.array.type.dtype
+    if rows.classes:
+        s.emit(op.setitem, place, position, value)
+        if rows.tags:
+            with unchecked(s):
+                tag = s.emit(class_of, value, dtype)
+                s.emit(op.setitem, _used(s, rows, rows.tags), position, tag)
+        return rows
+    widens = isinstance(type_, Scalar) and type_.dtype.kind == "i" and dtype == np.float64
+    is_rounded = widens and is_number(value) and abs(value) > 2**53
+    kind = common_kind(rows.kind, layouts.kind_of(s, sketch))
+    if is_rounded or not (kind and (type_.dtype == dtype or widens)):
+        raise NotStaticError("the items of a list of unknown length are not alike")
+    is_boxed = isinstance(type_, Array) and not type_.shape
+    if is_boxed or len(type_.shape) + 1 != len(place.type.shape):
+        raise NotStaticError("the items of a list of unknown length have different ranks")
+    for own, wanted in zip(s.shape(value), s.shape(place)[1:], strict=True):
+        if s.call(op.ne, own, wanted) is not False:
+            raise NotStaticError("the items of a list of unknown length may differ in shape")
+    s.emit(op.setitem, place, position, s.emit(unchanged, value) if type_.shape else value)
+    return rows if kind == rows.kind else replace(rows, kind=kind)
+
+
+def _stored_list(s: Specialiser, rows: Rows, position: Any, contents: Any) -> Rows:
+    inner = Layout(Array(rows.array.type.dtype, ()), "mixed", rows.classes)
+    given = as_rows(s, contents, inner, 0)
+    _give_up_if(s, s.call(op.ne, length(s, given), s.extent(rows.array, 1)))
+    s.emit(op.setitem, rows.array, position, used(s, given))
+    if rows.tags:
+        with unchecked(s):
+            s.emit(op.setitem, rows.tags, position, _used(s, given, given.tags))
+    return rows
+
+
+def _give_up_if(s: Specialiser, test: Any) -> None:
+    if test is True:
+        raise NotStaticError("the items of a list of unknown length are not alike")
+    s.branch(test, lambda: s.fail(ValueError), lambda: None)
+
+
+def _with_room(array: Any, count: int) -> Any:
+    if count == len(array):
+        array = np.concatenate([array, np.empty((count + 1, *array.shape[1:]), array.dtype)])
+    return array
+
+
+def appended(s: Specialiser, rows: Rows, sketch: Any) -> Rows:
+    rows, count = in_memory(s, rows, sketch), length(s, rows)
+    rows = _each(s, rows, lambda array: s.call(_with_room, array, count), None)
+    with unchecked(s, s.native and rows.kind not in ("lists", "nested")):
+        rows = _stored(s, rows, count, sketch)
+    return _each(s, rows, lambda array: array, s.call(op.add, count, 1))
+
+
+def replaced(s: Specialiser, rows: Rows, index: Any, sketch: Any) -> Rows:
+    if isinstance(index, slice) or rows.kind == "lists":
+        raise NotStaticError("a slice or a row of a list of unknown length is assigned")
+    return _stored(s, in_memory(s, rows, sketch), _position(index), sketch)
+
+
+def with_cell(s: Specialiser, rows: Rows, index: tuple[Any, Any], value: Any) -> Rows:
+    """`table[i][j] = value`."""
+    if isinstance(index[1], slice) or not layouts.is_scalar(value):
+        raise NotStaticError("a row of a table is given something other than a number")
+    return _stored(s, in_memory(s, rows, layouts.Cell(value)), tuple(map(_position, index)), value)
+
+
+def shortened(s: Specialiser, rows: Rows, *, at_front: bool) -> Rows:
+    """Without the first item or the last, which must exist."""
+    if rows.kind == "lists":
+        raise NotStaticError("a row is taken out of a table")
+    count = s.call(larger, s.call(op.sub, length(s, rows), 1), 0)
+    rest = slice(1, None)
+    return _each(
+        s, rows, lambda array: s.emit(op.getitem, array, rest) if at_front else array, count
+    )
+
+
+def filled(s: Specialiser, value: Any, count: Any) -> Rows:
+    """`[value] * count`."""
+    if not layouts.is_scalar(value):
+        raise NotStaticError("a list of objects is repeated an unknown number of times")
+    layout = layouts.common(s, (value,), (), next_serial())
+    count = count if s.call(op.ge, count, 0) is True else s.call(max, count, 0)
+    rows = _stored(s, _blank(s, layout, count, None), slice(None), value)
+    return _counted(s, rows)
+
+
+def _counted(s: Specialiser, rows: Rows) -> Rows:
+    """Rows with a count, which can be merged with those that have been appended to."""
+    return _each(s, rows, lambda array: array, length(s, rows)) if s.native else rows
+
+
+def table(s: Specialiser, items: Sequence[Any]) -> Rows:
+    """Rows for looking up one of some numbers at run time."""
+    if s.native and items:
+        rows = in_memory(s, tuple(items))
+        if rows.classes or rows.kind == "tuples":
+            return rows
+    elif (
+        all(map(layouts.is_scalar, items))
+        and len({numeric(x).dtype.kind for x in typed(items)}) == 1
+    ):
+        return Rows(s.emit(np.array, items), None, layouts.common(s, items, (), next_serial()).kind)
+    raise NotStaticError("a position in a container of unlike items is not a constant")
+
+
+def length(s: Specialiser, rows: Rows) -> Any:
+    if rows.kind == "tuples":
+        return length(s, columns(rows)[0])
+    return s.extent(rows.array, 0) if rows.count is None else rows.count
+
+
+def _used(s: Specialiser, rows: Rows, array: Var) -> Var:
+    if rows.count is None or same_extent(as_extent(typed(rows.count)), array.type.shape[0]):
+        return array
+    return s.emit(op.getitem, array, slice(None, rows.count))
+
+
+def used(s: Specialiser, rows: Rows) -> Var:
+    """The items as an array, which is a view where it can be."""
+    if rows.kind == "tuples":
+        return s.call(np.stack, tuple(as_array(s, part) for part in columns(rows)), 1)
+    return _used(s, rows, rows.array)
+
+
+def as_array(s: Specialiser, rows: Rows, dtype: Any = None) -> Any:
+    """The items in a new array. A kernel gives up where NumPy's has another dtype or rank."""
+    array = used(s, rows)
+    own = array.type.dtype
+    is_nested = len(array.type.shape) > 1
+    if s.native and (is_nested or (dtype is None and own != np.float64)):
+        _give_up_if(s, s.call(op.eq, length(s, rows), 0))
+    elif is_nested and rows.kind != "tuples" and not s.has_items(rows):
+        raise NotStaticError("the array of a list's rows has one axis if the list stays empty")
+    if rows.tags and dtype is None:
+        wide = tuple(k for k, cls in enumerate(CLASSES) if np.dtype(cls) == own)
+        is_widest = own in (np.float64, np.complex128)
+        flags = [s.emit(may_be_narrow, own, rows.classes, x) for x in (True, not is_widest)]
+        s.call(_check_dtype, array, _used(s, rows, rows.tags), wide, is_widest, *flags)
+    return s.emit(np.copy, array) if dtype is None else s.emit(np.array, array, dtype)
+
+
+def _check_dtype(
+    array: Any, tags: Any, wide: tuple[int, ...], one_will_do: bool, is_open: bool, by_tag: bool
+) -> None:
+    """Where only zeros can be of another dtype, as sums of no terms are, no tags are needed."""
+    if is_open:
+        is_wide = tags == wide[0] if by_tag else array != 0
+        if by_tag:
+            for tag in wide[1:]:
+                is_wide = is_wide | (tags == tag)
+        if array.size > 0 and not (np.any(is_wide) if one_will_do else np.all(is_wide)):
+            raise TypeError
+
+
+def copied(s: Specialiser, rows: Rows, index: Any = slice(None)) -> Rows:
+    """The contents of a new list, of the items at a slice or at an array of positions."""
+    if rows.kind == "lists":
+        raise NotStaticError("a table's rows are put in another list")
+    count = slice(None, length(s, rows))
+
+    def picked(array: Var) -> Any:
+        return s.emit(np.copy, s.emit(op.getitem, s.emit(op.getitem, array, count), index))
+
+    return _counted(s, _each(s, rows, picked, None))
+
+
+def returned(s: Specialiser, rows: Rows) -> Afterwards:
+    """How Python makes the list, once the rows have been computed."""
+    if rows.kind == "tuples":
+        return Afterwards(as_tuples, tuple(returned(s, part) for part in columns(rows)), {})
+    if len(rows.array.type.shape) > 1 and rows.kind == "numpy":
+        return Afterwards(as_arrays, (s.emit(np.copy, used(s, rows)),), {})
+    if len(rows.array.type.shape) > 1 and rows.kind != "lists":
+        raise NotStaticError("a list of unknown length holds more than numbers")
+    tags = rows.tags and s.emit(np.copy, _used(s, rows, rows.tags))
+    is_python = layouts.element_kind(rows) == "python"
+    return Afterwards(as_list, (s.emit(np.copy, used(s, rows)), tags, is_python), {})
+
+
+def _position(index: Any) -> Any:
+    if not isinstance(index, slice) and numeric(typed(index)).shape:
+        raise NotStaticError("a list is indexed by an array")
+    return index
+
+
+def row(s: Specialiser, rows: Rows, position: Any) -> Rows:
+    """A view of one row of a table."""
+    with unchecked(s):
+        array, tags = (x and s.emit(op.getitem, x, position) for x in (rows.array, rows.tags))
+    return Rows(array, None, layouts.element_kind(rows), rows.classes, tags)
+
+
+def item(s: Specialiser, rows: Rows, index: Any) -> Any:
+    """One item, or the contents of a new list for a slice."""
+    if isinstance(index, slice):
+        return copied(s, rows, index)
+    if rows.kind == "tuples":
+        return tuple(item(s, part, index) for part in columns(rows))
+    found = s.emit(op.getitem, used(s, rows), _position(index))
+    if rows.kind in ("nested", "lists"):
+        raise NotStaticError("a list of unknown length that holds sequences is indexed")
+    if found.is_array:
+        return s.emit(unchanged, s.emit(np.copy, found))
+    if rows.tags:
+        with unchecked(s):
+            tag = s.emit(op.getitem, _used(s, rows, rows.tags), index)
+        return s.emit(of_class, found, tag, rows.classes)
+    python_type = layouts.python_class(found.type.dtype)
+    if rows.kind == "mixed" and s.native:
+        raise NotStaticError("the class of a list's items depends on the path taken")
+    if rows.kind == "mixed" and python_type is not float:
+        # Typed as either class, it gets Python's checks, and no promotion rests on its class.
+        return s.emit(select, True, found, s.call(python_type, found))
+    return s.call(python_type, found) if rows.kind == "python" else found

@@ -1,0 +1,1 @@
+"""Rewrites of the core form that need new code typed, so they specialise it again."""

@@ -1,0 +1,332 @@
+"""Running a loop's body once, on values that hold all of its iterations."""
+
+from __future__ import annotations
+
+import itertools
+import operator as op
+from typing import TYPE_CHECKING, Any
+
+import gast
+import numpy as np
+
+from ast_xform.analysis.effects import raises_on_values
+from ast_xform.core.form import (
+    COPY,
+    Block,
+    Op,
+    Span,
+    Stmt,
+    Var,
+    assigns,
+    blocks,
+    is_exit,
+    is_loop,
+    reads,
+    typed,
+    walk,
+)
+from ast_xform.core.intrinsics import TEXT, larger, require, running_total, select, smaller, throw
+from ast_xform.core.types import numeric
+from ast_xform.runtime.arithmetic import add_at, cast, extent
+from ast_xform.specialise.control import keep_all
+from ast_xform.specialise.frames import Frame
+from ast_xform.specialise.rewrites.simd.accesses import Accesses
+from ast_xform.specialise.rewrites.simd.lanes import (
+    Affine,
+    DependentError,
+    Lanes,
+    Part,
+    Total,
+    is_array,
+    varies,
+)
+
+if TYPE_CHECKING:
+    from ast_xform.specialise.rewrites.simd.choosing import Vectorise
+
+_COST_OF_MATHS = 10  # in arithmetic operations
+_LARGEST_FACTOR = 1 << 20
+_SAFE_ON_INTEGERS = (op.add, op.sub, op.neg, op.mod, op.floordiv, abs, larger, smaller, select)
+_ONLY_ON_SCALARS = (int, bool, round, op.index)
+_ARRAY_FORMS: dict[Any, Any] = {
+    select: np.where,
+    op.not_: np.logical_not,
+    op.truth: np.copy,
+    float: lambda x: cast(x, np.float64),
+    larger: lambda a, b: np.where(b > a, b, a),
+    smaller: lambda a, b: np.where(b < a, b, a),
+}
+
+
+class Body:
+    """`span` ends at the value that the index would have after its last iteration."""
+
+    def __init__(self, outer: Vectorise, loop: Stmt, span: Span, count: Any) -> None:
+        self.outer, self.s, self.memory, self.loop = outer, outer.s, outer.memory, loop
+        self.count = count
+        self.values: dict[Var, Any] = {loop.target.var: Affine(*span[:3], is_index=True)}
+        self.mask: Any = True  # the iterations that reach the current statement
+        self.gain = 0  # arithmetic that becomes SIMD, less the cost of moving data for it
+        self.is_nested = any(map(is_loop, walk(loop.body)))
+        self.accesses = Accesses(self)
+
+    def emit(self) -> dict[Var, Any]:
+        """Emit the array operations, and return the final value of each sum."""
+        carried = self._carried(self.loop)
+        self.values |= {var: Total(var) for var in carried}
+        self.varying = _varying(self.loop, {self.loop.target.var, *carried})
+        self.block(self.loop.body)
+        self.accesses.finish()
+        if self.gain <= 0:
+            raise DependentError
+        return {var: self._summed(var) for var in carried}
+
+    def _carried(self, loop: Stmt) -> list[Var]:
+        flow = self.memory.flow
+        assigned = dict.fromkeys(var for stmt in walk(loop.body) for var in assigns(stmt))
+        carried = [var for var in assigned if flow.birth(var) < flow.start[loop]]
+        if any(var.is_array for var in carried):
+            raise DependentError
+        return carried
+
+    def _terms(self, var: Var) -> Total:
+        total = self.values[var]
+        if not (isinstance(total, Total) and total.variable is var):
+            raise DependentError
+        return total
+
+    def _summed(self, var: Var) -> Any:
+        s, total, value = self.s, self._terms(var), self.outer.whole(var)
+        if total.terms and not self.outer.reorders:
+            return s.call(running_total, (value, *total.terms), total.is_python)
+        for term in total.terms:
+            value = s.call(op.add, value, s.call(np.sum, term))
+        return value
+
+    # Values
+
+    def get(self, operand: Any) -> Any:
+        if isinstance(operand, slice):
+            return slice(*map(self.get, (operand.start, operand.stop, operand.step)))
+        if not isinstance(operand, Var):
+            return operand
+        return self.values[operand] if operand in self.values else self.outer.whole(operand)
+
+    def spread(self, value: Any) -> Any:
+        """An array with a number for each iteration, or the one number that they share."""
+        s = self.s
+        if isinstance(value, Affine):
+            steps = s.emit(np.arange, self.count)
+            steps = steps if value.step == 1 else s.call(op.mul, steps, value.step)
+            return s.call(op.add, steps, value.first)
+        if isinstance(value, (Total, Part)) or is_array(value):
+            raise DependentError
+        return value.array if isinstance(value, Lanes) else value
+
+    def _full(self, numbers: Any) -> Any:
+        return self.s.emit(np.broadcast_to, numbers, (self.count,))
+
+    def masked(self, numbers: Any, otherwise: Any) -> Any:
+        return (
+            numbers if self.mask is True else self.s.call(np.where, self.mask, numbers, otherwise)
+        )
+
+    def _narrowed(self, mask: Any, test: Any) -> Any:
+        return test if mask is True else self.s.call(np.logical_and, mask, test)
+
+    def _require(self, holds: Any) -> None:
+        self.s.emit(require, self._full(self.masked(holds, True)))
+
+    def _lanes(self, numbers: Any, var: Var) -> Lanes:
+        if numeric(typed(numbers)).dtype != var.type.dtype:
+            raise DependentError
+        array = numbers if numeric(typed(numbers)).shape else self._full(numbers)
+        array.label = array.label or var.label
+        return Lanes(array)
+
+    # Statements
+
+    def block(self, stmts: Block) -> None:
+        for stmt in stmts:
+            self.s.origin = stmt.origin
+            if stmt.op:
+                self._operation(stmt.op)
+            elif isinstance(stmt, gast.If):
+                self._branch(stmt)
+            elif is_loop(stmt):
+                self._inner_loop(stmt)
+            else:
+                raise DependentError
+
+    def _branch(self, stmt: Stmt) -> None:
+        s, test = self.s, self.spread(self.get(stmt.test.var))
+        mask, before, sides = self.mask, self.values, []
+        for taken, block in ((test, stmt.body), (s.call(np.logical_not, test), stmt.orelse)):
+            self.values, self.mask = dict(before), self._narrowed(mask, taken)
+            self.block(block)
+            sides.append(self.values)
+        self.mask, self.values = mask, dict(before)
+        for var in sorted(sides[0].keys() & sides[1].keys() - before.keys(), key=hash):
+            self.values[var] = self._chosen(test, sides[0][var], sides[1][var], var)
+
+    def _chosen(self, test: Any, a: Any, b: Any, var: Var) -> Any:
+        s = self.s
+        if isinstance(a, Total) and isinstance(b, Total) and a.variable is b.variable:
+            pairs: Any = itertools.zip_longest(a.terms, b.terms, fillvalue=-0.0)
+            terms = [x if x is y else self._full(s.call(np.where, test, x, y)) for x, y in pairs]
+            return Total(a.variable, tuple(terms), a.is_python and b.is_python)
+        if varies(a) or varies(b) or is_array(test):
+            return self._lanes(s.call(np.where, test, self.spread(a), self.spread(b)), var)
+        return s.call(select, test, self.spread(a), self.spread(b))
+
+    def _inner_loop(self, loop: Stmt) -> None:
+        """All lanes go round together. One that has finished keeps its values."""
+        s, carried, frame, mask = self.s, self._carried(loop), Frame(set()), self.mask
+        test = _test_of(loop)
+        totals = {var: start for var in carried if isinstance(start := self.values[var], Total)}
+        if totals and not self.outer.reorders:
+            raise DependentError
+        for var in carried:
+            s.state[frame, var] = self._held(var, 0.0 if var in totals else self.values[var])
+        diverges, going = test in self.varying, (frame, "going")
+        if diverges:
+            first = self.spread(self.get(test)) if isinstance(loop, gast.While) else True
+            s.state[going] = s.emit(np.copy, self._full(self._narrowed(mask, first)))
+        before = self.values
+
+        def enter() -> None:
+            held = {var: s.state[frame, var] for var in carried}
+            self.values = before | {v: Lanes(x) if is_array(x) else x for v, x in held.items()}
+
+        def iteration(index: Any = None) -> Any:
+            """Returns the loop's test, as one flag for all the lanes."""
+            enter()
+            self.values |= {var: Total(var) for var in totals} | dict.fromkeys(assigns(loop), index)
+            self.mask = s.state[going] if diverges else mask
+            self.block([stmt for stmt in loop.body if not is_exit(stmt)])
+            for var in carried:
+                old = new = s.state[frame, var]
+                for term in self._terms(var).terms if var in totals else ():
+                    new = s.call(op.add, new, term)
+                new = new if var in totals else self._held(var, self.values[var])
+                s.state[frame, var] = self.masked(new, old) if diverges else new
+            flag = test and self.spread(self.get(test))
+            if not diverges:
+                return flag or False
+            goes_on = flag if isinstance(loop, gast.While) else s.call(np.logical_not, flag)
+            s.state[going] = self._narrowed(self.mask, goes_on)
+            any_left = s.call(np.any, s.state[going])
+            return any_left if isinstance(loop, gast.While) else s.call(op.not_, any_left)
+
+        if isinstance(loop, gast.For):
+            span = [self.get(bound) for bound in loop.span]
+            if any(map(varies, span)):
+                raise DependentError
+            s.count_loop(Span(*span), iteration, keep_all, runs=False)
+        else:
+            s.while_loop(
+                s.call(np.any, s.state[going]) if diverges else self.get(test), iteration, keep_all
+            )
+        enter()
+        self.mask = mask
+        for var, start in totals.items():
+            self.values[var] = Total(start.variable, (*start.terms, s.state[frame, var]), False)
+
+    def _held(self, var: Var, value: Any) -> Any:
+        """A value as an inner loop carries it: in an array, if lanes may come to differ."""
+        if var not in self.varying:
+            return self.spread(value)
+        return self.s.emit(cast, self._full(self.spread(value)), var.type.dtype.type)
+
+    def _operation(self, source: Op) -> None:
+        fn, value = source.fn, None
+        if fn is throw:
+            self._require(False)
+        elif fn in (op.getitem, op.setitem, add_at):
+            value = self.accesses.subscript(source)
+        elif source.record is COPY:
+            value = self.get(source.args[0])
+        elif fn is extent and source.args[0] not in self.values:
+            value = self.s.extent(self.get(source.args[0]), source.args[1])
+        elif source.record.elementwise and not source.target.is_array and not source.keywords:
+            value = self._arithmetic(source, list(map(self.get, source.args)))
+        elif [var.type for var in source.targets] != [TEXT]:
+            raise DependentError
+        self.values |= dict.fromkeys(source.targets, value)
+
+    def _arithmetic(self, source: Op, args: list[Any]) -> Any:
+        s, fn, type_ = self.s, source.fn, source.target.type
+        if any(isinstance(arg, Total) for arg in args):
+            return self._term(source, args)
+        if not any(map(varies, args)):
+            return s.call(fn, *map(self.spread, args))
+        if type_.dtype.kind == "i" and type_.python is not False:
+            if shifted := self._affine(fn, args):
+                return shifted
+            if fn not in _SAFE_ON_INTEGERS:
+                raise DependentError
+        is_maths = getattr(fn, "__module__", None) == "math"
+        form = getattr(np, fn.__name__, None) if is_maths else _ARRAY_FORMS.get(fn, fn)
+        if form is None or fn in _ONLY_ON_SCALARS:
+            raise DependentError
+        operands = list(map(self.spread, args))
+        result = self._lanes(s.call(form, *operands), source.target)
+        if raises_on_values(source):
+            divides = fn in (op.truediv, op.floordiv, op.mod)
+            self._require(
+                s.call(op.ne, operands[1], 0) if divides else s.call(np.isfinite, result.array)
+            )
+        if type_.dtype.kind == "f":
+            is_costly = isinstance(form, np.ufunc) and (is_maths or source.record.singular)
+            self.gain += _COST_OF_MATHS if is_costly else 1
+        return result
+
+    def _affine(self, fn: Any, args: list[Any]) -> Affine | None:
+        s, runs = self.s, [arg for arg in args if isinstance(arg, Affine)]
+        if len(runs) != 1 or len(args) != 2 or any(isinstance(arg, Lanes) for arg in args):
+            return None
+        run, other = runs[0], args[args[0] is runs[0]]
+        if fn is op.mul and isinstance(other, int) and 0 < abs(other) < _LARGEST_FACTOR:
+            step = run.step * other
+        elif fn in (op.add, op.sub):
+            step = -run.step if fn is op.sub and args[1] is run else run.step
+        else:
+            return None
+        ends = [[end if arg is run else arg for arg in args] for end in (run.first, run.stop)]
+        return Affine(s.call(fn, *ends[0]), s.call(fn, *ends[1]), step)
+
+    def _term(self, source: Op, args: list[Any]) -> Total:
+        s, is_first = self.s, isinstance(args[0], Total)
+        is_sum = source.fn is op.add or (source.fn is op.sub and is_first)
+        if not is_sum or source.target.type.dtype != np.float64:
+            raise DependentError
+        total, term = args if is_first else args[::-1]
+        values = s.call(cast, self.spread(term), np.float64)
+        values = self._full(s.call(op.neg, values) if source.fn is op.sub else values)
+        is_python = bool(getattr(numeric(typed(source.args[is_first])), "python", False))
+        return Total(total.variable, (*total.terms, values), total.is_python and is_python)
+
+
+def _test_of(loop: Stmt) -> Any:
+    """The flag that ends a loop before its range does."""
+    deciding = [loop] if isinstance(loop, gast.While) else filter(is_exit, loop.body)
+    return next((stmt.test.var for stmt in deciding), None)
+
+
+def _varying(loop: Stmt, found: set[Var]) -> set[Var]:
+    """The variables that may differ between iterations, through data or through control."""
+
+    def spread(block: Block, is_controlled: bool) -> None:
+        for stmt in block:
+            test = _test_of(stmt) if is_loop(stmt) else None
+            depends = test in found or not found.isdisjoint(reads(stmt))
+            if stmt.op and (depends or (is_controlled and stmt.op.record is COPY)):
+                found.update(stmt.op.targets)
+            for inner in blocks(stmt):
+                spread(inner, depends)
+
+    count = 0
+    while count < len(found):
+        count = len(found)
+        spread(loop.body, is_controlled=False)
+    return found

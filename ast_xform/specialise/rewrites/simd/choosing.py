@@ -1,0 +1,96 @@
+"""Which loop of a nest becomes array operations."""
+
+from __future__ import annotations
+
+import operator as op
+from typing import Any
+
+import gast
+
+from ast_xform.analysis.lanes import fits_lanes, is_independent
+from ast_xform.analysis.memory import Memory
+from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, walk
+from ast_xform.core.types import NotStaticError
+from ast_xform.specialise import iteration
+from ast_xform.specialise.control import PathEndsError
+from ast_xform.specialise.rewrites.rerun import Rerun
+from ast_xform.specialise.rewrites.simd.body import Body
+from ast_xform.specialise.rewrites.simd.lanes import DependentError
+from ast_xform.specialise.specialiser import Specialiser
+from ast_xform.specialise.values import Range
+
+_FEWEST_ITERATIONS = 8
+_STRIP = 64  # iterations of an outer loop that run together, few enough for their tape to be cached
+_MOST_INNER_LOOPS = 4
+
+
+class Vectorise(Rerun):
+    """An innermost loop if it can be; otherwise the one around it, a strip at a time.
+
+    Sums keep their order, unless `reorders` says that nobody will see their value.
+    """
+
+    def __init__(self, s: Specialiser, program: Program, *, reorders: bool) -> None:
+        super().__init__(s, program)
+        self.memory, self.reorders = Memory(program), reorders
+        self.is_in_lanes = False
+        self.done: set[Stmt] = set()
+
+    def compound(self, stmt: Stmt) -> None:
+        s, inner = self.s, list(filter(is_loop, walk(stmt.body)))
+        if is_independent(stmt) and fits_lanes(stmt.body):  # it is lowered to lanes as it stands
+            self.is_in_lanes = True
+            super().compound(stmt)
+            self.is_in_lanes = False
+            return None
+        is_counted = isinstance(stmt, gast.For) and not any(map(is_exit, stmt.body))
+        is_counted &= not self.is_in_lanes
+        if not is_counted or stmt.span.backwards or not isinstance(stmt.span.step, int):
+            return super().compound(stmt)
+        if not inner:
+            return None if self._attempt(stmt, self._whole) else super().compound(stmt)
+        before = dict(s.state)
+        with s.nested() as plain:
+            super().compound(stmt)
+        after, s.state = s.state, before
+        is_worth_trying = self.done.isdisjoint(inner) and len(inner) <= _MOST_INNER_LOOPS
+        if not (is_worth_trying and self._attempt(stmt, self._in_strips)):
+            s.block += plain
+            s.state = after
+        return None
+
+    def _attempt(self, loop: Stmt, emit: Any) -> bool:
+        s, before = self.s, dict(self.s.state)
+        s.derived = False
+        try:
+            with s.nested() as block:
+                start, stop, step = (
+                    self.whole(n) if isinstance(n, Var) else n for n in loop.span[:3]
+                )
+                count = iteration.series(s, Range(start, stop, step)).length
+                if isinstance(count, int) and count < _FEWEST_ITERATIONS:
+                    return False
+                emit(loop, Span(start, stop, step), count)
+        except (DependentError, NotStaticError, PathEndsError):
+            s.state, s.origin = before, loop.origin
+            return False
+        s.block += block
+        self.done.add(loop)
+        return True
+
+    def _whole(self, loop: Stmt, span: Span, count: Any) -> None:
+        s, (start, stop, step, _) = self.s, span
+        end = stop if step == 1 else s.call(op.add, start, s.call(op.mul, count, step))
+        for var, value in Body(self, loop, Span(start, end, step), count).emit().items():
+            self.assign(var, value)
+
+    def _in_strips(self, loop: Stmt, span: Span, count: Any) -> None:
+        s, (start, _, step, _) = self.s, span
+
+        def strip(done: Var) -> bool:
+            width = s.call(max, s.call(min, s.call(op.sub, count, done), _STRIP), 0)
+            first = s.call(op.add, start, s.call(op.mul, done, step))
+            self._whole(loop, Span(first, s.call(op.add, first, width), step), width)
+            return False
+
+        s.count_loop(Span(0, count, _STRIP), strip, self.carried(loop), runs=False)
