@@ -140,6 +140,11 @@ class Span(NamedTuple):
     step: Any = 1
     backwards: bool = False
 
+    @property
+    def stride(self) -> int:
+        """What an iteration adds to the variable. The step must be a constant."""
+        return int(-self.step if self.backwards else self.step)
+
 
 @dataclass(frozen=True)
 class Program:

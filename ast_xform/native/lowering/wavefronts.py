@@ -50,10 +50,6 @@ class Nest(NamedTuple):
     in_lanes: bool = False  # see `diagonals`
 
 
-def _direction(loop: Stmt) -> int:
-    return int(-loop.span.step if loop.span.backwards else loop.span.step)
-
-
 def _nest(outer: Stmt, memory: Memory) -> Nest | None:
     """Two loops over a rectangle, with only scalar work in them."""
     inside = list(walk(outer.body))
@@ -118,7 +114,7 @@ def _offset(access: Op, loop: Stmt) -> tuple[int, int] | None:
         size: Any = getattr(getattr(item, "type", None), "size", None)
         is_along = size and size.symbol and size.symbol[0] is loop.target.var
         if is_along and size.least is not None and size.least >= 0:
-            return axis, size.offset * _direction(loop)
+            return axis, size.offset * loop.span.stride
     return None
 
 

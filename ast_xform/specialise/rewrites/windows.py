@@ -47,10 +47,6 @@ class Window:
     late: list[Cell] = field(default_factory=list)  # stored once, at the end of each iteration
 
 
-def _direction(loop: Stmt) -> int:
-    return int(-loop.span.step if loop.span.backwards else loop.span.step)
-
-
 class _Survey:
     def __init__(self, memory: Memory, loop: Stmt) -> None:
         self.memory, self.flow, self.loop = memory, memory.flow, loop
@@ -82,7 +78,7 @@ class _Survey:
         for item, size in zip(items, array.type.shape, strict=False):
             along = getattr(item.type, "size", None) if isinstance(item, Var) else None
             if along and along.symbol == (self.loop.target.var, None):
-                offsets.append(along.offset * _direction(self.loop))
+                offsets.append(along.offset * self.loop.span.stride)
                 column.append(None)
             elif type(item) is int and isinstance(size, int) and -size <= item < size:
                 column.append(item % size)
@@ -168,7 +164,7 @@ class CarryElements(Rerun):
         return super()._needed(live.union(*[(cell.array, var) for cell, var in held]))
 
     def _index(self, loop: Stmt, cell: Cell, index: Any, *, clips: bool) -> tuple[Any, ...]:
-        s, position = self.s, self.s.call(op.add, index, cell.ahead * _direction(loop))
+        s, position = self.s, self.s.call(op.add, index, cell.ahead * loop.span.stride)
         if clips:  # where that changes it, the loop does not use the element
             length = s.extent(self.whole(cell.array), cell.column.index(None))
             position = s.call(smaller, position, s.call(op.sub, length, 1))
