@@ -29,6 +29,10 @@ class OnDeviceError(NotStaticError):
     """The call uses CuPy, and is compiled again for that."""
 
 
+class OutputError(NotStaticError):
+    """The code prints or logs, which no other way of typing a loop around it would mend."""
+
+
 class FaultyCallError(NotStaticError):
     """The code will raise, or be refused, if it gets this far. Running it gives the real error."""
 

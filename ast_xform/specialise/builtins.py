@@ -14,7 +14,7 @@ import numpy as np
 
 from ast_xform.core.form import Var, typed
 from ast_xform.core.intrinsics import larger, show, smaller, text
-from ast_xform.core.types import NotStaticError, as_axes, numeric
+from ast_xform.core.types import NotStaticError, OutputError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise import iteration, objects
@@ -399,7 +399,7 @@ def _is_enabled_for(s: Specialiser, logger: Any, /, level: Any) -> bool:
     test = f"{'' if is_on else 'not '}logger.isEnabledFor(level)"
     s.reader.require(test, logger=logger.path, level=constant(level))
     if is_on:
-        raise NotStaticError("a record is logged")
+        raise OutputError("a record is logged")
     return False
 
 
@@ -407,7 +407,7 @@ def _printer(fn: Any) -> None:
     @handles(fn)
     def emit(s: Specialiser, /, *args: Any, **keywords: Any) -> None:
         if s.native and fn is print:  # at once, for the rest may take long to specialise
-            raise NotStaticError("print is called")
+            raise OutputError("print is called")
         s.emit(show, fn, *objects.printable(s, args), **objects.printable(s, keywords))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ast_xform.core.form import Op, Span, Var, identity, is_loop, next_serial, walk
 from ast_xform.core.intrinsics import larger
-from ast_xform.core.types import FaultyCallError, NotStaticError, is_tiny
+from ast_xform.core.types import FaultyCallError, NotStaticError, OutputError, is_tiny
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import objects
@@ -331,6 +331,8 @@ def _attempt(s: Specialiser, emit: Callable[[], Any]) -> NotStaticError | None:
                 raise NotStaticError(f"a variable of this loop {value.reason}", s.origin)
     except NotStaticError as error:
         s.state = before
+        if isinstance(error, OutputError):
+            raise
         return error
     s.block += block
     return None
