@@ -9,12 +9,12 @@ import numpy as np
 
 from ast_xform.core.form import COPY, Block, Op, Stmt, ops, typed, variables
 from ast_xform.core.indexing import indexed, is_advanced, items_of
-from ast_xform.core.intrinsics import independent, new_tape, pop, push, text, throw
+from ast_xform.core.intrinsics import greatest, independent, new_tape, pop, push, text, throw
 from ast_xform.core.types import Shape, is_tiny, numeric, product
 from ast_xform.runtime.arithmetic import add_at, extent, stop_gradient
 
 BLANKS = (np.empty, np.empty_like, np.zeros, np.zeros_like)
-_ON_SCALARS = (push, pop, stop_gradient)
+_ON_SCALARS = (push, pop, greatest, stop_gradient)
 _LARGEST_MOVED, _LARGEST_LOCAL = 36, 1024  # elements
 
 

@@ -10,7 +10,7 @@ import gast
 from ast_xform.analysis.effects import reads_shape_only
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Block, Stmt, Var, assigns, blocks, is_exit, reads, variables, walk
-from ast_xform.core.intrinsics import pop, push
+from ast_xform.core.intrinsics import greatest, pop, push
 from ast_xform.core.types import NotStaticError
 from ast_xform.runtime.members import agreed
 
@@ -90,7 +90,7 @@ class Variation:
     def _operation(self, stmt: Stmt, control: Stmt | None) -> None:
         source = stmt.op
         depends = self.varies(source.reads) and not (
-            reads_shape_only(source) or source.fn is agreed
+            reads_shape_only(source) or source.fn in (agreed, greatest)
         )
         if source.fn is push or source.fn is pop:
             site = source.args[2]

@@ -137,6 +137,16 @@ def _independent_type(index: Any) -> None:
     return None
 
 
+def greatest(value: Any) -> Any:
+    """A flag or a count: the greatest among the members of a batch that are running together."""
+    return value
+
+
+@result(greatest, constant=True, safe=_always)
+def _greatest_type(value: Any) -> Type:
+    return BOOL if numeric(value).dtype == bool else INT
+
+
 class recomputed(nullcontext[None]):
     """Marks a block that the backward sweep runs again, rather than keep what it computes."""
 

@@ -100,3 +100,48 @@ def test_gradients(fn, wrt, args):
 def test_too_deep():
     with pytest.raises(RecursionError):
         ax.jit(is_even, strict=True)(-1)
+
+
+def branching(x, depth=0):
+    """Members that have stopped would divide by zero, or leave the table."""
+    if x < 0.1:
+        return 1.0
+    total = X[int(40 * x)] / int(10 * x)
+    for j in range(int(3 * x) + 1):
+        if total > 9:
+            break
+        if j != 1:
+            total += 0.9 * branching(0.6 * x - 0.05 * j, depth + 1)
+    return total + depth
+
+
+def leaves_and_width(x):
+    if x < 0.05:
+        return 1, x
+    (m, a), (n, b) = leaves_and_width(0.3 * x), leaves_and_width(0.7 * x)
+    return m + n, max(a, b)
+
+
+def sometimes(x):
+    if x > 0.9:
+        return -x
+    count, width = leaves_and_width(x)
+    return count * width
+
+
+def power(x, n):
+    if n == 0:
+        return 1.0
+    half = power(x, n // 2)
+    return half * half * x if n % 2 else half * half
+
+
+def compounded(x):
+    return power(1.001, int(1000 * x))
+
+
+@pytest.mark.parametrize("fn", [branching, sometimes, compounded])
+def test_members_share_a_stack(fn):
+    batched, x = ax.jit(ax.vmap(fn), strict=True), np.random.default_rng(1).uniform(0, 1.3, 203)
+    np.testing.assert_allclose(batched(x), [fn(float(member)) for member in x], rtol=1e-13)
+    assert "push_lanes" in ax.source(batched, x)

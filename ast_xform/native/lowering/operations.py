@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.core.form import Op, Var
-from ast_xform.core.intrinsics import coincide, require
+from ast_xform.core.intrinsics import coincide, greatest, require
 from ast_xform.core.types import NotStaticError, as_axes, least
 from ast_xform.native.code import Int, literal
 from ast_xform.native.formulas import formula_of
@@ -70,7 +70,7 @@ def _extent(low: Lowering, source: Op) -> Int:
     return low.code.canonical(low.view(source.args[0]).shape[source.args[1]])
 
 
-@lowers(stop_gradient)
+@lowers(stop_gradient, greatest)
 def _itself(low: Lowering, source: Op) -> Any:
     value = source.args[0]
     return (

@@ -32,7 +32,7 @@ from ast_xform.core.form import (
     walk,
 )
 from ast_xform.core.indexing import items_of, parts_of
-from ast_xform.core.intrinsics import pop, push, throw
+from ast_xform.core.intrinsics import greatest, pop, push, throw
 from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
 from ast_xform.native.code import Int, dtype_name, literal
@@ -77,7 +77,7 @@ class Lanes:
         lanes = cls(low, loop)
         for stmt in filter(is_loop, lanes.variation.divergent):
             if {push, pop} <= {use.fn for use in ops(stmt.body)}:
-                return None  # in recursion, lanes would mostly wait for each other's stacks
+                return None  # unless they recurse in lockstep, lanes wait for each other's stacks
         marked = filter(is_independent, walk(loop.body))
         if not all(isinstance(stmt.span.stop, int) for stmt in marked):
             return None  # the inner batch will fill the lanes
@@ -155,6 +155,8 @@ class Lanes:
             self._pushed.append(low.scalar(source.args[1], low.tape.dtype_at(source.args[2])))
         elif fn is pop:
             self._pop(source.target)
+        elif fn is greatest:
+            self._greatest(source)
         elif fn in (op.setitem, add_at):
             self._store(source)
         elif not source.targets or isinstance(source.target.type, Opaque):
@@ -167,6 +169,13 @@ class Lanes:
             low.values[source.target] = operations.RULES.get(fn, scalar_operation)(low, source)
             if source.target.is_array:
                 self.steps[source.target] = self.steps.get(source.args[0], 0)
+
+    def _greatest(self, source: Op) -> None:
+        dtype, mask = source.target.type.dtype, self.code.mask
+        own = self.low.scalar(source.args[0], dtype)
+        highest = f"reduce_max(select({mask}, {own}, {-(2**62)}))"
+        text = f"reduce_any({mask} & {own})" if dtype == bool else highest
+        self.low.values[source.target] = self.code.assign(text)
 
     def _copies(self, run: Sequence[Op]) -> None:
         low, code, given = self.low, self.code, dict[Var, str]()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
+from ast_xform.analysis.lanes import fits_lanes
 from ast_xform.analysis.liveness import Live
 from ast_xform.core.form import (
     Block,
@@ -21,6 +22,7 @@ from ast_xform.core.form import (
     Stmt,
     Var,
     assigns,
+    blocks,
     make_call,
     make_copies,
     make_if,
@@ -28,11 +30,21 @@ from ast_xform.core.form import (
     ops,
     walk,
 )
-from ast_xform.core.intrinsics import TAPE, new_tape, pop, push, throw
+from ast_xform.core.intrinsics import TAPE, greatest, new_tape, pop, push, throw
 from ast_xform.core.routines import Routine
-from ast_xform.core.types import BOOL, INT, NotStaticError, Opaque, Scalar, sample, with_symbols
+from ast_xform.core.types import (
+    BOOL,
+    INT,
+    NotStaticError,
+    Opaque,
+    Scalar,
+    is_inexact,
+    sample,
+    with_symbols,
+)
 from ast_xform.frontend.quoting import quote_expr
 from ast_xform.passes.counting import CountInWhile
+from ast_xform.passes.lockstep import Lockstep
 from ast_xform.specialise.rewrites.rerun import Rerun
 
 if TYPE_CHECKING:
@@ -45,6 +57,9 @@ class _Unwinder:
     def __init__(self, s: Specialiser, routine: Routine) -> None:
         self.s, self.routine, self.origin = s, routine, s.origin
         self.program = CountInWhile(routine.program, self._calls).result()
+        self.lockstep = Lockstep(self._calls, s.placeholder) if self._suits_lanes() else None
+        if self.lockstep:
+            self.program = Program(self.lockstep.block(self.program.body), self.program.outputs)
         self.live = Live(self.program)
         self.own = {*routine.parameters, *(v for x in walk(self.program.body) for v in assigns(x))}
         self.piece, self.caller, self.depth = (
@@ -60,6 +75,23 @@ class _Unwinder:
 
     def _calls(self, stmt: Stmt) -> bool:
         return any(source.fn is self.routine for source in ops([stmt]))
+
+    def _suits_lanes(self) -> bool:
+        """Members that choose between calls would share none, and bare counting gains nothing."""
+        s, body = self.s, self.program.body
+        if not (s.batches and s.lanes) or s.differentiating:
+            return False
+        calls = {stmt for stmt in walk(body) if stmt.op and self._calls(stmt)}
+        steps = [stmt for stmt in walk(body) if stmt.op and stmt not in calls]
+        inner = [block for stmt in walk(body) for block in blocks(stmt)]
+        has_floats = any(is_inexact(var.type) for step in steps for var in step.op.targets)
+        return (
+            any(calls.issubset(block) for block in inner)
+            and (has_floats or len(calls) == 1)
+            and fits_lanes(steps)
+            and all(isinstance(type_, Scalar) for type_ in self.routine.results)
+            and not any(var.is_array for var in self.routine.parameters)
+        )
 
     def _emit(self, block: Block, type_: Any, fn: Any, *args: Any) -> Any:
         block.append(make_call(fn, args, var := type_ and Var(type_), self.origin))
@@ -111,6 +143,8 @@ class _Unwinder:
         (self._keep_in_arrays if self.s.differentiating else self._keep_on_tape)(
             saved, block, after
         )
+        if self.lockstep:
+            self._assign(after, (self.caller, self._emit(after, INT, greatest, self.caller)))
         self._assign(after, *zip(source.targets, self.results, strict=True))
         deeper = self._emit(block, INT, op.add, self.depth, 1)
         passed = zip(self.routine.parameters, source.args, strict=True)
@@ -165,6 +199,7 @@ class _Unwinder:
         if not self.s.differentiating:
             entry.append(make_call(new_tape, (), self.tape, origin))
         first = {self.piece: _START, self.caller: _DONE, self.depth: 0, going: True}
+        first |= {self.lockstep.there: True} if self.lockstep else {}
         first |= zip(self.routine.parameters, operands, strict=True)
         carried = Live(Program([loop], tuple(self.results))).before(loop)
         with self.s.nested(entry):
