@@ -128,7 +128,8 @@ def _argwhere(a: Any) -> Any:
 
 @loops(np.digitize, constant=True)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins, side = np.asarray(bins), "left" if right else "right"
+    bins = np.asarray(bins)
+    side: Any = "left" if right else "right"
     if np.all(bins[1:] >= bins[:-1]):
         return np.searchsorted(bins, x, side)
     if not np.all(bins[1:] <= bins[:-1]):

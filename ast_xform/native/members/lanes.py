@@ -174,7 +174,7 @@ class Lanes:
         dtype, mask = source.target.type.dtype, self.code.mask
         own = self.low.scalar(source.args[0], dtype)
         highest = f"reduce_max(select({mask}, {own}, {-(2**62)}))"
-        text = f"reduce_any({mask} & {own})" if dtype == bool else highest
+        text = f"reduce_any({mask} & {own})" if dtype.kind == "b" else highest
         self.low.values[source.target] = self.code.assign(text)
 
     def _copies(self, run: Sequence[Op]) -> None:
