@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import definition
+from ast_xform.core.records import definition, elementwise
 from ast_xform.dispatch.solvers import unfollowed, variation
 
 from .support import own_source
@@ -24,6 +24,12 @@ def _exactly(fn: Any, formula: Any) -> None:
         if not isinstance(value, (float, np.floating)):
             return exact(data, *rest, **options)
         return type(value)(value + variation(formula(data, *rest, **options)))
+
+
+@elementwise(statistics._normal_dist_inv_cdf)  # type: ignore[attr-defined]
+def _quantile(y: Any, p: Any, mu: Any, sigma: Any) -> Any:
+    z = (y - mu) / sigma
+    return sigma * math.sqrt(math.tau) * np.exp(z * z / 2), 1.0, z
 
 
 def _mean(data: Any) -> Any:

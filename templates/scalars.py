@@ -93,6 +93,8 @@ def _frexp(x: Any, /) -> Any:
 def _scalar_type(kind: type) -> None:
     @definition(kind)
     def convert(value: Any, /) -> Any:
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
         return cast(np.array(value) if isinstance(value, (list, tuple)) else value, kind)
 
 

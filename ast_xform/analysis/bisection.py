@@ -14,6 +14,7 @@ import gast
 
 from ast_xform.frontend.trees import walk
 
+NEGLIGIBLE = 1e-6  # the share that midpoints may have in a solver's root
 _PICKS = ("argmin", "argmax", "nanargmin", "nanargmax", "searchsorted")
 
 
@@ -61,7 +62,8 @@ class _Loop:
         self.branches = [node for node in nodes if isinstance(node, gast.If)]
 
     def narrowing(self) -> list[Any]:
-        return [*self._sections(), *self._shrinking_steps(), *self._finer_grids()]
+        steps = [*self._shrinking_steps(), *self._halved_steps()]
+        return [*self._sections(), *steps, *self._finer_grids()]
 
     def _inputs(self, name: str) -> set[str]:
         """All the variables that the loop makes this one from."""
@@ -140,6 +142,18 @@ class _Loop:
             ):
                 yield step.store
 
+    def _halved_steps(self) -> Iterator[Any]:
+        """A step is halved at each pass, and a point takes it if a test of the outcome says so."""
+        for step in self.moves:
+            if step.store not in self.loop.body or _name_of(_halved(step.value)) != step.name:
+                continue
+            for branch in self.branches:
+                for move in [] if self._leaves(branch) else self._within([branch]):
+                    shifts = self._only_shifts({move.name}, branch.test)
+                    others = {name for shift in shifts for name in _names(shift.value)}
+                    if others - {shift.name for shift in shifts} == {step.name}:
+                        yield step.store
+
     def _leaves(self, branch: Any) -> bool:
         """Whether a branch ends this loop, rather than one inside it."""
         loops = [
@@ -198,7 +212,7 @@ def _is_scaling(move: _Move) -> bool:
     divides = isinstance(move.value.op, gast.Div)
     if any(not isinstance(factor, (int, float)) or (factor > 1) != divides for factor in factors):
         return False
-    return is_simple and [getattr(part, "id", None) for part in operands].count(move.name) == 1
+    return is_simple and list(map(_name_of, operands)).count(move.name) == 1
 
 
 def _is_affine(node: Any, points: set[str]) -> bool:
@@ -224,6 +238,10 @@ def _is_affine(node: Any, points: set[str]) -> bool:
 
 def _names(tree: Any) -> set[str]:
     return {node.id for node in walk([tree]) if isinstance(node, gast.Name)}
+
+
+def _name_of(node: Any) -> str | None:
+    return getattr(node, "id", None)
 
 
 def _targets(store: Any) -> set[str]:
@@ -289,15 +307,15 @@ def _is_signed_step(store: Any, stores: list[Any]) -> bool:
     if isinstance(store, gast.AugAssign):
         shrinks = _halves(store.op, store.value)
     else:
-        shrinks = getattr(_halved(store.value), "id", None) in step
+        shrinks = _name_of(_halved(store.value)) in step
     if not shrinks:
         return False
     updates = [other for other in stores if isinstance(other, gast.AugAssign)]
-    directions = {type(u.op) for u in updates if getattr(u.value, "id", None) in step}
+    directions = {type(u.op) for u in updates if _name_of(u.value) in step}
     signs = {name for other in stores if _is_sign(other.value) for name in _targets(other)}
     products = [u.value for u in updates if isinstance(getattr(u.value, "op", None), gast.Mult)]
     return directions >= {gast.Add, gast.Sub} or any(
-        getattr(a, "id", None) in step and (_is_sign(b) or getattr(b, "id", None) in signs)
+        _name_of(a) in step and (_is_sign(b) or _name_of(b) in signs)
         for product in products
         for a, b in ((product.left, product.right), (product.right, product.left))
     )

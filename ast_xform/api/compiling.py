@@ -267,7 +267,7 @@ class Compilation:
             returned.elts[1] = quote_expr("kind(backward, tape, value)", **parts)
         function, source = self._define([*fetches, *writer.body, gast.Return(returned)], *others)
         run = functools.partial(warning_at_origins, function)
-        if self.s.has_speculated:  # it holds a batch
+        if self.s.has_speculated:  # as a batch does
             if any(use.fn is show for use in ops(program.body)):
                 raise NotStaticError("a call that prints cannot be repeated")
             paths = gast.List([self.reader.inputs[var] for var in self.written], gast.Load())

@@ -29,7 +29,11 @@ class Hessian(Derivative):
 
 
 class HessianProduct(Seeded):
-    def dispatched(self, x: Any, v: Any, /, *rest: Any, **kwargs: Any) -> Any:
+    def dispatched(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 2:
+            cause = "a Hessian product takes a point and a vector, both by position"
+            raise UnsupportedError(cause, caller_origin(), "Write hvp(f)(x, v, *rest).")
+        x, v, *rest = args
         gradient = Gradient(self.fn, Request("grad"))
         return Pushforward(gradient, Request("pushforward")).dispatched(x, *rest, v, **kwargs)
 

@@ -7,14 +7,18 @@ import operator as op
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gast
 import numpy as np
 
+from ast_xform.analysis.scopes import own_nodes
 from ast_xform.api.problems import describe
 from ast_xform.core.axes import Axes, Layout, MismatchError, batched_arguments, map_axes
+from ast_xform.core.transforms import Transform
 from ast_xform.dispatch.tape.boxes import NUMBERS, bare, call
 from ast_xform.dispatch.tape.trees import children, leaves, map_leaves, with_children
-from ast_xform.errors import BatchError
+from ast_xform.errors import BatchError, Error
 from ast_xform.frontend.origins import caller_origin
+from ast_xform.frontend.source import parse_function
 from ast_xform.runtime.devices import device_twin, is_on_device, to_host
 
 _LAYOUT = Layout(children, with_children)
@@ -107,7 +111,37 @@ def in_turn(fn: Any, axes: tuple[Axes, Axes], args: Any, kwargs: dict[str, Any])
             error.add_note(f"in member {k} of the batch")
             raise
         results.append(map_leaves(_kept, result))
-    return _stacked(results, out_axes) if results else np.empty(0)
+    return _stacked(results, out_axes) if results else _empty_results(fn)
+
+
+def _empty_results(fn: Any) -> Any:
+    """No member shows what the results are like, so they take the form of a `return`."""
+    if isinstance(fn, Transform):
+        request, empty = fn.request, functools.partial(np.empty, 0)
+        if request.kind != "grad":
+            return _empty_results(fn.fn) if request.kind in ("call", "vmap") else empty()
+        gradient = tuple(empty() for _ in request.wrt) if type(request.wrt) is tuple else empty()
+        if request.preserve_result:
+            return _empty_results(fn.fn), gradient
+        return (gradient, empty()) if request.has_aux else gradient
+    try:
+        body = parse_function(getattr(fn, "__func__", fn)).body
+    except Error:
+        return np.empty(0)
+    returned = [node.value for node in own_nodes(body) if isinstance(node, gast.Return)]
+    forms = [_empty_form(value) for value in returned]
+    return next((form for form in forms if children(form) is not None), np.empty(0))
+
+
+def _empty_form(node: Any) -> Any:
+    match node:
+        case gast.Tuple(elts=items):
+            return tuple(map(_empty_form, items))
+        case gast.List(elts=items):
+            return list(map(_empty_form, items))
+        case gast.Dict(keys=keys) if all(isinstance(key, gast.Constant) for key in keys):
+            return {key.value: _empty_form(value) for key, value in zip(keys, node.values)}
+    return np.empty(0)
 
 
 def _kept(leaf: Any) -> Any:

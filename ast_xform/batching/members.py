@@ -14,7 +14,7 @@ from ast_xform.analysis.effects import is_pure, is_view
 from ast_xform.analysis.memory import Memory
 from ast_xform.batching.running import Members
 from ast_xform.core.axes import Layout, MismatchError, batched_arguments, map_axes
-from ast_xform.core.form import Program, Var, ops
+from ast_xform.core.form import Program, Var, ops, typed
 from ast_xform.core.indexing import indexed
 from ast_xform.core.intrinsics import show
 from ast_xform.core.types import (
@@ -22,6 +22,7 @@ from ast_xform.core.types import (
     FaultyCallError,
     NotStaticError,
     Opaque,
+    Scalar,
     is_number,
 )
 from ast_xform.specialise import objects
@@ -32,6 +33,7 @@ from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Derived, Frozen, Outside, Range
 
 _STACKED = object()  # stands for a number or an array in the structure of the result
+_COMPLEX_ON_SOME_PATHS = Scalar(np.dtype(complex), None)
 
 
 class Batch:
@@ -73,7 +75,11 @@ class Batch:
                 raise FaultyCallError("no argument is batched")
             with self._for_back_end():
                 program, result = self._trace(args, kwargs)
-                stacked = iter(self._run(program))
+                results = self._run(program)
+            for output, rows in zip(program.outputs, results, strict=True):
+                if typed(output) == _COMPLEX_ON_SOME_PATHS:
+                    s.give_up_if(s.truth(s.call(_is_all_real, rows)))
+            stacked = iter(results)
             # The first failure is then found, and explained, by running the members in turn.
             s.has_speculated |= not s.native
 
@@ -194,6 +200,11 @@ class Batch:
 
     def run(self, members: Members, program: Program) -> Sequence[Var]:
         return members.run(program, is_final=not self.s.differentiating)
+
+
+def _is_all_real(rows: Any) -> Any:
+    """Then every member may have given a float."""
+    return not np.any(np.imag(rows) != 0)
 
 
 def _has_rows(value: Any) -> bool:

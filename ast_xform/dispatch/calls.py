@@ -22,7 +22,13 @@ from ast_xform.dispatch.operations.methods import CONTAINERS
 from ast_xform.dispatch.operations.opaque import call_opaque, opaque
 from ast_xform.dispatch.operations.operators import OPERATORS
 from ast_xform.dispatch.operations.primitives import apply
-from ast_xform.dispatch.owners import is_engine, is_followed_module, is_library, is_library_module
+from ast_xform.dispatch.owners import (
+    is_engine,
+    is_followed_module,
+    is_library,
+    is_library_module,
+    is_opaque_module,
+)
 from ast_xform.dispatch.refusals import caches, searches
 from ast_xform.dispatch.rewriting.forwarders import only_forwards_to
 from ast_xform.dispatch.rewriting.loading import hooks, rewritten
@@ -37,7 +43,7 @@ partial = functools.partial
 _MEMOISED = type(functools.cache(len))
 _ARRAY_FUNCTION = type(np.sum)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_USUAL_HOLDERS = (list, dict, set, np.ndarray)
+_USUAL_HOLDERS = (list, dict, set, str, np.ndarray)
 _NUMBER_CLASSES = (np.ndarray, np.generic, float, complex, int)
 # Compiled modules that only hold arrays and take views of them.
 _ARRANGE_ARRAYS = ("pandas._libs.internals", "pandas._libs.indexing")
@@ -157,6 +163,8 @@ def _function(fn: types.FunctionType) -> Any:
         if namespace["__name__"] == "logging":
             return fn
         return partial(_call_library, fn, partial(enter, fn))
+    if is_opaque_module(namespace.get("__name__")):
+        return partial(opaque, fn)
     return fn if is_engine(namespace) else enter(fn)
 
 

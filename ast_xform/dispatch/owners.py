@@ -30,7 +30,12 @@ def _is_engine_module(name: str | None) -> bool:
 @functools.cache
 def is_followed_module(name: str | None) -> bool:
     """Whether that module's functions are always rewritten."""
-    return not (is_library_module(name) or _is_engine_module(name))
+    return not (is_library_module(name) or _is_engine_module(name) or is_opaque_module(name))
+
+
+def is_opaque_module(name: str | None) -> bool:
+    """Whether it holds numbers as digits, so that following it would find no derivative."""
+    return str(name).partition(".")[0] == "mpmath"
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:

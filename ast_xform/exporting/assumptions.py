@@ -33,7 +33,7 @@ T = TypeVar("T")
 Choice = tuple[str, Any]  # the path of an input, and one of its axes or another of its properties
 _LONGEST_EXACT = 16
 _MOST_GROWTH, _SLACK = 1.2, 16  # what code may pay, in operations, to take extents of 0 and 1
-_BUILTINS = {"set": set, "map": map, "type": type, "float": float}
+_BUILTINS = {"set": set, "map": map, "type": type, "float": float, "int": int}
 _OPPOSITES = {gast.Eq: gast.NotEq, gast.Is: gast.IsNot, gast.In: gast.NotIn, gast.Gt: gast.LtE}
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
@@ -169,8 +169,9 @@ class ExportReader(Reader):
     def _rows(self, value: list[Any], path: Any, held: str, label: str) -> Rows | None:
         if not (self.is_given(path) and set(map(type, value)) == {float}):
             return super()._rows(value, path, held, label)
-        self.require("set(map(type, held)) == {float}", held=held, **_BUILTINS)
-        array = quote_expr("array(items)", array=np.array, items=path)
+        self.require("len(held) > 0", held=held, len=len)
+        self.require("set(map(type, held)) <= {float, int}", held=held, **_BUILTINS)
+        array = quote_expr("array(items, float)", array=np.array, items=path, float=float)
         return Rows(
             self._input(Array(np.dtype(float), (Size(1),)), array, held, label), None, "python"
         )

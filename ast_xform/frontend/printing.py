@@ -81,6 +81,8 @@ class _Speller:
         if self.standalone:
             if type(value) is float and (is_literal(value) or math.isnan(value)):
                 return node
+        elif hasattr(node, "is_pinned"):
+            return references.pinned(value)
         elif _tests_identity(parent) and not is_singleton(value):
             return references.reference(value, getattr(node, "label", None))
         spelt = references.expression(node, field == "slice" or parent in self.indices)

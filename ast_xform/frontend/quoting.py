@@ -23,6 +23,13 @@ def constant(value: object) -> gast.Constant:
     return gast.Constant(value, None)
 
 
+def pinned(value: object) -> gast.Constant:
+    """A constant that is never spelled as `np.sin` is, since that name may be rebound."""
+    node = constant(value)
+    node.is_pinned = True
+    return node
+
+
 def quote(template: str, /, **parts: Any) -> list[gast.stmt]:
     """The template's statements, with each name in `parts` replaced by a copy of its part.
 

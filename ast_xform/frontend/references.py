@@ -89,6 +89,10 @@ class References:
         """A global, or an attribute of one, that is this very object."""
         return _dotted(self._path(value, label))
 
+    def pinned(self, value: object) -> gast.expr:
+        """A global of its own for the object."""
+        return name(self._bind(f"known_{_own_name(value)}", value))
+
     def _path(self, value: object, label: str | None = None) -> str:
         if id(value) not in self._paths:
             path = self._public_path(value) or self._private_path(value, label)

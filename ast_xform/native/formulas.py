@@ -144,7 +144,7 @@ def _power(exponent: Any, dtype: np.dtype[Any]) -> tuple[str, int] | None:
     while whole:
         factors += [square] * (whole % 2)
         whole, square = whole // 2, f"({square} * {square})"
-    factors += ["sqrt({0})"] * (exponent != int(exponent))
+    factors += ["sqrt({0})"] * int(exponent != int(exponent))
     text = " * ".join(factors)
     cost = int(abs(exponent)).bit_length() + _DIVISION * (text.count("sqrt") + (exponent < 0))
     return text if exponent > 0 else f"1.0 / ({text})", cost

@@ -31,7 +31,7 @@ class _Scope:
     raised_inside: set[str] = field(default_factory=set)  # the flags that its body may set
 
 
-def _at(stmts: Block, model: Stmt) -> Block:
+def placed_at(stmts: Block, model: Stmt) -> Block:
     for stmt in stmts:
         for node in gast.walk(stmt):
             if not hasattr(node, "origin"):
@@ -40,11 +40,11 @@ def _at(stmts: Block, model: Stmt) -> Block:
 
 
 def _set(flags: set[str], value: bool, model: Stmt) -> Block:
-    return _at([quote(f"flag = {value}", flag=flag)[0] for flag in sorted(flags)], model)
+    return placed_at([quote(f"flag = {value}", flag=flag)[0] for flag in sorted(flags)], model)
 
 
 def _unless(flag: str, body: Block, model: Stmt) -> Stmt:
-    (guard,) = _at(quote("if flag: pass", flag=flag), model)
+    (guard,) = placed_at(quote("if flag: pass", flag=flag), model)
     guard.body, guard.orelse = [], body
     return guard
 
@@ -98,7 +98,7 @@ class LowerJumps(gast.NodeTransformer):
         return _set(flags, True, node)
 
     def visit_Return(self, node: Stmt) -> Block:
-        (store,) = _at(quote("result = None", result=RESULT), node)
+        (store,) = placed_at(quote("result = None", result=RESULT), node)
         store.value = node.value or store.value
         return [store, *self._jump(node, self.scopes, stops=True)]
 
@@ -129,7 +129,7 @@ class LowerJumps(gast.NodeTransformer):
         stops = scope.stop in scope.raised_inside
         node.body = _set(scope.raised_inside, False, node) + body
         if stops:
-            node.body += _at(quote("if stop: break", stop=scope.stop), node)
+            node.body += placed_at(quote("if stop: break", stop=scope.stop), node)
         orelse, node.orelse = self.block(node.orelse), []
         endless = isinstance(node, gast.While) and getattr(node.test, "value", None) in (True, 1)
         self.ends = (self.ends or endless) and not scope.broken
@@ -180,6 +180,6 @@ def _is_guard_clause(stmt: Stmt) -> bool:
 def without_jumps(function: Any, lowering: type[LowerJumps] = LowerJumps) -> Any:
     """A copy of the function that leaves its result in `RESULT`."""
     function = copy_tree(function)
-    body = [*function.body, *_at(quote("return None"), function)]
+    body = [*function.body, *placed_at(quote("return None"), function)]
     function.body = _set({RETURNED}, False, function) + lowering().block(body)
     return function

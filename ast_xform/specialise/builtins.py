@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import logging
 import operator as op
 import types
+import typing
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -17,7 +19,7 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, OutputError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise import iteration, objects
+from ast_xform.specialise import iteration, objects, safeguards
 from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.iteration import Adapter
 from ast_xform.specialise.values import (
@@ -50,6 +52,10 @@ def handles(*fns: Any) -> Callable[[Handler], Handler]:
     return register
 
 
+handles(safeguards.note)(safeguards.note)
+handles(safeguards.check)(safeguards.check)
+
+
 # Types
 
 
@@ -59,7 +65,34 @@ def _type_query(fn: Any) -> None:
         answers = [fn(specimen, *objects.key(rest)) for specimen in specimens(value)]
         if any(answer != answers[0] for answer in answers):
             raise NotStaticError("the class of a value depends on the path taken")
+        for cls in _alternatives(rest):
+            _require_same_verdict(s, fn, value, cls)
         return answers[0]
+
+
+def _alternatives(classes: Any) -> list[Any]:
+    """The classes in nested tuples and unions."""
+    parts = classes if isinstance(classes, tuple) else typing.get_args(classes)
+    is_single = not (parts or isinstance(classes, tuple))
+    return [classes] if is_single else [cls for part in parts for cls in _alternatives(part)]
+
+
+def _require_same_verdict(s: Specialiser, fn: Any, value: Any, cls: Any) -> None:
+    """A class may be registered with an abstract one later, and a metaclass may ask anything."""
+    cls = typing.get_origin(cls) or cls
+    judge = type(cls).__instancecheck__
+    if judge is type.__instancecheck__ or s.frame.hidden:
+        return
+    if judge is not abc.ABCMeta.__instancecheck__ and type(cls) is not type(typing.Protocol):
+        raise NotStaticError(f"the metaclass of {cls.__name__} decides what belongs to it")
+    for specimen in specimens(value):
+        if isinstance(value, Outside):
+            parts = {"fn": fn, "value": value.path, "cls": constant(cls)}
+            s.reader.require_once(f"fn(value, cls) is {fn(specimen, cls)}", **parts)
+        elif not (fn(specimen, cls) or getattr(cls, "_is_protocol", False)):
+            own = constant(type(specimen) if fn is isinstance else specimen)
+            parts = {"fn": issubclass, "own": own, "cls": constant(cls)}
+            s.reader.require_once("not fn(own, cls)", **parts)
 
 
 for _fn in (isinstance, issubclass, type, callable, np.isscalar):

@@ -26,6 +26,7 @@ from ast_xform.frontend.source import parse_function
 from ast_xform.frontend.trees import copy_tree
 from ast_xform.passes.jumps import RESULT, LowerAllJumps, without_jumps
 from ast_xform.passes.ladders import flatten_ladders
+from ast_xform.specialise.safeguards import Watch
 from ast_xform.specialise.values import Outside
 
 _Parameter = inspect.Parameter
@@ -46,6 +47,7 @@ class Code:
         flat, ladders = copy_tree(function), itertools.count()
         flatten_ladders(flat, lambda hint: f"·{hint}{next(ladders)}")
         self.tree = without_jumps(flat, LowerAllJumps)
+        Watch().generic_visit(self.tree)
         self.locals = local_names(self.tree)
         self.shared = shared_names(self.tree)
         self.globals = {

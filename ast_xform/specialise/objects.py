@@ -167,6 +167,8 @@ def array_index(s: Specialiser, index: Any) -> Any:
     def item(part: Any) -> Any:
         if isinstance(part, Range):
             return s.call(np.arange, part.start, part.stop, part.step)
+        if (rows := rows_of(s, part)) and lists.holds_integers(rows):
+            return lists.as_array(s, rows, np.intp)  # which it is as an index, even if empty
         part = operand(s, labelled.unlabelled(part))
         return s.emit(np.array, part) if isinstance(part, (list, tuple)) else part
 
@@ -386,6 +388,8 @@ def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
         return Callback(functools.partial(_replace, value))
     if isinstance(value, Var):
         return _array_attribute(s, value, attribute)
+    if isinstance(value, types.ModuleType) and not s.frame.hidden:
+        s.reader.require_unpatched(value, attribute)
     if isinstance(value, (types.ModuleType, type)):
         return s.reader.member(value, attribute)
     if isinstance(value, tuple) and attribute in getattr(value, "_fields", ()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import inspect
@@ -28,7 +29,7 @@ from ast_xform.core.types import (
     numeric,
 )
 from ast_xform.frontend.naming import Names
-from ast_xform.frontend.quoting import constant, name, quote, quote_expr
+from ast_xform.frontend.quoting import constant, name, pinned, quote, quote_expr
 from ast_xform.runtime.devices import host_twin, is_on_device
 from ast_xform.runtime.results import code_points
 from ast_xform.specialise.containers import labelled
@@ -70,6 +71,7 @@ class Reader:
         self._by_identity: dict[int, tuple[Any, Any, str]] = {}
         self._sizes: dict[int, tuple[Size, Any]] = {}
         self._open: set[int] = set()
+        self._asked: dict[Any, Any] = {}
 
     @property
     def has_integers(self) -> bool:
@@ -77,6 +79,12 @@ class Reader:
 
     def require(self, template: str, **parts: Any) -> None:
         self.guards += quote(f"if not ({template}): return miss", miss=constant(MISS), **parts)
+
+    def require_once(self, template: str, **parts: Any) -> None:
+        key = template, *[id(p.value if type(p) is gast.Constant else p) for p in parts.values()]
+        if key not in self._asked:
+            self._asked[key] = parts  # which keeps the identities valid
+            self.require(template, **parts)
 
     def _means(self, *fact: Any) -> None:
         """Say what the last guard asks of an array, so that machine code can ask it instead."""
@@ -342,6 +350,13 @@ class Reader:
         outside = self._by_key.setdefault(id(owner), Outside(owner, constant(owner)))
         return self.field(outside, attribute, fold=self.policy.constant_globals)
 
+    def require_unpatched(self, module: Any, attribute: str) -> None:
+        """For a library's function that the user's own code names."""
+        value = vars(module).get(attribute)
+        if is_library(module.__name__) and _is_known_function(value):
+            parts = {"module": constant(module), "value": pinned(value)}
+            self.require_once(f"module.{attribute} is value", **parts)
+
     def accessor(self, cls: type, attribute: str, which: str) -> Any:
         """The `fget` or the `fset` of a property."""
         found = self.member(cls, attribute)
@@ -401,6 +416,7 @@ class Reader:
         if key not in self._by_key:
             self._by_key[key] = self.library_reads["builtins", identifier] = value
             self.require("key not in table", key=constant(identifier), table=table)
+            self.require_unpatched(builtins, identifier)
         return value
 
 

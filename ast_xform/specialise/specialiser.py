@@ -94,6 +94,11 @@ class Specialiser(Control):
         self.emit(throw, kind, *args)
         raise PathEndsError
 
+    def give_up_if(self, test: Any) -> None:
+        """Leave the call to the general path in a case that the types do not cover."""
+        self.has_speculated |= test is not False and not self.native
+        self.branch(test, lambda: self.fail(ArithmeticError), lambda: None)
+
     def visit(self, node: Any) -> Any:
         outer, frame = self.origin, self.frame
         if not frame.hidden and hasattr(node, "origin"):

@@ -210,31 +210,34 @@ def _refuse_effect(fn: Any) -> NoReturn:
     )
 
 
-def require_pure(fn: Any, *args: Any) -> list[Any]:
+def require_pure(fn: Any, *args: Any) -> None:
     """Refuse to call `fn` unconverted under traced control flow, unless that loses nothing.
 
-    Gives the NumPy arrays that the call can reach and must not write.
+    Bytecode does not show an output array that is given by position. So the arrays that the call
+    can reach are read-only until the block has been traced.
     """
     proof = _Proof()
     if running.session.region is not None and not proof.holds(fn, *args):
         _refuse_effect(fn)
-    return proof.arrays
+    running.session.frozen += proof.arrays
+    for array in proof.arrays:
+        array.flags.writeable = False
 
 
 class KeptPure:
-    """Surrounds such a call. Bytecode does not show an output array that is given by position."""
+    """Surrounds such a call, so that its arrays are read-only for no longer than it lasts."""
 
     def __init__(self, fn: Any, *args: Any) -> None:
-        self.fn, self.arrays = fn, require_pure(fn, *args)
+        self.fn, self.session, self.count = fn, running.session, len(running.session.frozen)
+        require_pure(fn, *args)
 
     def __enter__(self) -> None:
-        for array in self.arrays:
-            array.flags.writeable = False
+        pass
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        for array in sorted(self.arrays, key=lambda array: array.base is not None):  # owners first
-            array.flags.writeable = True
-        if self.arrays and kind is ValueError and _UNWRITABLE.search(str(error)):
+        is_guarding = bool(self.session.frozen)
+        self.session.thaw(self.count)
+        if is_guarding and kind is ValueError and _UNWRITABLE.search(str(error)):
             _refuse_effect(self.fn)
 
 

@@ -125,11 +125,12 @@ def trace(
         outcome.outputs = {key: position for position, key in enumerate(inner)}
         return [lift(value) for value in inner.values()]
 
-    session.region = region
+    session.region, frozen = region, len(session.frozen)
     try:
         outcome.graph = session.backend.capture(traced, specs)
     finally:
         session.region = parent
+        session.thaw(frozen)
         for place, value in (region.before | saved).items():
             place.set(value)
         for buffer in region.linked:

@@ -97,6 +97,7 @@ class Session:
         self.handled: BaseException | None = None  # the last raised for a handler nearby
         self.escaped: dict[int, Any] = {}  # foreign objects that were changed
         self.merged: dict[int, tuple[Any, str]] = {}  # containers of uncertain identity
+        self.frozen: list[Any] = []  # arrays that unconverted code can reach, and must not write
         self._births: dict[int, tuple[Any, int]] = {id(self): (self, self.start)}
 
     def own(self, new: Any) -> Any:
@@ -106,6 +107,13 @@ class Session:
 
     def close(self) -> None:
         self._births.clear()
+        self.thaw(0)
+
+    def thaw(self, count: int) -> None:
+        """Make writable again all but the first `count` of the frozen arrays."""
+        arrays, self.frozen[count:] = self.frozen[count:], []
+        for array in sorted(arrays, key=lambda array: array.base is not None):  # owners first
+            array.flags.writeable = True
 
     def birth(self, holder: Any) -> int:
         return self._births.get(id(holder), (None, FOREIGN))[1]

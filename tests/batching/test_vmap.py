@@ -209,6 +209,21 @@ def test_an_empty_batch(compiled):
         assert (ax.jit(g) if compiled else g)(*args).shape == shape
 
 
+@both_ways
+def test_an_empty_batch_that_runs_in_turn_keeps_its_structure(compiled):
+    g = ax.vmap(lambda x: (x, {"digits": len(str(x))}))
+    first, second = (ax.jit(g) if compiled else g)(P[:0])
+    assert first.shape == second["digits"].shape == (0,)
+
+
+@both_ways
+def test_a_result_is_complex_only_if_a_member_gives_a_complex_one(compiled):
+    g = ax.vmap(lambda x: x**0.5 if x > 0 else 1j * (-x) ** 0.5)
+    g = ax.jit(g) if compiled else g
+    assert g(np.array([4.0, 9.0])).dtype == float
+    assert g(np.array([4.0, -9.0])).tolist() == [2, 3j]
+
+
 def test_results_are_new_arrays():
     a, b, c = ax.vmap(lambda v, w: (v, v, w), (0, None))(V, X)
     assert not any(np.shares_memory(*pair) for pair in [(a, b), (a, V), (c, X)])

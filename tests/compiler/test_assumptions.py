@@ -1,5 +1,6 @@
 """Compiled code follows the running program: its globals, cells, defaults and arguments."""
 
+import abc
 import threading
 import types
 
@@ -173,3 +174,33 @@ def test_an_option_that_is_set_later(compiled, make):
     assert_same(g(X), 2 * X)
     options.gain = 3.0
     assert_same(g(X), 6 * X)
+
+
+@both
+def test_a_patched_library_function_is_seen(compiled, monkeypatch):
+    g = compiled(ax.grad(lambda x: np.sum(np.sinh(x))))
+    assert_same(g(X), np.cosh(X))
+    monkeypatch.setattr(np, "sinh", np.square)
+    assert_same(g(X), 2 * X)
+
+
+@both
+def test_a_class_that_is_registered_later_is_seen(compiled):
+    class Doubled(abc.ABC):
+        pass
+
+    g = compiled(ax.grad(lambda x: 2 * x if isinstance(x, (str, Doubled)) else x))
+    assert g(1.0) == 1
+    Doubled.register(float)
+    assert g(1.0) == 2
+
+
+@both
+def test_a_metaclass_may_look_at_the_value(compiled):
+    class Judge(type):
+        def __instancecheck__(cls, value):
+            return value > 5
+
+    large = Judge("Large", (), {})
+    g = compiled(ax.grad(lambda x: 2 * x if isinstance(x, large) else x))
+    assert (g(1.0), g(9.0)) == (1, 2)

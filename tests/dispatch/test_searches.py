@@ -86,6 +86,15 @@ def digits(f, best=0.0, step=1.0):
     return best
 
 
+def halved_steps(f, point=0.0, step=2.0):
+    for _ in range(40):
+        step *= 0.5
+        trial = point + step
+        if f(trial + 1e-6) < f(trial):
+            point = trial
+    return point
+
+
 def zoom(f, low=0.0, high=2.0):
     for _ in range(12):
         grid = np.linspace(low, high, 11)
@@ -114,7 +123,7 @@ SECTIONS = [golden, golden_with_reuse, geometric, thirds, thirds_of_arrays, scip
 
 
 @pytest.mark.parametrize(
-    "search", [*SECTIONS, compass, digits, zoom, simplex, linear_models, evolution]
+    "search", [*SECTIONS, compass, digits, halved_steps, zoom, simplex, linear_models, evolution]
 )
 def test_a_search_is_refused_only_if_it_follows_the_input(search):
     def fn(x):
@@ -190,13 +199,22 @@ def safeguarded(x, accepts):
     return point
 
 
-def test_a_safeguarded_solver_is_refused_only_if_it_ends_up_bisecting():
-    def at_times(x):
-        return safeguarded(x, lambda low, point, high: low < point < min(high, 0.5))
+def at_times(x):
+    return safeguarded(x, lambda low, point, high: low < point < min(high, 0.5))
 
-    def always(x):
-        return safeguarded(x, lambda low, point, high: False)
 
-    assert ax.grad(at_times).dispatched(0.01) == pytest.approx(5)
+@pytest.mark.parametrize(
+    "run", [lambda g: g.dispatched, lambda g: g, ax.jit], ids=["dispatched", "python", "native"]
+)
+def test_a_safeguarded_solver_is_refused_only_if_it_ends_up_bisecting(run):
+    for g in map(run, (ax.grad(at_times), ax.jacobian(at_times, mode="forward"))):
+        assert g(0.01) == pytest.approx(5)
+        with pytest.raises(ax.NoDerivativeError, match="only through comparisons"):
+            g(0.81)
+
+
+def test_a_safeguarded_solver_stays_native_and_is_watched_in_a_batch():
+    slopes = ax.jit(ax.vmap(ax.grad(at_times)), strict=True)
+    np.testing.assert_allclose(slopes(np.array([0.01, 0.04])), [5, 2.5])
     with pytest.raises(ax.NoDerivativeError, match="only through comparisons"):
-        ax.grad(always).dispatched(0.01)
+        slopes(np.array([0.01, 0.81]))

@@ -268,14 +268,42 @@ TOTALS = np.zeros(2)
 
 
 @ax.do_not_convert
-def _adds_by_position(v):
-    np.add(TOTALS, 1, TOTALS)
+def _writes_by_position(v):
+    np.exp(TOTALS, TOTALS)
     return v
 
 
-@refused("_adds_by_position", "side effect")
+@refused("_writes_by_position", "side effect")
 def unconverted_code_gives_an_output_by_position(x):
-    return _adds_by_position(x) if x[0] > 0 else x  # here
+    return _writes_by_position(x) if x[0] > 0 else x  # here
+
+
+class _Tally(property):
+    pass
+
+
+class Tallied:
+    @_Tally
+    def value(self):
+        np.exp(TOTALS, TOTALS)
+        return 1.0
+
+    def __lt__(self, other):
+        np.exp(TOTALS, TOTALS)
+        return True
+
+
+TALLIED = Tallied()
+
+
+@refused("read-only")
+def an_unconverted_property_gives_an_output_by_position(x):
+    return x * TALLIED.value if x[0] > 0 else x  # here
+
+
+@refused("read-only")
+def a_comparison_gives_an_output_by_position(x):
+    return x * len(sorted([TALLIED, TALLIED])) if x[0] > 0 else x  # here
 
 
 @refused("_logs", "side effect")

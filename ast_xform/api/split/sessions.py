@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import gast
 
-from ast_xform.analysis.bisection import halvings
+from ast_xform.analysis.bisection import halvings, iterates
 from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.analysis.memos import memos
 from ast_xform.analysis.recalls import recalls
@@ -228,7 +228,8 @@ class Session:
         except Error:
             return None
         # The dispatcher knows searches and memo tables by their form.
-        is_watched = self.differentiates and any([*halvings(tree), *memos(tree), *recalls(tree)])
+        forms = (halvings, iterates, memos, recalls) if self.differentiates else ()
+        is_watched = any(found for form in forms for found in form(tree))
         return None if is_watched or Scope(tree).sees_frame else Version(self, fn, tree)
 
     def enter(self, callee: Any) -> Any:

@@ -70,7 +70,7 @@ _UNTOUCHED = (
     *(collections.namedtuple, collections.defaultdict, types.SimpleNamespace, types.MethodType),
     *(types.MappingProxyType, op.itemgetter, op.attrgetter, op.methodcaller, op.not_, op.truth),
     *(itertools.repeat, itertools.count, object.__new__, np.errstate, op.contains, bool),
-    *(bisect.bisect_left, bisect.bisect_right, heapq.heappop, heapq.heapify),
+    *(bisect.bisect_left, bisect.bisect_right),
 )
 HANDLERS |= {id(fn): fn for fn in _UNTOUCHED}
 HANDLERS |= {id(getattr(op, f"__{name}__")): fn for name, fn in OPERATORS.items()}
@@ -82,13 +82,7 @@ for _fn in (zip, itertools.chain, itertools.product, itertools.zip_longest, iter
     handles(_fn)(moving(_fn, _ALL))
 for _fn in (map, filter, itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
     handles(_fn)(moving(_fn, _REST, 0))
-for _fn in (
-    heapq.heappush,
-    heapq.heappushpop,
-    heapq.heapreplace,
-    bisect.insort,
-    bisect.insort_left,
-):
+for _fn in (bisect.insort, bisect.insort_left, *filter(inspect.isbuiltin, vars(heapq).values())):
     handles(_fn)(functools.partial(memory.store_in, _fn))
 handles(itertools.combinations_with_replacement)(
     moving(itertools.combinations_with_replacement, _FIRST)

@@ -43,6 +43,8 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
     if level is None:
         return fn(*args, **kwargs)
     given = [*args, *kwargs.values()]
+    if _holds_nothing(fn) and not level.files and ATOMS.issuperset(map(type, given)):
+        return level.below(fn, *args, **kwargs)
     found = Survey(level, [fn, *given])
     for reached in found.arrays:
         level.before_write(reached)
@@ -89,6 +91,13 @@ def call_opaque(fn: Any, args: Any, kwargs: dict[str, Any], cause: str = "") -> 
         if isinstance(path, (str, os.PathLike)):
             level.files[os.path.abspath(path)] = loss
     return level.poison(result, loss, spare_views=True)
+
+
+def _holds_nothing(fn: Any) -> bool:
+    """Whether it is a compiled function or an unbound method, which has only its arguments."""
+    if type(fn) is types.BuiltinFunctionType:
+        return type(fn.__self__) in ATOMS
+    return type(fn) is types.MethodDescriptorType
 
 
 class _Watch:

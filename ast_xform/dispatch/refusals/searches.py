@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ast_xform.analysis.bisection import NEGLIGIBLE
 from ast_xform.dispatch.operations.opaque import call_opaque
 from ast_xform.dispatch.tape.boxes import Box, Run, bare, is_inexact, state
 from ast_xform.dispatch.tape.level import Level
@@ -16,7 +17,6 @@ from ast_xform.dispatch.tape.reach import Survey
 
 _SEARCH = "a search, such as a bisection, follows its inputs only through comparisons"
 _ADVICE = "Find the root, or that of the slope, with scipy.optimize.brentq, which has a rule."
-_NEGLIGIBLE = 1e-6
 
 
 def bisected(value: Any, names: tuple[str, ...]) -> Any:
@@ -65,7 +65,7 @@ class _Iterate:
     def backward(self, run: Run) -> None:
         weight = 0.0 if self.slot.d is None else abs(bare(self.slot.d))
         self.scale = (self.later and self.later.scale) or weight * max(abs(self.point), self.width)
-        if self.loss and weight * self.width > _NEGLIGIBLE * self.scale:
+        if self.loss and weight * self.width > NEGLIGIBLE * self.scale:
             raise self.loss.error()
 
 

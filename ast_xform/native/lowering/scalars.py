@@ -150,4 +150,4 @@ def _from_power(low: Lowering, source: Op, operands: list[str]) -> str | None:
 
 
 def is_python_int(operand: Any) -> bool:
-    return bool(operand.type.size) if isinstance(operand, Var) else type(operand) is int
+    return type(operand) is int or bool(getattr(getattr(operand, "type", None), "size", None))

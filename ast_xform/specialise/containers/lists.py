@@ -126,7 +126,7 @@ def _stored_list(s: Specialiser, rows: Rows, position: Any, contents: Any) -> Ro
 def _give_up_if(s: Specialiser, test: Any) -> None:
     if test is True:
         raise NotStaticError("the items of a list of unknown length are not alike")
-    s.branch(test, lambda: s.fail(ValueError), lambda: None)
+    s.give_up_if(test)
 
 
 def _with_room(array: Any, count: int) -> Any:
@@ -215,15 +215,20 @@ def used(s: Specialiser, rows: Rows) -> Var:
     return _used(s, rows, rows.array)
 
 
+def holds_integers(rows: Rows) -> bool:
+    return rows.kind != "tuples" and rows.array.type.dtype.kind == "i" and not rows.tags
+
+
 def as_array(s: Specialiser, rows: Rows, dtype: Any = None) -> Any:
-    """The items in a new array. A kernel gives up where NumPy's has another dtype or rank."""
+    """The items in a new array. The code gives up where NumPy's has another dtype or rank."""
     array = used(s, rows)
     own = array.type.dtype
     is_nested = len(array.type.shape) > 1
-    if s.native and (is_nested or (dtype is None and own != np.float64)):
+    needs_items = is_nested or (dtype is None and own != np.float64)
+    if needs_items and (s.native or not (rows.kind == "tuples" or s.has_items(rows))):
+        if is_nested and not s.native:
+            raise NotStaticError("the array of a list's rows has one axis if the list stays empty")
         _give_up_if(s, s.call(op.eq, length(s, rows), 0))
-    elif is_nested and rows.kind != "tuples" and not s.has_items(rows):
-        raise NotStaticError("the array of a list's rows has one axis if the list stays empty")
     if rows.tags and dtype is None:
         wide = tuple(k for k, cls in enumerate(CLASSES) if np.dtype(cls) == own)
         is_widest = own in (np.float64, np.complex128)
