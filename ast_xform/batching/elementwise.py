@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import operator as op
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from ast_xform.core.intrinsics import larger, select, smaller
 from ast_xform.core.types import sample
 from ast_xform.runtime.arithmetic import cast, chain
 from ast_xform.runtime.members import exactly, strictly, whole_numbers
+from ast_xform.specialise.rewrites.simd.lanes import maths_form
 from ast_xform.specialise.specialiser import Specialiser
 
 # What stands for a function of scalars that does not take arrays, besides most of `math`.
@@ -39,8 +39,7 @@ _UFUNCS = {
     op.floordiv: np.floor_divide,
     op.mod: np.remainder,
 }
-_SPECIAL = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
-_UNLIKE_NUMPYS = (math.remainder, math.ldexp)
+_WITH_POLES = (math.gamma, math.lgamma)
 _ON_ARRAYS = (np.where, np.copy, np.round, np.around, np.sinc, abs, cast, chain)
 _SMALL_STEP = 1 << 16  # which a counter cannot add often enough to overflow
 COMPARISONS = (op.lt, op.le, op.gt, op.ge, op.eq, op.ne)
@@ -71,12 +70,6 @@ def _narrowed(x: Any, dtype: Any) -> Any:
     if np.any(y != x):
         raise OverflowError("an integer does not fit")
     return y
-
-
-def _maths_form(fn: Any) -> Any:
-    if fn in _SPECIAL:
-        return getattr(importlib.import_module("scipy.special"), _SPECIAL[fn])
-    return None if fn in _UNLIKE_NUMPYS else getattr(np, fn.__name__)
 
 
 def _working_dtype(source: Op, is_maths: bool) -> np.dtype[Any]:
@@ -111,7 +104,7 @@ def at_once(s: Specialiser, source: Op, operands: Sequence[Any]) -> Any:
     if module.startswith("scipy.special") and not isinstance(fn, np.ufunc):
         return s.emit(fn, *operands, **source.keywords)
     is_known = isinstance(fn, np.ufunc) or fn in _ON_ARRAYS or module == "_operator"
-    form = _maths_form(fn) if is_maths else ARRAY_FORMS.get(fn, fn if is_known else None)
+    form = maths_form(fn) if is_maths else ARRAY_FORMS.get(fn, fn if is_known else None)
     if form is None:
         return None
     for k, (old, new) in enumerate(zip(source.args, operands, strict=True)):
@@ -128,7 +121,7 @@ def at_once(s: Specialiser, source: Op, operands: Sequence[Any]) -> Any:
             return s.call(_shifted_left, *operands)
         return s.emit(exactly, _UFUNCS[fn], *operands)
     if raises_on_values(source) and not source.target.is_array:
-        if fn in _SPECIAL:
+        if fn in _WITH_POLES:
             return s.call(_without_poles, form, *operands)
         if fn is op.rshift:
             return s.call(_shifted_right, *operands)

@@ -11,10 +11,12 @@ from ast_xform.passes.pivots import HoistPivots
 from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
+from ast_xform.passes.subscripts import with_joined_subscripts
 from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.rewrites.classes import doubting_constants, with_exact_classes
 from ast_xform.specialise.rewrites.complexes.splitting import without_complex
+from ast_xform.specialise.rewrites.opening import with_open_calls
 from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.rewrites.selections import unpacked
 from ast_xform.specialise.rewrites.simd.choosing import Vectorise
@@ -40,10 +42,10 @@ def simplified(s: Specialiser, program: Program) -> Program:
     results = [var for source in ops(program.body) for var in source.targets]
     if s.native and any(is_tiny(var.type) for var in results):
         program = Rerun(s, program).result() if rebinding.changed else program
-        program = DropDeadCode.run(ScalariseTiny(s, program).result())
+        program = DropDeadCode.run(ScalariseTiny(s, with_open_calls(s, program)).result())
     elif rebinding.changed:
         program = DropDeadCode.run(Rerun(s, program).result())
-    program = ShareResults.run(program)
+    program = ShareResults.run(with_joined_subscripts(program) if s.native else program)
     return HoistInvariants.run(program) if s.native else program
 
 

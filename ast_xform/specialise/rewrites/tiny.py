@@ -21,11 +21,12 @@ from ast_xform.core.form import (
     identity,
     reads,
     substitute,
+    typed,
     variables,
     walk,
 )
-from ast_xform.core.indexing import items_of
-from ast_xform.core.intrinsics import select
+from ast_xform.core.indexing import indexed, is_advanced, items_of, parts_of
+from ast_xform.core.intrinsics import require, select
 from ast_xform.core.pairs import has_complex, is_complex
 from ast_xform.core.tangents import linked
 from ast_xform.core.types import is_tiny
@@ -34,10 +35,12 @@ from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Compound
 
-_REARRANGING = (np.transpose, np.reshape, np.broadcast_to, np.concatenate, np.diag, op.getitem)
+_REARRANGING: tuple[Any, ...] = (np.transpose, np.reshape, np.broadcast_to, np.concatenate)
+_REARRANGING += (np.diag, np.diagonal, np.roll, op.getitem)
+_PATTERNS = (np.eye, np.identity, np.arange)
 _FILLS: dict[Any, int] = {np.ones: 1, np.ones_like: 1}
 _FILLS |= {np.zeros: 0, np.zeros_like: 0, np.empty: 0, np.empty_like: 0}
-_FOLDS = {np.sum: op.add, np.any: np.logical_or, np.all: np.logical_and}
+_FOLDS = {np.sum: op.add, np.prod: op.mul, np.any: np.logical_or, np.all: np.logical_and}
 _EXTREMES = {np.max: np.maximum, np.min: np.minimum}
 _KEEPING = (identity, np.copy, np.array)
 
@@ -133,10 +136,18 @@ class ScalariseTiny(Rerun):
     def operation(self, source: Op) -> Any:
         if source.record.writes and source.args[0] in self.tiny:
             return self._store(source)
+        if source.fn is require and all(v in self.tiny or not v.is_array for v in source.reads):
+            holds = self._fold(np.logical_and, self.grid(source.args[0]), None).item()
+            return self.s.branch(holds, lambda: None, lambda: self.s.fail(ValueError))
+        if (places := self._picked(source)) is not None:
+            return self._at_each(source, places)
         arrays = [var for var in (*source.reads, *source.targets) if var.is_array]
         stays_whole = any(var.is_array and var not in self.tiny for var in source.targets)
         if source.fn in _FILLS and source.target in self.tiny:
             return self._packed(_grid([_FILLS[source.fn]], ()), source.target)
+        if source.fn in _PATTERNS and source.target in self.tiny and not source.reads:
+            pattern = source.fn(*source.args, **source.keywords)
+            return Tiny(tuple(pattern.flat))
         if stays_whole or source.unpacks or not (source.targets and arrays) or has_complex(source):
             return super().operation(source)
         if source.fn is op.getitem and source.args[0] not in self.tiny:
@@ -144,6 +155,46 @@ class ScalariseTiny(Rerun):
         is_small = all(is_tiny(var.type) for var in arrays)
         grid = self._computed(source) if is_small else None
         return super().operation(source) if grid is None else self._packed(grid, source.target)
+
+    def _picked(self, source: Op) -> Any:
+        """For a few elements that index arrays pick from a large array, the index of each."""
+        if source.fn not in (op.getitem, op.setitem, add_at) or has_complex(source):
+            return None
+        array, index, *stored = source.args
+        if array in self.tiny or not is_advanced(typed(index)):
+            return None
+        picked = indexed(*typed((array, index)))
+        others = [var.type for var in variables((index, *stored)) if var.is_array]
+        if not all(map(is_tiny, [picked, *others])) or not self.tiny.issuperset(source.targets):
+            return None
+        if not all(
+            isinstance(x, Var) and (x.type.dtype, x.type.shape) == (picked.dtype, picked.shape)
+            for x in stored
+        ):
+            return None
+        # NumPy places the elements, given an array whose axes hold the positions along each.
+        items, axes = list(items_of(index)), []
+        for part in parts_of(typed(index), len(array.type.shape)):
+            item = part.item(items_of(index))
+            if part.kind in ("int", "array"):
+                axes.append((positions := self.grid(item)).ravel())
+                items[part.position or 0] = np.arange(positions.size).reshape(positions.shape)
+            elif part.kind == "slice" and not any(variables(item)):
+                if not isinstance(length := array.type.shape[part.axis], int):
+                    return None
+                axes.append(_grid(range(length), (length,)))
+            elif part.kind != "new":
+                return None
+        return [grid[tuple(items)] for grid in np.meshgrid(*axes, indexing="ij")]
+
+    def _at_each(self, source: Op, places: list[Any]) -> Any:
+        s, array = self.s, self.whole(source.args[0])
+        if source.fn is op.getitem:
+            found = self._each(lambda *index: s.emit(op.getitem, array, index), *places)
+            return self._packed(found, source.target)
+        values = self.grid(source.args[2])
+        self._each(lambda value, *index: s.emit(source.fn, array, index, value), values, *places)
+        return None
 
     def _packed(self, grid: Any, var: Var) -> Any:
         if not var.is_array and var.type.python is not False:

@@ -9,21 +9,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ast_xform.analysis.effects import is_view
+from ast_xform.analysis.effects import is_alias, is_view
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Op, Span, Var, typed
-from ast_xform.core.indexing import items_of
+from ast_xform.core.form import COPY, Op, Span, Var, ops, typed
+from ast_xform.core.indexing import advanced_position, items_of, parts_of
 from ast_xform.core.intrinsics import coincide
 from ast_xform.core.types import numeric
-from ast_xform.runtime.arithmetic import add_at
+from ast_xform.runtime.arithmetic import add_at, extent
 from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.rewrites.simd.lanes import (
+    ALL,
     Affine,
     DependentError,
     Lanes,
     Part,
     floor,
     is_array,
+    is_axis,
     keep_order,
     varies,
 )
@@ -31,7 +33,8 @@ from ast_xform.specialise.rewrites.simd.lanes import (
 if TYPE_CHECKING:
     from ast_xform.specialise.rewrites.simd.body import Body
 
-_COST_OF_GATHER = 3  # in arithmetic operations
+# In arithmetic operations. Neighbouring columns together are contiguous, as one alone is not.
+_COST_OF_GATHER, _GAIN_OF_COLUMNS = 3, 12
 
 
 class _Access(NamedTuple):
@@ -48,6 +51,7 @@ class _Cut(NamedTuple):
     items: tuple[Any, ...]
     view: Var
     is_backward: bool
+    axis: int  # of the view, along which the iterations run
 
 
 class Accesses:
@@ -55,7 +59,8 @@ class Accesses:
         self.body, self.s, self.memory = body, body.s, body.memory
         self.made: list[_Access] = []
         memory, index = self.memory, body.loop.target.var
-        stores = [w.stmt.op for w in memory.writes if memory.flow.within(w.stmt, body.loop)]
+        inside = [w for w in memory.writes if memory.flow.within(w.stmt, body.loop)]
+        stores = [w.stmt.op for w in inside if w.birth < memory.flow.start[body.loop]]
         shared = [
             store.args[0]
             for store in stores
@@ -63,8 +68,18 @@ class Accesses:
         ]
         # Iterations may write the same element of these, so a plain loop does that afterwards.
         self.late = {var for array in shared for var in memory.family(array)}
+        # If they only add to them, and in any order, it need not wait.
+        self.sums = {var for var in self.late if body.outer.reorders and self._is_only_summed(var)}
+        self.late -= self.sums
         if self.late and body.is_nested:
             raise DependentError
+
+    def _is_only_summed(self, array: Var) -> bool:
+        family = self.memory.family(array)
+        return array.type.dtype == np.float64 and all(
+            family.isdisjoint(use.reads[use.fn is add_at :]) or is_alias(use) or use.fn is extent
+            for use in ops(self.body.loop.body)
+        )
 
     def _give_up_if(self, test: Any) -> None:
         self.s.branch(test, lambda: self.s.fail(IndexError), lambda: None)
@@ -74,30 +89,48 @@ class Accesses:
         made, found = self.memory.flow.definition(array), self.body.get(array)
         if isinstance(found, Part):
             return found
-        if made and made.fn is op.getitem and is_view(made):
+        if made and made.fn is op.getitem and is_view(made) and array not in self.body.values:
             index = tuple(map(self.body.get, items_of(made.args[1])))
             if all(isinstance(item, (int, Var)) for item in index):
                 return self._part(made.args[0]).indexed(index)
         return Part.of(found)
 
-    def subscript(self, source: Op) -> Any:
+    def place(self, source: Op) -> Part | None:
+        """What a subscript picks, if that is a plain part of an array that iterations share."""
+        body, array, items = self.body, source.args[0], items_of(source.args[1])
+        items = items[:-1] if items[-1:] == (...,) and is_array(source.value or array) else items
+        if isinstance(body.get(array), Lanes) or any(
+            item is None or item is ... or is_array(item) for item in items
+        ):
+            return None
+        index = tuple(map(body.get, items))
+        if any(is_axis(item) and varies(item) for item in index):
+            raise DependentError
+        return self._part(array).indexed(index)
+
+    def load(self, array: Var, place: Part | None = None) -> Any:
+        """The elements of an array, or of a part of it."""
+        self.made.append(_Access(array, place := place or self._part(array)))
+        found = self._load(place, is_written=self.memory.written_in(array, self.body.loop))
+        return Lanes(found) if varies(place) else found
+
+    def subscript(self, source: Op, place: Part) -> Any:
         """Emit a load and return its value, or emit a store."""
         body, array = self.body, source.args[0]
-        index = tuple(map(body.get, items_of(source.args[1])))
-        if any(item is None or item is ... or is_array(item) for item in index):
-            raise DependentError
-        place = self._part(array).indexed(index)
-        if source.fn is op.getitem and source.target.is_array:
-            return place
-        if not place.is_element:
-            raise DependentError
         if source.fn is op.getitem:
-            self.made.append(_Access(array, place))
-            found = self._load(place, is_written=self.memory.written_in(array, body.loop))
-            return Lanes(found) if varies(place) else found
-        value = body.spread(body.get(source.args[2]))
+            if source.target.is_array and place.is_element:
+                raise DependentError
+            return place if source.target.is_array else self.load(array, place)
+        stored = source.args[2]
+        if isinstance(stored, (list, tuple)) or (array in self.late and not place.is_element):
+            raise DependentError
+        value = body.spread(body.get(stored)) if place.is_element else body.arrays.aligned(stored)
+        if place.is_element and is_array(stored):
+            raise DependentError
         if numeric(typed(value)).dtype.kind == "f" != place.base.type.dtype.kind:
             raise DependentError
+        if array in self.sums:
+            return self._add(place, body.masked(body.arrays.full(stored), -0.0))
         self.made.append(_Access(array, place, source.fn, value, body.mask))
         return None if array in self.late else self._store(place, source.fn, value)
 
@@ -114,33 +147,65 @@ class Accesses:
             raise DependentError  # the branch may be what keeps it in range
         self._give_up_if(s.call(op.lt, first, 0))
         cut = slice(first, stop, None if abs(step) == 1 else abs(step))
-        index = tuple(cut if item is run else item for item in place.items)
+        index = tuple(cut if item is run else item for item in place.index)
+        axis = sum(map(is_axis, place.items[: place.items.index(run)]))
         view = s.emit(op.getitem, place.base, index)
-        self._give_up_if(s.call(op.ne, s.extent(view, 0), body.count))
-        return _Cut(index, view, step < 0)
+        self._give_up_if(s.call(op.ne, s.extent(view, axis), body.count))
+        body.earn(_GAIN_OF_COLUMNS * (0 < axis == len(view.type.shape) - 1))
+        return _Cut(index, view, step < 0, axis)
 
     def _in_order(self, array: Any, cut: _Cut) -> Any:
         flips = cut.is_backward and is_array(array)
-        return self.s.emit(op.getitem, array, slice(None, None, -1)) if flips else array
+        return self.s.emit(op.getitem, array, (..., slice(None, None, -1))) if flips else array
+
+    def _moved(self, array: Any, source: int, destination: int) -> Any:
+        is_there = source == destination or len(array.type.shape) == 1
+        return array if is_there else self.s.call(np.moveaxis, array, source, destination)
+
+    def _elements(self, cut: _Cut) -> Any:
+        return self._in_order(self._moved(cut.view, cut.axis, len(cut.view.type.shape) - 1), cut)
 
     def _load(self, place: Part, *, is_written: bool) -> Any:
-        s, body = self.s, self.body
+        s = self.s
         if not varies(place):
-            return s.emit(op.getitem, place.base, place.items)
+            found = s.emit(op.getitem, place.base, place.index)
+            return s.emit(np.copy, found) if is_written and found.is_array else found
         if cut := self._cut(place):
-            view = self._in_order(cut.view, cut)
-            return s.emit(np.copy, view) if is_written else view
-        body.gain -= _COST_OF_GATHER
-        index = [body.masked(body.spread(x), 0) if varies(x) else x for x in place.items]
-        return s.emit(op.getitem, place.base, tuple(index))
+            return s.emit(np.copy, self._elements(cut)) if is_written else self._elements(cut)
+        index, axis = self._scattered(place)
+        return self._moved(s.emit(op.getitem, place.base, index), axis, -1)
+
+    def _scattered(self, place: Part) -> tuple[tuple[Any, ...], int]:
+        """An index with arrays in it, and the axis along which it puts the iterations."""
+        body = self.body
+        body.earn(-_COST_OF_GATHER)
+        index = tuple(body.masked(body.spread(x), 0) if varies(x) else x for x in place.index)
+        return index, advanced_position(parts_of(typed(index), len(index)), typed(index))
+
+    def _add(self, place: Part, terms: Var) -> None:
+        s = self.s
+        if not varies(place):
+            self.body.earn(-1)
+            s.emit(add_at, place.base, place.index, s.call(np.sum, terms, -1))
+        elif self._cut(place):
+            self._store(place, add_at, terms)
+        elif len(terms.type.shape) == 1 + sum(map(is_axis, place.items)):
+            index, axis = self._scattered(place)
+            s.emit(add_at, place.base, index, self._moved(terms, -1, axis))
+        else:
+            raise DependentError
 
     def _store(self, place: Part, fn: Any, value: Any) -> None:
         if not (cut := self._cut(place)):
             raise DependentError
         if self.body.mask is not True:
-            value = self.body.masked(value, -0.0 if fn is add_at else self._in_order(cut.view, cut))
-        self.s.emit(fn, place.base, cut.items, self._in_order(value, cut))
-        self.body.gain += 1
+            value = self.body.masked(value, -0.0 if fn is add_at else self._elements(cut))
+        value, rank = self._in_order(value, cut), len(cut.view.type.shape)
+        if is_array(value) and cut.axis < rank - 1:
+            missing = [None] * (rank - len(value.type.shape))
+            value = self._moved(self.s.emit(op.getitem, value, (*missing, ALL)), -1, cut.axis)
+        self.s.emit(fn, place.base, cut.items, value)
+        self.body.earn(1)
 
     def finish(self) -> None:
         self._check_order()
@@ -165,7 +230,7 @@ class Accesses:
         s, body = self.s, self.body
         stores = [access for access in self.made if access.store and access.array in self.late]
         indices = [[body.spread(item) for item in access.place.items] for access in stores]
-        body.gain -= len(stores)
+        body.earn(-len(stores))
 
         def at(k: Var, value: Any) -> Any:
             return s.emit(op.getitem, value, k) if is_array(value) else value

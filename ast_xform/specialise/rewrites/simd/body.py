@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator as op
 from typing import TYPE_CHECKING, Any
 
 import gast
 import numpy as np
 
-from ast_xform.analysis.effects import raises_on_values
+from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
+from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -21,16 +23,18 @@ from ast_xform.core.form import (
     blocks,
     is_exit,
     is_loop,
+    ops,
     reads,
     typed,
     walk,
 )
 from ast_xform.core.intrinsics import TEXT, larger, require, running_total, select, smaller, throw
-from ast_xform.core.types import numeric
-from ast_xform.runtime.arithmetic import add_at, cast, extent
+from ast_xform.core.types import numeric, same_shape
+from ast_xform.runtime.arithmetic import add_at, cast
 from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.frames import Frame
 from ast_xform.specialise.rewrites.simd.accesses import Accesses
+from ast_xform.specialise.rewrites.simd.arrays import Arrays
 from ast_xform.specialise.rewrites.simd.lanes import (
     Affine,
     DependentError,
@@ -38,6 +42,7 @@ from ast_xform.specialise.rewrites.simd.lanes import (
     Part,
     Total,
     is_array,
+    maths_form,
     varies,
 )
 
@@ -45,9 +50,16 @@ if TYPE_CHECKING:
     from ast_xform.specialise.rewrites.simd.choosing import Vectorise
 
 _COST_OF_MATHS = 10  # in arithmetic operations
-_LARGEST_FACTOR = 1 << 20
+_TRIPS = 8  # of an inner loop, to weigh what is in it
+_LARGEST_FACTOR, _LARGEST_INTEGER = 1 << 20, 2.0**62
 _SAFE_ON_INTEGERS = (op.add, op.sub, op.neg, op.mod, op.floordiv, abs, larger, smaller, select)
 _ONLY_ON_SCALARS = (int, bool, round, op.index)
+_ROUNDINGS: dict[Any, Any] = {
+    int: np.trunc,
+    round: np.rint,
+    math.floor: np.floor,
+    math.ceil: np.ceil,
+}
 _ARRAY_FORMS: dict[Any, Any] = {
     select: np.where,
     op.not_: np.logical_not,
@@ -68,26 +80,26 @@ class Body:
         self.mask: Any = True  # the iterations that reach the current statement
         self.gain = 0  # arithmetic that becomes SIMD, less the cost of moving data for it
         self.is_nested = any(map(is_loop, walk(loop.body)))
-        self.accesses = Accesses(self)
+        self.accesses, self.arrays = Accesses(self), Arrays(self)
+        self._depth = 0  # of the inner loops around the current statement
+
+    def earn(self, gain: int) -> None:
+        self.gain += gain * _TRIPS**self._depth
 
     def emit(self) -> dict[Var, Any]:
         """Emit the array operations, and return the final value of each sum."""
-        carried = self._carried(self.loop)
+        carried = carried_by(self.memory, self.loop)
+        if any(var.is_array for var in carried):
+            raise DependentError
         self.values |= {var: Total(var) for var in carried}
-        self.varying = _varying(self.loop, {self.loop.target.var, *carried})
+        made = [var for use in ops(self.loop.body) if not is_view(use) for var in use.targets]
+        written = filter(self.arrays.is_written, made)
+        self.varying = _varying(self.loop, {self.loop.target.var, *carried, *written})
         self.block(self.loop.body)
         self.accesses.finish()
         if self.gain <= 0:
             raise DependentError
         return {var: self._summed(var) for var in carried}
-
-    def _carried(self, loop: Stmt) -> list[Var]:
-        flow = self.memory.flow
-        assigned = dict.fromkeys(var for stmt in walk(loop.body) for var in assigns(stmt))
-        carried = [var for var in assigned if flow.birth(var) < flow.start[loop]]
-        if any(var.is_array for var in carried):
-            raise DependentError
-        return carried
 
     def _terms(self, var: Var) -> Total:
         total = self.values[var]
@@ -137,10 +149,12 @@ class Body:
     def _require(self, holds: Any) -> None:
         self.s.emit(require, self._full(self.masked(holds, True)))
 
-    def _lanes(self, numbers: Any, var: Var) -> Lanes:
+    def lanes(self, numbers: Any, var: Var) -> Lanes:
         if numeric(typed(numbers)).dtype != var.type.dtype:
             raise DependentError
         array = numbers if numeric(typed(numbers)).shape else self._full(numbers)
+        if len(array.type.shape) != len(var.type.shape) + 1:
+            raise DependentError
         array.label = array.label or var.label
         return Lanes(array)
 
@@ -175,13 +189,20 @@ class Body:
             pairs: Any = itertools.zip_longest(a.terms, b.terms, fillvalue=-0.0)
             terms = [x if x is y else self._full(s.call(np.where, test, x, y)) for x, y in pairs]
             return Total(a.variable, tuple(terms), a.is_python and b.is_python)
+        if var.is_array:
+            sources = [stmt.op.args[0] for stmt in self.memory.flow.defs[var] if stmt.op]
+            if self.arrays.is_written(var) or not same_shape(*[x.type.shape for x in sources[-2:]]):
+                raise DependentError
+            sides = [self.arrays.held(var, side) for side in (a, b)]
+            chosen = s.call(np.where, test, *sides)
+            return self.lanes(chosen, var) if var in self.varying else chosen
         if varies(a) or varies(b) or is_array(test):
-            return self._lanes(s.call(np.where, test, self.spread(a), self.spread(b)), var)
+            return self.lanes(s.call(np.where, test, self.spread(a), self.spread(b)), var)
         return s.call(select, test, self.spread(a), self.spread(b))
 
     def _inner_loop(self, loop: Stmt) -> None:
         """All lanes go round together. One that has finished keeps its values."""
-        s, carried, frame, mask = self.s, self._carried(loop), Frame(set()), self.mask
+        s, carried, frame, mask = self.s, carried_by(self.memory, loop), Frame(set()), self.mask
         test = _test_of(loop)
         totals = {var: start for var in carried if isinstance(start := self.values[var], Total)}
         if totals and not self.outer.reorders:
@@ -189,6 +210,8 @@ class Body:
         for var in carried:
             s.state[frame, var] = self._held(var, 0.0 if var in totals else self.values[var])
         diverges, going = test in self.varying, (frame, "going")
+        if diverges and any(var.is_array for var in carried):
+            raise DependentError
         if diverges:
             first = self.spread(self.get(test)) if isinstance(loop, gast.While) else True
             s.state[going] = s.emit(np.copy, self._full(self._narrowed(mask, first)))
@@ -196,7 +219,9 @@ class Body:
 
         def enter() -> None:
             held = {var: s.state[frame, var] for var in carried}
-            self.values = before | {v: Lanes(x) if is_array(x) else x for v, x in held.items()}
+            self.values = before | {
+                v: Lanes(x) if v in self.varying else x for v, x in held.items()
+            }
 
         def iteration(index: Any = None) -> Any:
             """Returns the loop's test, as one flag for all the lanes."""
@@ -218,6 +243,7 @@ class Body:
             any_left = s.call(np.any, s.state[going])
             return any_left if isinstance(loop, gast.While) else s.call(op.not_, any_left)
 
+        self._depth += 1
         if isinstance(loop, gast.For):
             span = [self.get(bound) for bound in loop.span]
             if any(map(varies, span)):
@@ -227,6 +253,7 @@ class Body:
             s.while_loop(
                 s.call(np.any, s.state[going]) if diverges else self.get(test), iteration, keep_all
             )
+        self._depth -= 1
         enter()
         self.mask = mask
         for var, start in totals.items():
@@ -234,6 +261,8 @@ class Body:
 
     def _held(self, var: Var, value: Any) -> Any:
         """A value as an inner loop carries it: in an array, if lanes may come to differ."""
+        if var.is_array:
+            return self.arrays.held(var, value)
         if var not in self.varying:
             return self.spread(value)
         return self.s.emit(cast, self._full(self.spread(value)), var.type.dtype.type)
@@ -242,13 +271,13 @@ class Body:
         fn, value = source.fn, None
         if fn is throw:
             self._require(False)
-        elif fn in (op.getitem, op.setitem, add_at):
-            value = self.accesses.subscript(source)
+        elif fn in (op.getitem, op.setitem, add_at) and (place := self.accesses.place(source)):
+            value = self.accesses.subscript(source, place)
         elif source.record is COPY:
             value = self.get(source.args[0])
-        elif fn is extent and source.args[0] not in self.values:
-            value = self.s.extent(self.get(source.args[0]), source.args[1])
-        elif source.record.elementwise and not source.target.is_array and not source.keywords:
+        elif any(var.is_array for var in (*source.reads, *source.targets)):
+            value = self.arrays.operation(source)
+        elif source.record.elementwise and not source.keywords:
             value = self._arithmetic(source, list(map(self.get, source.args)))
         elif [var.type for var in source.targets] != [TEXT]:
             raise DependentError
@@ -264,13 +293,15 @@ class Body:
             if shifted := self._affine(fn, args):
                 return shifted
             if fn not in _SAFE_ON_INTEGERS:
-                raise DependentError
+                return self.lanes(
+                    self._bounded(source, list(map(self.spread, args))), source.target
+                )
         is_maths = getattr(fn, "__module__", None) == "math"
-        form = getattr(np, fn.__name__, None) if is_maths else _ARRAY_FORMS.get(fn, fn)
+        form = maths_form(fn) if is_maths else _ARRAY_FORMS.get(fn, fn)
         if form is None or fn in _ONLY_ON_SCALARS:
             raise DependentError
         operands = list(map(self.spread, args))
-        result = self._lanes(s.call(form, *operands), source.target)
+        result = self.lanes(s.call(form, *operands), source.target)
         if raises_on_values(source):
             divides = fn in (op.truediv, op.floordiv, op.mod)
             self._require(
@@ -278,8 +309,21 @@ class Body:
             )
         if type_.dtype.kind == "f":
             is_costly = isinstance(form, np.ufunc) and (is_maths or source.record.singular)
-            self.gain += _COST_OF_MATHS if is_costly else 1
+            self.earn(_COST_OF_MATHS if is_costly else 1)
         return result
+
+    def _bounded(self, source: Op, operands: list[Any]) -> Any:
+        """A product of Python's integers, or a rounding to one, that is checked to fit."""
+        s, fn = self.s, source.fn
+        if fn is not op.mul and not (fn in _ROUNDINGS and len(operands) == 1):
+            raise DependentError
+        floats = [s.call(cast, operand, np.float64) for operand in operands]
+        estimate = s.call(_ROUNDINGS.get(fn, fn), *floats)
+        self._require(s.call(op.lt, s.call(np.absolute, estimate), _LARGEST_INTEGER))
+        if fn is op.mul:
+            return s.call(op.mul, *operands)
+        is_whole = source.args[0].type.dtype.kind != "f"
+        return s.call(cast, operands[0] if is_whole else self.masked(estimate, 0.0), np.int64)
 
     def _affine(self, fn: Any, args: list[Any]) -> Affine | None:
         s, runs = self.s, [arg for arg in args if isinstance(arg, Affine)]
@@ -297,6 +341,9 @@ class Body:
 
     def _term(self, source: Op, args: list[Any]) -> Total:
         s, is_first = self.s, isinstance(args[0], Total)
+        keeps_value = source.fn in (cast, float) and source.target.type.dtype == np.float64
+        if keeps_value and self.outer.reorders:  # its class will not be seen either
+            return args[0]  # type: ignore[no-any-return]
         is_sum = source.fn is op.add or (source.fn is op.sub and is_first)
         if not is_sum or source.target.type.dtype != np.float64:
             raise DependentError
@@ -305,6 +352,12 @@ class Body:
         values = self._full(s.call(op.neg, values) if source.fn is op.sub else values)
         is_python = bool(getattr(numeric(typed(source.args[is_first])), "python", False))
         return Total(total.variable, (*total.terms, values), total.is_python and is_python)
+
+
+def carried_by(memory: Memory, loop: Stmt) -> list[Var]:
+    flow = memory.flow
+    assigned = dict.fromkeys(var for stmt in walk(loop.body) for var in assigns(stmt))
+    return [var for var in assigned if flow.birth(var) < flow.start[loop]]
 
 
 def _test_of(loop: Stmt) -> Any:
@@ -320,6 +373,8 @@ def _varying(loop: Stmt, found: set[Var]) -> set[Var]:
         for stmt in block:
             test = _test_of(stmt) if is_loop(stmt) else None
             depends = test in found or not found.isdisjoint(reads(stmt))
+            if stmt.op and reads_shape_only(stmt.op):
+                continue
             if stmt.op and (depends or (is_controlled and stmt.op.record is COPY)):
                 found.update(stmt.op.targets)
             for inner in blocks(stmt):

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import operator as op
+from functools import partial
 from typing import Any
 
 import gast
+import numpy as np
 
 from ast_xform.analysis.lanes import fits_lanes, is_independent
 from ast_xform.analysis.memory import Memory
-from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, walk
+from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, ops, walk
 from ast_xform.core.types import NotStaticError
 from ast_xform.specialise import iteration
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rewrites.rerun import Rerun
-from ast_xform.specialise.rewrites.simd.body import Body
+from ast_xform.specialise.rewrites.simd.body import Body, carried_by
 from ast_xform.specialise.rewrites.simd.lanes import DependentError
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Range
 
 _FEWEST_ITERATIONS = 8
 _STRIP = 64  # iterations of an outer loop that run together, few enough for their tape to be cached
-_MOST_INNER_LOOPS = 4
+_MOST_INNER_LOOPS = 8
+_FLAT_STRIP = 240  # the same for a loop of matrix products, which gain from more
 
 
 class Vectorise(Rerun):
@@ -35,6 +38,7 @@ class Vectorise(Rerun):
         self.memory, self.reorders = Memory(program), reorders
         self.is_in_lanes = False
         self.done: set[Stmt] = set()
+        self.filled: set[Stmt] = set()  # the statements that may now run in long vectors
 
     def compound(self, stmt: Stmt) -> None:
         s, inner = self.s, list(filter(is_loop, walk(stmt.body)))
@@ -48,16 +52,22 @@ class Vectorise(Rerun):
         if not is_counted or stmt.span.backwards or not isinstance(stmt.span.step, int):
             return super().compound(stmt)
         if not inner:
-            return None if self._attempt(stmt, self._whole) else super().compound(stmt)
+            emit = partial(self._in_strips, _FLAT_STRIP) if _has_products(stmt) else self._whole
+            return None if self._attempt(stmt, emit) else super().compound(stmt)
         before = dict(s.state)
         with s.nested() as plain:
             super().compound(stmt)
         after, s.state = s.state, before
-        is_worth_trying = self.done.isdisjoint(inner) and len(inner) <= _MOST_INNER_LOOPS
-        if not (is_worth_trying and self._attempt(stmt, self._in_strips)):
+        if not (self._may_gain(inner) and self._attempt(stmt, partial(self._in_strips, _STRIP))):
             s.block += plain
             s.state = after
         return None
+
+    def _may_gain(self, inner: list[Stmt]) -> bool:
+        """Whether some of the deepest loops in it are left scalar, or sum a few lanes."""
+        depths = {stmt: len(self.memory.flow.loops[stmt]) for stmt in inner}
+        deepest = {stmt for stmt in inner if depths[stmt] == max(depths.values())}
+        return len(inner) <= _MOST_INNER_LOOPS and not deepest <= self.filled
 
     def _attempt(self, loop: Stmt, emit: Any) -> bool:
         s, before = self.s, dict(self.s.state)
@@ -76,6 +86,9 @@ class Vectorise(Rerun):
             return False
         s.block += block
         self.done.add(loop)
+        is_short = isinstance(count, int) and count <= 2 * _FEWEST_ITERATIONS
+        if not (is_short and carried_by(self.memory, loop)):
+            self.filled.update(walk([loop]))
         return True
 
     def _whole(self, loop: Stmt, span: Span, count: Any) -> None:
@@ -84,13 +97,21 @@ class Vectorise(Rerun):
         for var, value in Body(self, loop, Span(start, end, step), count).emit().items():
             self.assign(var, value)
 
-    def _in_strips(self, loop: Stmt, span: Span, count: Any) -> None:
+    def _in_strips(self, most: int, loop: Stmt, span: Span, count: Any) -> None:
         s, (start, _, step, _) = self.s, span
+        if isinstance(count, int) and count <= most:
+            self._whole(loop, span, count)
+            return
 
         def strip(done: Var) -> bool:
-            width = s.call(max, s.call(min, s.call(op.sub, count, done), _STRIP), 0)
+            width = s.call(max, s.call(min, s.call(op.sub, count, done), most), 0)
             first = s.call(op.add, start, s.call(op.mul, done, step))
             self._whole(loop, Span(first, s.call(op.add, first, width), step), width)
             return False
 
-        s.count_loop(Span(0, count, _STRIP), strip, self.carried(loop), runs=False)
+        s.count_loop(Span(0, count, most), strip, self.carried(loop), runs=False)
+
+
+def _has_products(loop: Stmt) -> bool:
+    """Whether it makes arrays that cannot be fused away, as a product with a matrix does."""
+    return any(use.fn in (op.matmul, np.matmul) and use.target.is_array for use in ops(loop.body))

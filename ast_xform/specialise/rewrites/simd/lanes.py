@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import importlib
+import math
 import operator as op
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ast_xform.core.form import Var, typed
 from ast_xform.core.types import least, numeric
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
+
+ALL = slice(None)
+_SPECIAL = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
+_UNLIKE_NUMPYS = (math.remainder, math.ldexp)
+
+
+def maths_form(fn: Any) -> Any:
+    """The ufunc for a function of `math`, if there is one."""
+    if fn in _SPECIAL:
+        return getattr(importlib.import_module("scipy.special"), _SPECIAL[fn])
+    return None if fn in _UNLIKE_NUMPYS else getattr(np, fn.__name__, None)
 
 
 class DependentError(Exception):
@@ -19,7 +34,7 @@ class DependentError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """A number for each iteration, in an array."""
+    """A value for each iteration, along the last axis of an array."""
 
     array: Var
 
@@ -45,7 +60,7 @@ class Total:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A view of `base`. Each item is a position, or the `range` or whole slice that is left."""
+    """A view of `base`. Each item is a position, or the `range` or slice that is left."""
 
     base: Var
     items: tuple[Any, ...]
@@ -58,7 +73,24 @@ class Part:
 
     @property
     def is_element(self) -> bool:
-        return not any(isinstance(item, (range, slice)) for item in self.items)
+        return not any(map(is_axis, self.items))
+
+    @property
+    def index(self) -> tuple[Any, ...]:
+        def spelled(item: Any, whole: Any) -> Any:
+            if not isinstance(item, range):
+                return item
+            if not item:
+                return slice(0, 0)
+            stop = item.stop if item.stop >= 0 else None
+            return ALL if item == whole else slice(item.start, stop, item.step)
+
+        return tuple(map(spelled, self.items, Part.of(self.base).items))
+
+    def shape(self, s: Specialiser) -> tuple[Any, ...]:
+        cuts = tuple(item if is_axis(item) else ALL for item in self.index)
+        extents = s.shape(s.emit(op.getitem, self.base, cuts))
+        return tuple(n for n, item in zip(extents, self.items, strict=True) if is_axis(item))
 
     def indexed(self, index: tuple[Any, ...]) -> Part:
         items, remaining = (
@@ -75,13 +107,15 @@ class Part:
                 if isinstance(item, int) and not -len(left) <= item < len(left):
                     raise DependentError
                 items[axis] = left[item]
-            elif left == whole and (
-                item == slice(None) or isinstance(item, (int, Var, Affine, Lanes))
-            ):
+            elif left == whole and isinstance(item, (int, Var, Affine, Lanes, slice)):
                 items[axis] = item
-            else:
+            elif item != ALL:
                 raise DependentError
         return Part(self.base, tuple(items))
+
+
+def is_axis(item: Any) -> bool:
+    return isinstance(item, (range, slice))
 
 
 def is_array(value: Any) -> bool:
@@ -89,6 +123,8 @@ def is_array(value: Any) -> bool:
 
 
 def varies(value: Any) -> bool:
+    if isinstance(value, slice):
+        return any(map(varies, (value.start, value.stop, value.step)))
     if isinstance(value, Part):
         return any(map(varies, value.items))
     return isinstance(value, (Lanes, Affine, Total))
@@ -124,7 +160,7 @@ def _are_apart(
         return ahead == 0 or (
             is_constant and (ahead % later.step != 0 or (reads_first and ahead * later.step > 0))
         )
-    if isinstance(earlier, Lanes) or isinstance(later, Lanes):
+    if any(isinstance(item, Lanes) or is_axis(item) for item in (earlier, later)):
         return False
     if isinstance(earlier, Affine) or isinstance(later, Affine):
         return (
