@@ -315,8 +315,9 @@ class Compilation:
         self.reader.inputs |= {var: quick_input(self.reader.inputs[var]) for var in kernel.inputs}
         fixed, fetches = self._inputs(kernel.inputs, names)
         keywords = [gast.keyword(key, name(key)) for key in self.kwargs]
+        is_bold = kernel.assumes_shapes or self.s.has_speculated
         again = gast.Call(
-            constant(wary if kernel.assumes_shapes or self.s.has_speculated else plain),
+            constant(wary if is_bold and self.reader.policy.speculates else plain),
             list(map(name, self.positional)),
             keywords,
         )

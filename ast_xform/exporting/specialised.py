@@ -56,7 +56,7 @@ class Export(Compilation):
         self.parameters = [parameter.name for parameter in example.parameters]
         self.reader: ExportReader = ExportReader(self.parameters, levels, is_jit, native)
         self.s = Differentiator(self.reader)
-        self.s.always_has_routines = True
+        self.s.always_has_routines, self.s.has_fallback = True, False
         self.program, self.result = self.trace()
         if self.s.backward:
             raise NotStaticError("the two halves of a split derivative share a tape")

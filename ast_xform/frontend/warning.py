@@ -18,6 +18,14 @@ ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 USUAL_ERROR_STATE = contextvars.Context().run(ERROR_STATE.get)
 
 
+def warnings_are_errors() -> bool:
+    """Whether a filter may raise one of NumPy's floating-point warnings."""
+    for action, _, category, _, _ in warnings.filters:
+        if action == "error" and issubclass(RuntimeWarning, category):
+            return True
+    return False
+
+
 @functools.lru_cache(maxsize=64)
 def _globals_of(file: str) -> dict[str, Any]:
     spaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]

@@ -95,7 +95,7 @@ def _require_same_verdict(s: Specialiser, fn: Any, value: Any, cls: Any) -> None
             s.reader.require_once("not fn(own, cls)", **parts)
 
 
-for _fn in (isinstance, issubclass, type, callable, np.isscalar):
+for _fn in (isinstance, issubclass, type, callable, np.isscalar, np.iterable):
     _type_query(_fn)
 
 

@@ -16,6 +16,7 @@ from ast_xform.core.indexing import is_advanced
 from ast_xform.core.intrinsics import TEXT, text
 from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
+from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise import calls, iteration, objects
 from ast_xform.specialise.containers import hashing, layouts, lists, texts
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 
 _SHORT_LIST = 32  # native code keeps the items of a longer one in memory
+_SETS = (set, frozenset)
 
 
 def _is_numeric(value: Any) -> bool:
@@ -113,9 +115,23 @@ def _joined(first: Any, second: Any) -> Any:
     return both
 
 
+def _compared_with_optional(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
+    maybe, other = (left, right) if isinstance(left, Optional) else (right, left)
+    for value in (maybe.value, other.value if isinstance(other, Optional) else other):
+        if _is_array(value) or not (value is None or _is_numeric(value)):
+            raise NotStaticError("a value that may be None is compared with more than a number")
+
+    def outcome(value: Any) -> Any:
+        if isinstance(other, Optional) or (value is not None and other is not None):
+            return binary(s, fn, value, other)
+        return fn(value is None, other is None)
+
+    return s.branch(maybe.present, lambda: outcome(maybe.value), lambda: outcome(None))
+
+
 def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     if fn in (op.eq, op.ne) and Optional in (type(left), type(right)):
-        raise NotStaticError("a value that may be None is compared with `==`")
+        return _compared_with_optional(s, fn, left, right)
     left, right = objects.present(s, left), objects.present(s, right)
     are_tuples = isinstance(left, tuple) and isinstance(right, tuple)
     if fn in (op.lt, op.le, op.gt, op.ge) and are_tuples and not is_constant((left, right)):
@@ -160,13 +176,13 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
 
 
 def _identical(left: Any, right: Any) -> bool:
-    for constant, other in ((left, right), (right, left)):
-        if isinstance(constant, bool) and getattr(getattr(other, "type", None), "python", 0) != 0:
+    for known, other in ((left, right), (right, left)):
+        if isinstance(known, bool) and getattr(getattr(other, "type", None), "python", 0) != 0:
             if other.type.dtype == bool:
                 raise NotStaticError("a run-time flag is compared with `is`")
             return False
-        if is_constant(constant) and not isinstance(constant, (tuple, float, str)):
-            return constant is other
+        if is_constant(known) and not isinstance(known, (tuple, float, str)):
+            return known is other
     if left is right and isinstance(left, (Ref, Outside)):
         return True
     raise NotStaticError("objects are compared with `is`")
@@ -220,6 +236,10 @@ def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
         return s.call(_in_array, holder.codes, texts.code_of(item))
     if isinstance(holder, Ref) and (table := hashing.for_key(s, holder, item)):
         return hashing.has(s, table, item)
+    if isinstance(holder, Outside) and objects.kind(holder) in _SETS and type(item) in (str, int):
+        is_in = item in holder.value
+        s.reader.require(f"(item in path) is {is_in}", item=constant(item), path=holder.path)
+        return is_in
     if _is_array(holder):
         return s.call(_in_array, holder, item)
     if isinstance(holder, Range) and _is_numeric(item) and numeric(typed(item)).dtype.kind == "i":

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import enum
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Iterable
 from dataclasses import replace
@@ -114,6 +116,9 @@ class Reader:
         if twin or isinstance(value, _IMMUTABLE) or _is_known_function(value):
             self.require("path is value", path=path, value=constant(value))
             return twin or value
+        if value is sys.float_info or value is sys.version_info:
+            self.require("type(path) is kind", path=path, kind=constant(type(value)), type=type)
+            return collections.namedtuple("Settings", value.__match_args__)(*value)
         if len(self.guards) > _MOST_GUARDS:
             raise NotStaticError("the call reads too many objects from outside")
         held = self.hold(path)

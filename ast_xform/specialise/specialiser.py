@@ -17,7 +17,9 @@ from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
 from ast_xform.core.sizes import Sizes
 from ast_xform.core.types import NotStaticError
+from ast_xform.errors import Origin
 from ast_xform.frontend.operators import OPERATORS
+from ast_xform.frontend.warning import warnings_are_errors
 from ast_xform.passes.jumps import RESULT, is_synthetic
 from ast_xform.specialise import calls, iteration, matching, objects, operators
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
@@ -36,6 +38,7 @@ from ast_xform.specialise.values import (
 )
 
 _CONVERSIONS = {-1: "", 97: "!a", 114: "!r", 115: "!s"}
+_UNCOVERED = "the generated code does not cover this case"
 
 
 class Specialiser(Control):
@@ -52,6 +55,7 @@ class Specialiser(Control):
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
+        self.has_fallback = True  # whether the original function will be at hand then
         self.has_recursed = False  # whether it holds recursion of no fixed depth
         self.shared: set[Var] = set()  # results of derivative arithmetic that may be its operands
         self.active_code: list[Any] = []  # the functions being inlined
@@ -97,13 +101,17 @@ class Specialiser(Control):
     def give_up_if(self, test: Any) -> None:
         """Leave the call to the general path in a case that the types do not cover."""
         self.has_speculated |= test is not False and not self.native
-        self.branch(test, lambda: self.fail(ArithmeticError), lambda: None)
+        self.branch(test, lambda: self.fail(ArithmeticError, _UNCOVERED), lambda: None)
+
+    def _origin_of(self, node: Any) -> Origin | None:
+        frame = self.frame
+        if frame.hidden or not hasattr(node, "origin"):
+            return self.origin
+        inlined = frame.caller is not None and node.origin.caller is None
+        return replace(node.origin, caller=frame.caller) if inlined else node.origin
 
     def visit(self, node: Any) -> Any:
-        outer, frame = self.origin, self.frame
-        if not frame.hidden and hasattr(node, "origin"):
-            inlined = frame.caller is not None and node.origin.caller is None
-            self.origin = replace(node.origin, caller=frame.caller) if inlined else node.origin
+        outer, frame, self.origin = self.origin, self.frame, self._origin_of(node)
         try:
             visitor = getattr(self, f"visit_{type(node).__name__}", None)
             if visitor is None:
@@ -116,8 +124,18 @@ class Specialiser(Control):
             self.origin, self.frame = outer, frame
 
     def run(self, block: Block) -> None:
-        for stmt in block:
-            self.visit(stmt)
+        """A block that ends in `raise` need not be compiled, since Python can repeat the call."""
+        raises = block and isinstance(block[-1], gast.Raise) and not self.frame.consumer
+        if raises and self.native:
+            self.origin = self._origin_of(block[-1])
+            self.give_up_if(True)
+        try:
+            for stmt in block:
+                self.visit(stmt)
+        except NotStaticError:
+            if not (raises and self.has_fallback):
+                raise
+            self.give_up_if(True)
 
     def activate(self, frame: Frame) -> Any:
         """Run the function of a frame whose parameters are bound, and return its result."""
@@ -297,8 +315,11 @@ class Specialiser(Control):
             raise NotStaticError("a `try` block does work at run time")
         for handler in node.handlers if may_raise else ():
             caught = objects.key(self.visit(handler.type)) if handler.type else BaseException
-            if issubclass(RuntimeWarning, caught):
-                raise NotStaticError("a handler may catch a warning that is raised as an error")
+            if issubclass(RuntimeWarning, caught):  # which native code never gives
+                answer = warnings_are_errors()
+                self.reader.require_once(f"ask() is {answer}", ask=warnings_are_errors)
+                if answer or not self.has_fallback:
+                    raise NotStaticError("a handler may catch a warning that is raised as an error")
         names = [part for stmt in node.finalbody for part in gast.walk(stmt)]
         if any(isinstance(part, gast.Name) and is_synthetic(part.id) for part in names):
             raise NotStaticError("a `finally` block is left early")
@@ -322,7 +343,7 @@ class Specialiser(Control):
 
     def visit_Assert(self, node: Stmt) -> None:
         def failed() -> None:
-            message = [self.visit(node.msg)] if node.msg else []
+            message = [self.visit(node.msg)] if node.msg and not self.native else []
             self.fail(AssertionError, *objects.printable(self, message))
 
         if __debug__:

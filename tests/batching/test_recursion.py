@@ -1,5 +1,7 @@
 """Recursion whose depth depends on the data runs as native code."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,15 @@ def test_members_share_a_stack(fn):
     batched, x = ax.jit(ax.vmap(fn), strict=True), np.random.default_rng(1).uniform(0, 1.3, 203)
     np.testing.assert_allclose(batched(x), [fn(float(member)) for member in x], rtol=1e-13)
     assert "push_lanes" in ax.source(batched, x)
+
+
+def test_a_recursive_kernel_that_gives_up_is_compiled_at_most_twice():
+    def product(n):
+        return 1 if n < 2 else n * product(n - 1)
+
+    def shrunk(x):
+        return math.log(x) if x < 1 else shrunk(x - 1)
+
+    assert ax.jit(product)(30) == math.factorial(30)
+    with pytest.raises(ValueError, match=r"domain|positive"):
+        ax.jit(shrunk)(40.0)

@@ -1,7 +1,10 @@
 """Spellings from scientific packages, each of which once met a fault."""
 
 import heapq
+import math
 import statistics
+import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -54,6 +57,61 @@ def test_value_and_gradient(fn, compiled):
     slopes = [(fn(X + step) - fn(X - step)) / 2e-6 for step in 1e-6 * np.eye(len(X))]
     np.testing.assert_allclose(gradient, slopes, atol=1e-6)
     np.testing.assert_allclose(ax.grad(fn).dispatched(X), slopes, atol=1e-6)
+
+
+class SolverError(Exception):
+    def __init__(self, message, point=None):
+        super().__init__(message)
+        self.point = point
+
+
+METHODS = {"secant", "newton"}
+
+
+def validated_root(a, method="secant"):
+    if method not in METHODS or a < 0 or np.iterable(a):
+        choices = ", ".join(sorted(METHODS))
+        raise SolverError("give a positive number, and one of {}".format(choices), point=a)  # noqa: UP032
+    x, last = a + 1, None
+    while x != last and abs(x * x - a) > sys.float_info.epsilon and sys.version_info >= (3, 9):
+        x, last = (x + a / x) / 2, x
+    return x
+
+
+def test_validation_does_not_keep_a_function_from_compiling():
+    g = ax.grad(validated_root)
+    assert ax.jit(validated_root, strict=True)(2.0) == validated_root(2.0)
+    for run in (g, ax.jit(g, strict=True)):
+        assert run(4.0) == pytest.approx(0.25)
+        with pytest.raises(SolverError, match="newton, secant") as caught:
+            run(-1.0)
+        assert caught.value.point == -1
+
+
+def test_a_set_from_outside_stays_live(monkeypatch):
+    g = ax.jit(validated_root)
+    assert g(4.0, "newton") == 2
+    monkeypatch.setitem(globals(), "METHODS", {"secant"})
+    with pytest.raises(SolverError):
+        g(4.0, "newton")
+
+
+def logarithm_or_zero(x):
+    try:
+        return math.log(x) + np.log(x - 1)
+    except Exception:
+        return 0.0
+
+
+def test_a_broad_handler_compiles_unless_warnings_are_errors():
+    g = ax.jit(logarithm_or_zero)
+    with warnings.catch_warnings():
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore")
+        assert ax.jit(logarithm_or_zero, strict=True)(2.0) == pytest.approx(math.log(2))
+        assert (g(-1.0), g(1.0)) == (0, -np.inf)
+        warnings.simplefilter("error")
+        assert g(1.0) == 0
 
 
 def positions_above(x, limit):
