@@ -126,18 +126,28 @@ def _univariate(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
 
 @definition(interpolate.BivariateSpline.__call__)
 def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
-    """Points outside the knots are moved to the edge."""
     if not any(map(varies, [np.asarray(x), np.asarray(y)])):
         return _SURFACE(self, x, y, dx, dy, grid)
+    return _on_surface(x, y, (*self.tck, *self.degrees), (dx, dy), grid)
+
+
+@definition(interpolate.bisplev)
+def _bisplev(x: Any, y: Any, tck: Any, dx: int = 0, dy: int = 0) -> Any:
+    values = _on_surface(np.asarray(x), np.asarray(y), tck, (dx, dy), True)
+    return values if len(values) > 1 else values[0] if values.size > 1 else values[0, 0]
+
+
+def _on_surface(x: Any, y: Any, tck: Any, orders: Any, grid: bool) -> Any:
+    """Points outside the knots are moved to the edge."""
     bases = []
-    for points, knots, degree, order in zip((x, y), self.tck, self.degrees, (dx, dy)):
+    for points, knots, degree, order in zip((x, y), tck, tck[3:], orders):
         points = np.ravel(points) if grid else inexact(points)
         points = np.where(
             points < knots[0], knots[0], np.where(points > knots[-1], knots[-1], points)
         )
         basis = interpolate.BSpline(knots, np.eye(len(knots) - degree - 1), degree)
         bases.append(basis(points, order))
-    rows = bases[0] @ np.reshape(self.tck[2], (bases[0].shape[-1], -1))
+    rows = bases[0] @ np.reshape(tck[2], (bases[0].shape[-1], -1))
     return rows @ bases[1].T if grid else np.asarray(np.sum(rows * bases[1], -1))
 
 

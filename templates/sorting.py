@@ -70,7 +70,12 @@ def _has_long_lanes(a: Any, axis: Any, **options: Any) -> bool:
     return not is_short(product(a.shape) if axis is None else a.shape[axis])
 
 
-@loops(np.argsort, outruns_loops=_has_long_lanes)
+def _is_numpys_order(a: Any, axis: Any, kind: Any, stable: Any) -> bool:
+    """Only NumPy knows how its unstable sorts order ties on this processor."""
+    return not (stable is True or kind in ("stable", "mergesort")) or _has_long_lanes(a, axis)
+
+
+@loops(np.argsort, outruns_loops=_is_numpys_order)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, at = on_axis(a, axis)
     order = np.empty(a.shape, np.intp)
@@ -80,7 +85,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 
 @loops(np.sort, outruns_loops=_has_long_lanes)
 def _sort_loops(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return np.take_along_axis(np.asarray(a), np.argsort(a, axis), axis)
+    return np.take_along_axis(np.asarray(a), np.argsort(a, axis, "stable"), axis)
 
 
 def _unsorted(ranked: Any, a: Any, axis: Any) -> Any:

@@ -66,7 +66,8 @@ LIMITS = """
 - SciPy's splines, `interp1d` and linear `RegularGridInterpolator` take active points. They can pass
   through active values too, except those that FITPACK fits, such as `splrep`'s.
 - A random draw has the derivative of its location and scale, with the underlying draw held fixed.
-- On a short axis, native `argsort` is stable, so it can give ties in another order than NumPy's.
+- `mpmath`, `decimal` and `fractions` hold numbers as digits, so a result that passes through them
+  is refused.
 """
 OWNERS = {
     **{"builtins": builtins, "math": math, "operator": operator, "numpy": np},

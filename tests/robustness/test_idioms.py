@@ -142,6 +142,14 @@ def test_a_list_that_is_returned_twice_is_one_list(compiled):
     assert_same(compiled(ax.grad(twice, has_aux=True))(X)[1], (first, second))
 
 
+def test_ties_are_in_numpys_order():
+    def ranked(x):
+        return np.argsort(x), np.argsort(x, kind="stable"), np.sort(x)
+
+    x = np.random.default_rng(0).integers(0, 3, 16).astype(float)
+    assert_same(ax.jit(ranked, strict=True)(x), ranked(x))
+
+
 def test_a_trip_through_arbitrary_precision_is_refused():
     mpmath = pytest.importorskip("mpmath")
     with pytest.raises(ax.NoDerivativeError):
