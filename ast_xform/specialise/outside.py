@@ -439,7 +439,7 @@ def list_layout(items: list[Any]) -> Any:
 def is_plain_tuple(cls: type) -> bool:
     """Whether it is `tuple`, or a named tuple whose operators are those of `tuple`."""
     is_same = (getattr(cls, hook, None) is getattr(tuple, hook, None) for hook in _TUPLE_HOOKS)
-    return cls is tuple or (hasattr(cls, "_fields") and all(is_same))
+    return cls is tuple or (hasattr(cls, "_make") and all(is_same))
 
 
 def _is_known_function(value: Any) -> bool:

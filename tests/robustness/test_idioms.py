@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ast_xform as ax
 from ast_xform.testing import check_grads
@@ -148,6 +149,13 @@ def test_ties_are_in_numpys_order():
 
     x = np.random.default_rng(0).integers(0, 3, 16).astype(float)
     assert_same(ax.jit(ranked, strict=True)(x), ranked(x))
+
+
+def test_a_scipy_result_keeps_its_extra_fields():
+    fit = stats.linregress(X, X**2)
+    same, error = ax.jit(lambda fit: (fit, fit.slope + fit.intercept_stderr))(fit)
+    assert same.intercept_stderr == fit.intercept_stderr == pytest.approx(error - fit.slope)
+    assert ax.jit(lambda fit: fit)(fit) is fit
 
 
 def test_a_trip_through_arbitrary_precision_is_refused():
