@@ -1,6 +1,7 @@
 import importlib.util
 import itertools
 import os
+import signal
 import tempfile
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 _cache_folder = tempfile.TemporaryDirectory(prefix="ast_xform-tests-")
 os.environ["AST_XFORM_CACHE_DIR"] = _cache_folder.name
 _numbers = itertools.count()
+# A shell's background jobs ignore Ctrl-C, which some tests send to stop an endless loop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
