@@ -189,6 +189,10 @@ def _row(s: Specialiser, table: Any, rows: Rows, index: Any) -> Row:
     return Row(table, s.branch(s.call(op.lt, index, 0), wrapped, lambda: index))
 
 
+def _is_fixed_list(value: Any) -> bool:
+    return isinstance(value, Frozen) and value.kind is list and type(value.contents) is tuple
+
+
 def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     holder, index = present(s, holder), present(s, index)
     if isinstance(index, slice) and getattr(holder, "kind", None) is deque:
@@ -222,6 +226,9 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         found = lists.item(s, rows, index)
         return s.new(list, found) if isinstance(found, Rows) else found
     if isinstance(index, Var) and (isinstance(holder, tuple) or kind(holder) is list):
+        if s.native and (lines := s.items(holder)) and all(map(_is_fixed_list, lines)):
+            table = lists.table(s, [line.contents for line in lines])
+            return Frozen(list, lists.item(s, table, index))
         if any(kind(item) for item in s.items(holder)):
             expect(s, holder)
             if (rows := lists.in_memory(s, tuple(s.items(holder)))).kind != "lists":

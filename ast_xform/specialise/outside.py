@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -373,6 +373,16 @@ class Reader:
         if type(value) is types.FunctionType and is_library(value.__globals__.get("__name__")):
             return self._by_key.setdefault(id(value), Outside(value, constant(value)))
         return self.cached(id(value), value, constant(value), "table")
+
+    def fixed_array(self, numbers: Sequence[Any]) -> Var:
+        """An array of constants, which only the generated code can reach."""
+        array = np.array(numbers)
+        if (key := (array.dtype, array.tobytes())) not in self._by_key:
+            path = constant(array)
+            type_ = Array(array.dtype, array.shape, True)
+            self._by_key[key] = var = self._input(type_, path, self.hold(path), "table")
+            self.arrays[var] = array
+        return self._by_key[key]
 
     def trusted(self, value: Any) -> Any:
         """The value of a library's variable, which nobody rebinds."""

@@ -143,6 +143,21 @@ def test_a_list_that_is_returned_twice_is_one_list(compiled):
     assert_same(compiled(ax.grad(twice, has_aux=True))(X)[1], (first, second))
 
 
+TERMS = [[1.0 / (k + 1), k, 0.1 * k] for k in range(20)]
+
+
+def test_a_table_of_lists_is_read_in_a_loop_and_stays_live(monkeypatch):
+    def series(x, count):
+        return sum(TERMS[k][0] * math.cos(TERMS[k][1] * x + TERMS[k][2]) for k in range(count))
+
+    g = ax.jit(series, strict=True)
+    assert g(0.3, 20) == pytest.approx(series(0.3, 20))
+    monkeypatch.setitem(globals(), "TERMS", [[2.0, 1, 0.0], *TERMS[1:]])
+    assert g(0.3, 15) == pytest.approx(series(0.3, 15))
+    with pytest.raises(IndexError):
+        g(0.3, 21)
+
+
 def test_ties_are_in_numpys_order():
     def ranked(x):
         return np.argsort(x), np.argsort(x, kind="stable"), np.sort(x)
