@@ -80,7 +80,7 @@ def _alternatives(classes: Any) -> list[Any]:
 def _require_same_verdict(s: Specialiser, fn: Any, value: Any, cls: Any) -> None:
     """A class may be registered with an abstract one later, and a metaclass may ask anything."""
     cls = typing.get_origin(cls) or cls
-    judge = type(cls).__instancecheck__
+    judge: Any = type(cls).__instancecheck__
     if judge is type.__instancecheck__ or s.frame.hidden:
         return
     if judge is not abc.ABCMeta.__instancecheck__ and type(cls) is not type(typing.Protocol):

@@ -227,8 +227,8 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         return s.new(list, found) if isinstance(found, Rows) else found
     if isinstance(index, Var) and (isinstance(holder, tuple) or kind(holder) is list):
         if s.native and (lines := s.items(holder)) and all(map(_is_fixed_list, lines)):
-            table = lists.table(s, [line.contents for line in lines])
-            return Frozen(list, lists.item(s, table, index))
+            rows = lists.table(s, [line.contents for line in lines])
+            return Frozen(list, lists.item(s, rows, index))
         if any(kind(item) for item in s.items(holder)):
             expect(s, holder)
             if (rows := lists.in_memory(s, tuple(s.items(holder)))).kind != "lists":
