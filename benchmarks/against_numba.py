@@ -36,7 +36,7 @@ def race(name: str, sizes: list[str]) -> dict[str, dict[str, Timing]]:
 def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.against_numba", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="workload", help=f"default: {', '.join(workloads.NAMES)}")
+    add("names", nargs="*", metavar="workload", help="default: the standard twelve")
     add("--size", choices=workloads.SIZES, help="default: both")
     add("--markdown", action="store_true", help="print the table as Markdown")
     options = parser.parse_args(argv)
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     ratios: dict[str, dict[str, float]] = {who: {} for who in RIVALS}
     failed = []
-    for name in options.names or workloads.NAMES:
+    for name in options.names or workloads.STANDARD:
         try:
             timings = race(name, sizes)
         except ContestantError as error:

@@ -75,7 +75,7 @@ def main() -> None:
         times = (seconds_to_optimize(make, length) for length in LENGTHS)
         print(f"{make.__name__:16}" + "".join(f"{t:7.2f} s" for t in times), flush=True)
     print("\ntime of a call, as a multiple of the original's")
-    for name in workloads.NAMES:
+    for name in workloads.STANDARD:
         print(f"{name:16}{cost_ratio(name):9.2f}", flush=True)
 
 

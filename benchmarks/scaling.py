@@ -19,10 +19,10 @@ COLUMNS = ("large", "huge", "per element", "JAX, huge", "peak", "JAX's peak")
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", default=workloads.SCALED)
+    parser.add_argument("names", nargs="*", metavar="workload", default=workloads.STANDARD)
     names = parser.parse_args(argv).names
-    if unknown := sorted(set(names) - set(workloads.SCALED)):
-        parser.error(f"{', '.join(unknown)}: choose from {', '.join(workloads.SCALED)}")
+    if unknown := sorted(set(names) - set(workloads.STANDARD)):
+        parser.error(f"{', '.join(unknown)}: choose from {', '.join(workloads.STANDARD)}")
     print(f"| workload | {' | '.join(COLUMNS)} |\n| --- |{' ---: |' * len(COLUMNS)}")
     missed = []
     for name in names:

@@ -74,7 +74,7 @@ def entry_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", default=workloads.NAMES)
+    parser.add_argument("names", nargs="*", metavar="workload", default=workloads.STANDARD)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.names) - set(workloads.NAMES):

@@ -37,7 +37,7 @@ def race(name: str, kind: str, sizes: Sequence[str]) -> Iterator[tuple[str, floa
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.width", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="workload", help=f"default: {', '.join(workloads.NAMES)}")
+    add("names", nargs="*", metavar="workload", help="default: the standard twelve")
     add("--transforms", nargs="+", choices=KINDS, default=KINDS, help="default: all")
     add("--size", choices=workloads.SIZES, help="default: both")
     add("--markdown", action="store_true", help="print the table as Markdown")
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         peer = "autograd" if kind == NO_JIT else "JAX"
         print_header(["ast_xform", peer, "speed-up"], options.markdown)
         ratios = {}
-        for name in options.names or workloads.NAMES:
+        for name in options.names or workloads.STANDARD:
             try:
                 for size, ours, theirs, agrees in race(name, kind, sizes):
                     ratios[f"{name} {size}"] = ratio = theirs / ours

@@ -166,7 +166,7 @@ def _call_definition(fn: Any, args: Any, kwargs: Any) -> Any:
 
 def _call_counterpart(fn: Any, args: Any, kwargs: Any) -> Any:
     session = running.session
-    factors = [mapped(_known, args[0])] if args and name_of_function(fn) == "cho_solve" else []
+    factors = [_factor(*args[0])] if args and name_of_function(fn) == "cho_solve" else []
     args = factors + [
         _as_sequence(arg, fn) if fn in _TAKE_SEQUENCES and position < 2 else as_operand(arg, True)
         for position, arg in enumerate(args[len(factors) :])
@@ -227,6 +227,11 @@ def _is_lone_matrix(operands: list[Any]) -> bool:
 
 def _known(value: Any) -> Any:
     return value if is_traced(value) else read(value)
+
+
+def _factor(matrix: Any, lower: Any) -> tuple[Any, bool]:
+    """From SciPy 1.18, `cho_factor` gives its flag as an array."""
+    return _known(matrix), bool(read(lower))
 
 
 def _numpy_dtype(fn: Any, args: Any, kwargs: Any) -> Any:

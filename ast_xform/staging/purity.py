@@ -39,7 +39,7 @@ _UNSAFE_BUILTINS = frozenset(
 _PURE_PACKAGES = frozenset(
     """
     builtins numpy scipy math cmath itertools functools _functools collections copy typing
-    dataclasses enum numbers fractions statistics abc
+    dataclasses reprlib enum numbers fractions statistics abc
     """.split()  # noqa: SIM905
 )
 _STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")

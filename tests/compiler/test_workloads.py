@@ -8,7 +8,7 @@ from benchmarks import workloads
 from tests.compiler.checks import specialised
 
 CASES = [(name, "small") for name in workloads.NAMES] + [
-    (name, "large") for name in workloads.SCALED
+    (name, "large") for name in workloads.STANDARD
 ]
 
 

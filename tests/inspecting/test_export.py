@@ -69,7 +69,7 @@ def workload_jobs(names, transform):
 
 
 def test_the_workloads_need_only_numpy():
-    names = [name for name in workloads.NAMES if not name.startswith("vmap")]
+    names = workloads.STANDARD
     jobs = list(workload_jobs(names, lambda g: g))
     for (g, calls), results in zip(jobs, run_alone(jobs), strict=True):
         assert_same(results, [g(*args) for args in calls])

@@ -24,14 +24,12 @@ def slope(fn, args, wrt, directions, step=1e-6):
     return (at(step) - at(-step)) / (2 * step)
 
 
-@pytest.mark.parametrize("name", workloads.NAMES)
+@pytest.mark.parametrize("name", workloads.STANDARD)
 def test_workloads_and_their_gradients(name, jax):
     workload, rng = workloads.load(name), np.random.default_rng(0)
     args = workload.make_args("small", rng)
     if name == "cholesky":  # which is unrolled
         args = args[0][:5, :5], args[1][:5]
-    if not hasattr(workload, "WRT"):
-        pytest.skip("a batched workload")
     value, gradients = jax.jit(jax.value_and_grad(ax.to_graph(workload.f), workload.WRT))(*args)
     np.testing.assert_allclose(value, workload.f(*args), rtol=1e-12)
     directions = [rng.normal(size=np.shape(args[k])) for k in workload.WRT]
