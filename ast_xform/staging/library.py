@@ -229,9 +229,9 @@ def _known(value: Any) -> Any:
     return value if is_traced(value) else read(value)
 
 
-def _factor(matrix: Any, lower: Any) -> tuple[Any, bool]:
+def _factor(matrix: Any, lower: Any) -> tuple[Any, Any]:
     """From SciPy 1.18, `cho_factor` gives its flag as an array."""
-    return _known(matrix), bool(read(lower))
+    return _known(matrix), lower if is_traced(lower) else bool(read(lower))
 
 
 def _numpy_dtype(fn: Any, args: Any, kwargs: Any) -> Any:
