@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -340,6 +341,29 @@ def _joined_by_index(self: Any, key: Any) -> Any:
     rank = 1 if self is np.r_ else 2
     dtype = np.result_type(*[operand(item) for item in items])
     return np.concatenate([of_dtype(_with_rank(item, rank), dtype) for item in items], 1 - rank)
+
+
+def _grid_axis(item: Any) -> Any:
+    """An imaginary step is a number of points, of which the last is the stop."""
+    start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
+    if np.iscomplexobj(step):
+        count = int(abs(step))
+        return np.arange(count) * ((item.stop - start) / max(count - 1, 1)) + start
+    steps = np.arange(math.ceil((item.stop - start) / step)) * step + start
+    return of_dtype(steps, np.result_type(steps, item.stop))
+
+
+_GRID = own_source(type(np.mgrid).__getitem__)
+
+
+@definition(type(np.mgrid).__getitem__)
+def _grid(self: Any, key: Any) -> Any:
+    if not (isinstance(key, tuple) and (self is np.mgrid or self is np.ogrid)):
+        return _GRID(self, key)
+    axes = [_grid_axis(item) for item in key]
+    axes = [of_dtype(axis, np.result_type(*axes)) for axis in axes]
+    grids = np.meshgrid(*axes, indexing="ij", sparse=self is np.ogrid)
+    return tuple(grids) if self is np.ogrid else np.stack(grids)
 
 
 @definition(np.ix_)

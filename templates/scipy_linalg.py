@@ -220,6 +220,13 @@ def _bands(diagonals: Any, n: Any) -> Any:
     return np.clip(rows, 0, n - 1), (rows >= 0) & (rows < n)
 
 
+@result(linalg.solve_banded)
+def _banded_type(l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+    if len(array_type(ab).shape) != 2 or len(array_type(b, 1).shape) > 2:
+        raise NotStaticError("a stack of banded systems is solved")
+    return Array(lapack_dtype(ab, b), b.shape, len(b.shape) == 1)
+
+
 @adjoint(linalg.solve_banded)
 def _banded(dy: Any, y: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
     ab, flipped_bands = np.asarray(ab), (l_and_u[1], l_and_u[0])

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from ast_xform.core.records import adjoint, definition, linear
+from ast_xform.core.records import adjoint, definition, linear, result
+from ast_xform.core.types import Array, NotStaticError, Size
 
-from .support import conj, part, position
+from .support import array_type, conj, part, position
+
+
+@result(signal.convolve)
+def _convolve_type(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    shape, dtype = array_type(in1, 1).shape, np.result_type(in1.dtype, array_type(in2, 1).dtype)
+    if not in1.dtype == in2.dtype == np.float64:
+        raise NotStaticError("the dtype of a convolution depends on its method")
+    return Array(dtype, shape if mode == "same" else (Size(),) * len(shape), False)
 
 
 def _transposed(dy: Any, shape: Any, other: Any) -> Any:
@@ -71,6 +80,13 @@ def _planar(fn: Any, correlates: bool) -> None:
 
 _planar(signal.convolve2d, correlates=False)
 _planar(signal.correlate2d, correlates=True)
+
+
+@result(signal.lfilter)
+def _lfilter_type(b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    if np.result_type(*[array_type(part, 1).dtype for part in (b, a, x)]) != np.float64:
+        raise NotStaticError("a filter is not of float64")
+    return Array(np.dtype(np.float64), x.shape, False)
 
 
 @adjoint(signal.lfilter)

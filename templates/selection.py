@@ -9,7 +9,17 @@ import numpy as np
 from ast_xform.core.records import definition
 from ast_xform.runtime.arithmetic import add_at
 
-from .support import along, delivered, on_axis, operand, spread, unwrapped
+from .support import (
+    along,
+    delivered,
+    on_axis,
+    operand,
+    own_source,
+    part,
+    spread,
+    unwrapped,
+    with_extent,
+)
 
 
 def _in_range(indices: Any, extent: Any, mode: str) -> Any:
@@ -72,6 +82,21 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     kept = np.ones(arr.shape[at], bool)
     kept[obj] = False
     return arr[along(at, kept)]
+
+
+_numpy_insert = own_source(np.insert)
+
+
+@definition(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    if not isinstance(obj, (int, np.integer)) or np.ndim(values) > (np.ndim(arr) == 1):
+        return _numpy_insert(arr, obj, values, axis)
+    arr, at = on_axis(arr, axis)
+    if not -arr.shape[at] <= obj <= arr.shape[at]:
+        raise IndexError("the index is out of bounds for that axis")
+    new = np.empty(with_extent(arr.shape, at, np.size(values)), arr.dtype)
+    new[...] = values
+    return np.concatenate([part(arr, at, None, obj), new, part(arr, at, obj, None)], at)
 
 
 @definition(np.select)

@@ -13,6 +13,7 @@ from ast_xform.analysis.liveness import Live
 from ast_xform.analysis.rotations import Rotations
 from ast_xform.core.form import Program, Stmt, Var, variables, walk
 from ast_xform.core.intrinsics import pop, push
+from ast_xform.runtime.arithmetic import unbroadcast
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Memory:
                     self._link(op.target, saved)
             elif is_view(op):
                 self._link(op.target, op.args[0])
+                self._allocated.update(op.targets if op.fn is unbroadcast else ())  # if it sums
             else:
                 self._allocated.update(op.targets)
         self._taped = frozenset(variables(list(pushed.values())))

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import operator as op
+import sys
 import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -323,9 +324,14 @@ class Transformed(Transform):
             too_deep = NotStaticError("the code is nested too deeply")
             return compilation.unspecialised(self._general(too_deep), too_deep), compilation
         # An integer argument may be an axis, or a position in a tuple.
-        if compilation.reader.has_integers and self._compilations < _MOST_SPECIALISATIONS // 2:
-            with contextlib.suppress(NotStaticError):
-                exact = Compilation(self, args, kwargs, replace(policy, constant_integers=True))
+        stricter = [replace(policy, constant_integers=True)] * compilation.reader.has_integers
+        # A size may settle the depth of a recursion, or the shapes in a list. It takes long to
+        # compile those written out, which only a derivative repays: plain code is split instead.
+        if policy.native and isinstance(self.fn, Transform) and self.fn.request.kind == "grad":
+            stricter.append(replace(policy, constant_integers=True, exact_extents=sys.maxsize))
+        for other in stricter if self._compilations < _MOST_SPECIALISATIONS // 2 else ():
+            with contextlib.suppress(NotStaticError, RecursionError):
+                exact = Compilation(self, args, kwargs, other)
                 return replace(self._finish(exact), policy=exact.reader.policy), exact
         return compilation.unspecialised(self._general(failure), failure), compilation
 

@@ -16,12 +16,12 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
-from ast_xform.specialise import algebra, builtins, objects
+from ast_xform.specialise import algebra, builtins, objects, unrecorded
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.containers import labelled
 from ast_xform.specialise.containers.lists import as_array
 from ast_xform.specialise.frames import Code, Frame, code_of
-from ast_xform.specialise.iteration import Suspended
+from ast_xform.specialise.iteration import Suspended, attempt
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _DEEPEST_CALL = 120
 
 
-_JOINING = (np.concatenate, np.vstack, np.hstack)
+_JOINING = (np.concatenate, np.vstack, np.hstack, np.column_stack)
 
 
 def imported(module: str) -> Any:
@@ -88,7 +88,21 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         return objects.instantiate(s, fn, args, kwargs)
     if type(fn) is types.FunctionType and module.startswith("ast_xform."):
         return call_rule(s, fn, *args, **kwargs)
+    if s.native and s.derivatives and unrecorded.is_pure(fn):
+        return _unrecorded(s, fn, args, kwargs)
     raise NotStaticError(f"nothing is known about {getattr(fn, '__qualname__', fn)}")
+
+
+def _unrecorded(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Through the library's own source if that can be typed, as it then has a derivative."""
+    found = []
+    if not (is_constant(args) and is_constant(dict(kwargs))):
+        failure = attempt(
+            s, lambda: found.append(call_rule(s, inspect.unwrap(fn), *args, **kwargs))
+        )
+        if not failure:
+            return found[0]
+    return unrecorded.call(s, fn, args, kwargs)
 
 
 def call_rule(s: Specialiser, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -161,11 +175,16 @@ def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[
         dtype = args[1] if len(args) == 2 and not kwargs else kwargs.get("dtype")
         if record.fn in (np.array, np.asarray) and dtype and len(args) + len(kwargs) == 2:
             return as_array(s, rows, objects.key(dtype))
-        if record.fn in _JOINING and len(args) == 1 and not kwargs:
-            return call(s, _joined_rows, (record.fn, as_array(s, rows)), {})
+        options = [*args[1:], *kwargs.values()]
+        has_axis = record.fn is np.concatenate and set(kwargs) <= {"axis"}
+        if record.fn in _JOINING and [type(x) for x in options] in ([], [int] * has_axis):
+            return call(s, _joined_rows, (record.fn, as_array(s, rows), *options), {})
     counts_floats = record.fn is np.arange and not all(map(_is_integer, args[:1]))
     if not counts_floats and (bound := record.bind(args, kwargs)):
         return primitive(s, record, *objects.operand(s, bound))
+    is_covered = record.definition and _takes(record.definition, args, kwargs)
+    if not is_covered and s.native and s.derivatives and unrecorded.is_pure(record.fn):
+        return unrecorded.call(s, record.fn, args, kwargs)
     if record.definition:
         return call_rule(s, record.definition, *args, **kwargs)
     if record.elementwise and isinstance(record.fn, np.ufunc):
@@ -174,16 +193,28 @@ def _known(s: Specialiser, record: Record, args: Sequence[Any], kwargs: Mapping[
     raise NotStaticError(f"{record.name} is not known with these arguments")
 
 
-def _joined_rows(fn: Any, rows: Any) -> Any:
+def _takes(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        inspect.signature(fn).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _joined_rows(fn: Any, rows: Any, axis: int = 0) -> Any:
     """Join the arrays of a list whose length is known only at run time."""
-    if len(rows) == 0 or (fn is np.concatenate and rows.ndim == 1):
+    if len(rows) == 0 or (fn is np.concatenate and not 1 - rows.ndim <= axis < rows.ndim - 1):
         raise ValueError("need at least one array to concatenate")
     if fn is np.vstack and rows.ndim < 3:
         return rows if rows.ndim == 2 else rows[:, None]
-    if fn is np.hstack and rows.ndim > 2:
-        rows = np.swapaxes(rows, 0, 1)
-        return np.reshape(rows, (len(rows), rows.shape[1] * rows.shape[2], *rows.shape[3:]))
-    return np.reshape(rows, (len(rows) * rows.shape[1], *rows.shape[2:])) if rows.ndim > 1 else rows
+    if fn is np.column_stack and rows.ndim < 3:
+        return rows.T.copy() if rows.ndim == 2 else rows[None]
+    if rows.ndim == 1:
+        return rows
+    at = 1 if fn in (np.hstack, np.column_stack) and rows.ndim > 2 else axis % (rows.ndim - 1)
+    shape = rows.shape[1:]
+    joined = (*shape[:at], len(rows) * shape[at], *shape[at + 1 :])
+    return np.reshape(np.moveaxis(rows, 0, at) if at else rows, joined)
 
 
 def _ufunc_with_options(fn: Any, inputs: Any, out: Any = None, *, where: Any = True) -> Any:

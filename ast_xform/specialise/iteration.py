@@ -6,12 +6,12 @@ import contextlib
 import functools
 import operator as op
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ast_xform.core.form import Op, Span, Var, identity, is_loop, next_serial, walk
+from ast_xform.core.form import Block, Op, Span, Var, identity, is_loop, next_serial, ops, walk
 from ast_xform.core.intrinsics import larger
 from ast_xform.core.types import FaultyCallError, NotStaticError, OutputError, is_tiny
 from ast_xform.passes.rebinding import is_whole
@@ -43,6 +43,7 @@ _MOST_UNROLLED, _FEW = (
     16,
 )  # iterations that can be unrolled, and that are rather than grow a list
 _MOST_RETRIES = 8
+_MOST_BULK = 2000  # of those few iterations together
 _USED = Conflict("is an iterator that has been used")
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
@@ -212,8 +213,50 @@ def collected(s: Specialiser, iterable: Any) -> Ref:
     """A new list of an iterable's items."""
     if (rows := objects.rows_of(s, iterable)) and s.native and rows.kind != "lists":
         return s.new(list, lists.copied(s, rows))
-    extend(s, found := s.new(list, ()), iterable)
+    before, source = dict(s.state), s.state[iterable] if isinstance(iterable, Ref) else iterable
+    start, found = len(s.block), s.new(list, ())
+    extend(s, found, iterable)
+    rows = objects.rows_of(s, found)
+    if rows and s.native and rows.kind not in ("lists", "nested") and _is_one_for_one(source):
+        grown, layout = (s.block[start:], s.state), layouts.common(s, rows, (), found.serial)
+        del s.block[start:]
+        s.state = before
+        if attempt(s, lambda: _fill(s, found, _opened(s, iterable), layout)):
+            s.block += grown[0]
+            s.state = grown[1]
     return found
+
+
+def _is_one_for_one(source: Any) -> bool:
+    clauses = source.node.generators if isinstance(source, Generator) else ()
+    return len(clauses) == 1 and not clauses[0].ifs
+
+
+def _fill(s: Specialiser, holder: Ref, source: Generator, layout: layouts.Layout) -> None:
+    """Store each item of a comprehension in its place.
+
+    Unlike one that grows, the list has a known length, and its iterations are independent.
+    """
+    found = series(s, source.first)
+    if not found.uniform or source.frame.captured:
+        raise NotStaticError("the number of items is not a small constant")
+    rows = lists.blank(s, layout, found.length, found.length)
+
+    def store(position: Var, item: Any) -> bool:
+        if lists.stored(s, rows, position, layouts.sketch(s, item)).kind != rows.kind:
+            raise NotStaticError("the items of a list of unknown length are not alike")
+        return False
+
+    def iteration(position: Var) -> bool:
+        one = replace(source, first=(found.item(position),))
+        _generate(s, one, functools.partial(store, position), keep_all)
+        return False
+
+    def needed(key: Any) -> bool:
+        return type(key) is not tuple or key[0] is not source.frame
+
+    s.count_loop(Span(0, found.length), iteration, needed, runs=False)
+    s.state[holder] = rows
 
 
 def items(s: Specialiser, iterable: Any) -> list[Any]:
@@ -319,7 +362,7 @@ def _mapped(iterable: Any, fn: Any) -> Iterator[Any]:
         yield fn(item)
 
 
-def _attempt(s: Specialiser, emit: Callable[[], Any]) -> NotStaticError | None:
+def attempt(s: Specialiser, emit: Callable[[], Any]) -> NotStaticError | None:
     """Keep what `emit` does if it can be typed and loses no variable; otherwise say why not."""
     before = s.state
     s.state = dict(before)
@@ -339,7 +382,7 @@ def _attempt(s: Specialiser, emit: Callable[[], Any]) -> NotStaticError | None:
 
 
 def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> NotStaticError | None:
-    """As `_attempt`, but first making rows of the lists that the loop turns out to append to."""
+    """As `attempt`, but first making rows of the lists that the loop turns out to append to."""
     older, before = next_serial(), s.state
     growing: dict[Ref, layouts.Layout] = {}
     sketches: dict[Ref, list[Any]] = {}
@@ -351,14 +394,14 @@ def _attempt_growing(s: Specialiser, emit: Callable[[], None], trips: Any) -> No
 
     for _ in range(_MOST_RETRIES):
         outer, s.appended = s.appended, {}
-        failure = _attempt(s, with_rows)
+        failure = attempt(s, with_rows)
         seen, s.appended = s.appended, outer
         for ref, given in seen.items():
             outer.setdefault(ref, []).extend(given)
         if failure is None:
             return None
         known, dicts = dict(growing), [ref for ref in seen if type(s.state.get(ref)) is dict]
-        hashed = [x for x in dicts if not _attempt(s, functools.partial(hashing.make_hashed, s, x))]
+        hashed = [x for x in dicts if not attempt(s, functools.partial(hashing.make_hashed, s, x))]
         for ref, given in seen.items():
             if isinstance(s.state.get(ref), (tuple, Rows)):
                 sketches[ref] = [*sketches.get(ref, ()), *given]
@@ -435,7 +478,7 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         raise NotStaticError("the number of items is not a small constant")
     is_few = is_short and source.length <= _FEW
     roll = functools.partial(_roll, s, source, body, keep)
-    failure = _attempt(s, roll) if is_few else _attempt_growing(s, roll, source.length)
+    failure = attempt(s, roll) if is_few else _attempt_growing(s, roll, source.length)
     if failure is None:
         return None
 
@@ -461,8 +504,19 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         if not is_few or _attempt_growing(s, roll, source.length):
             raise
         return None
+    if is_few and s.native and _bulk(block) > _MOST_BULK:
+        unrolled, s.state = s.state, before
+        if not _attempt_growing(s, roll, source.length):
+            return None
+        s.state = unrolled
     s.block += block
     return None
+
+
+def _bulk(block: Block) -> int:
+    """Roughly, how many statements of a kernel it will make."""
+    on_arrays = [use for use in ops(block) if any(var.is_array for var in use.targets)]
+    return sum(40 if use.record.loops else 10 for use in on_arrays if not use.record.view)
 
 
 def repeat(s: Specialiser, test: Any, body: Callable[[], Any], keep: Keep) -> None:

@@ -277,6 +277,8 @@ def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
 
 
 def _flat_position(array: Any, position: Any) -> Any:
+    if isinstance(position, slice):
+        return np.unravel_index(np.arange(array.size)[position], array.shape)
     position = op.index(position)
     return np.unravel_index(position + array.size if position < 0 else position, array.shape)
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ast_xform.core.form import typed
-from ast_xform.core.types import NotStaticError, numeric
+from ast_xform.core.form import Var, typed
+from ast_xform.core.types import NotStaticError, is_number, numeric
 from ast_xform.specialise import objects
 from ast_xform.specialise.containers import layouts, lists
 from ast_xform.specialise.values import Compound, Frozen, Ref, is_constant
@@ -112,8 +112,8 @@ def _store(keys: Any, values: Any, slots: Any, key: Any, value: Any) -> None:
 def store(s: Specialiser, table: Table, key: Any, *value: Any) -> None:
     """Set an entry of a dict. A set has no values."""
     _parts(key)
-    if not all(layouts.is_scalar(x) or isinstance(x, tuple) for x in value):
-        raise NotStaticError("a dict whose keys are not constants holds more than numbers")
+    if not all(is_number(x) or isinstance(x, (Var, tuple)) for x in value):
+        raise NotStaticError("a dict whose keys are not constants holds objects")
     for holder, item in zip((table.keys, table.values), (key, *value), strict=False):
         objects.expect(s, holder, item)
         s.state[holder] = lists.in_memory(s, objects.contents(s, holder), item)

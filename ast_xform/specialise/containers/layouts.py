@@ -146,7 +146,8 @@ def _of_sketch(s: Specialiser, item: Any, older: int) -> Layout:
         type_: Any = numeric(typed(item))
         classes = (EITHER if type_.python is None else type(sample(type_)),)
         return Layout(Array(type_.dtype, ()), _kind_of_classes(classes), classes)
-    if s.native and type(item) is tuple and item and all(map(is_scalar, item)):
+    is_record = type(item) is tuple and all(is_number(x) or isinstance(x, Var) for x in item)
+    if s.native and is_record and item:
         return Layout(tuple(_of_sketch(s, part, older) for part in item), "tuples")
     contents = item.contents if isinstance(item, Owned) else item
     with s.nested():

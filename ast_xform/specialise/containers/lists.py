@@ -25,6 +25,7 @@ from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.runtime.results import CLASSES, as_arrays, as_list, as_tuples
 from ast_xform.specialise.containers import layouts
 from ast_xform.specialise.containers.layouts import Layout, Owned, columns, unchecked
+from ast_xform.specialise.outside import list_layout
 from ast_xform.specialise.values import Afterwards, Rows, common_kind
 
 if TYPE_CHECKING:
@@ -42,9 +43,9 @@ def _each(s: Specialiser, rows: Rows, change: Callable[[Var], Var], count: Any) 
         return replace(rows, array=array, count=count, tags=rows.tags and change(rows.tags))
 
 
-def _blank(s: Specialiser, layout: Layout, capacity: Any, count: Any) -> Rows:
+def blank(s: Specialiser, layout: Layout, capacity: Any, count: Any) -> Rows:
     if isinstance(layout.row, tuple):
-        return Rows(tuple(_blank(s, part, capacity, count) for part in layout.row), None, "tuples")
+        return Rows(tuple(blank(s, part, capacity, count) for part in layout.row), None, "tuples")
     shape = (capacity, *map(s.extent_of, layout.row.shape))
     array = s.emit(np.empty, shape, layout.row.dtype.type)
     tags = s.emit(np.empty, shape, np.int8) if layout.is_tagged else None
@@ -56,9 +57,9 @@ def as_rows(s: Specialiser, contents: Any, layout: Layout, expected: Any = None)
     if isinstance(contents, Rows):
         return layouts.widened(s, contents, layout)
     room = _FIRST_CAPACITY if expected is None else expected
-    rows = _blank(s, layout, s.call(op.add, room, len(contents) + 1), len(contents))
+    rows = blank(s, layout, s.call(op.add, room, len(contents) + 1), len(contents))
     for position, value in enumerate(contents):
-        rows = _stored(s, rows, position, layouts.sketch(s, value, holders=1))
+        rows = stored(s, rows, position, layouts.sketch(s, value, holders=1))
     return rows
 
 
@@ -79,13 +80,13 @@ def _operand(s: Specialiser, sketch: Any) -> Any:
     return s.emit(np.array, [_operand(s, part) for part in sketch]) if is_sequence else sketch
 
 
-def _stored(s: Specialiser, rows: Rows, position: Any, sketch: Any) -> Rows:
+def stored(s: Specialiser, rows: Rows, position: Any, sketch: Any) -> Rows:
     """Put an item in a row. The rows may then be of another kind."""
     if rows.kind == "tuples":
         if type(sketch) is not tuple or len(sketch) != len(rows.array):
             raise NotStaticError("the items of a list of unknown length are not alike")
         pairs = zip(columns(rows), sketch, strict=True)
-        return replace(rows, array=tuple(_stored(s, c, position, x) for c, x in pairs))
+        return replace(rows, array=tuple(stored(s, c, position, x) for c, x in pairs))
     if isinstance(sketch, Owned) and rows.kind == "lists":
         return _stored_list(s, rows, position, sketch.contents)
     value, place = _operand(s, sketch), _used(s, rows, rows.array)
@@ -139,21 +140,21 @@ def appended(s: Specialiser, rows: Rows, sketch: Any) -> Rows:
     rows, count = in_memory(s, rows, sketch), length(s, rows)
     rows = _each(s, rows, lambda array: s.call(_with_room, array, count), None)
     with unchecked(s, s.native and rows.kind not in ("lists", "nested")):
-        rows = _stored(s, rows, count, sketch)
+        rows = stored(s, rows, count, sketch)
     return _each(s, rows, lambda array: array, s.call(op.add, count, 1))
 
 
 def replaced(s: Specialiser, rows: Rows, index: Any, sketch: Any) -> Rows:
     if isinstance(index, slice) or rows.kind == "lists":
         raise NotStaticError("a slice or a row of a list of unknown length is assigned")
-    return _stored(s, in_memory(s, rows, sketch), _position(index), sketch)
+    return stored(s, in_memory(s, rows, sketch), _position(index), sketch)
 
 
 def with_cell(s: Specialiser, rows: Rows, index: tuple[Any, Any], value: Any) -> Rows:
     """`table[i][j] = value`."""
     if isinstance(index[1], slice) or not layouts.is_scalar(value):
         raise NotStaticError("a row of a table is given something other than a number")
-    return _stored(s, in_memory(s, rows, layouts.Cell(value)), tuple(map(_position, index)), value)
+    return stored(s, in_memory(s, rows, layouts.Cell(value)), tuple(map(_position, index)), value)
 
 
 def shortened(s: Specialiser, rows: Rows, *, at_front: bool) -> Rows:
@@ -173,7 +174,7 @@ def filled(s: Specialiser, value: Any, count: Any) -> Rows:
         raise NotStaticError("a list of objects is repeated an unknown number of times")
     layout = layouts.common(s, (value,), (), next_serial())
     count = count if s.call(op.ge, count, 0) is True else s.call(max, count, 0)
-    rows = _stored(s, _blank(s, layout, count, None), slice(None), value)
+    rows = stored(s, blank(s, layout, count, None), slice(None), value)
     return _counted(s, rows)
 
 
@@ -182,8 +183,20 @@ def _counted(s: Specialiser, rows: Rows) -> Rows:
     return _each(s, rows, lambda array: array, length(s, rows)) if s.native else rows
 
 
+def _ready_made(s: Specialiser, items: list[Any]) -> Rows | None:
+    """A long table of constants as inputs, so that the kernel need not fill it."""
+    layout = None if s.reader.policy.device else list_layout(items)
+    if layout in (int, float):
+        return Rows(s.reader.fixed_array(items), None, "python")
+    if isinstance(layout, tuple):
+        return Rows(tuple(map(s.reader.fixed_array, zip(*items, strict=True))), None, "tuples")
+    return None
+
+
 def table(s: Specialiser, items: Sequence[Any]) -> Rows:
     """Rows for looking up one of some numbers at run time."""
+    if s.native and s.has_fallback and (ready := _ready_made(s, list(items))):
+        return ready
     if s.native and items:
         rows = in_memory(s, tuple(items))
         if rows.classes or rows.kind == "tuples":
