@@ -87,11 +87,15 @@ class ShareResults(Pass):
 
 
 class HoistInvariants(Pass):
-    """Move an operation that cannot raise out of a loop that changes none of its operands."""
+    """Move an operation that cannot raise out of a loop that changes none of its operands.
 
-    def __init__(self, program: Program) -> None:
+    Code that `speculates` may fail where the loop would not have run, so it moves the others too.
+    """
+
+    def __init__(self, program: Program, *, speculates: bool = False) -> None:
         super().__init__(program)
-        self.memory = Memory(program)
+        self.memory, self.speculates = Memory(program), speculates
+        self.has_speculated = False
 
     def _is_parameter(self, op: Op | None, loop: Stmt) -> bool:
         """Whether it loads an element, such as `p[3]`, that is there and that the loop leaves."""
@@ -127,10 +131,11 @@ class HoistInvariants(Pass):
                 op
                 and all(var in moved or not memory.flow.assigned_in(var, stmt) for var in op.reads)
                 and not any(memory.written_in(var, stmt) for var in _loads(op))
-                and not may_raise(op)
+                and (self.speculates or not may_raise(op))
                 and _is_movable(op, memory)
             ):
                 hoisted.append(inner)
+                self.has_speculated |= may_raise(op)
                 moved.update(op.targets)
             else:
                 kept.append(inner)

@@ -120,3 +120,38 @@ def test_a_singular_matrix_among_many_raises():
     stack[13] = 1.0
     with pytest.raises(np.linalg.LinAlgError):
         ax.jit(ax.grad(f))(stack)
+
+
+def test_threads_share_a_loop_that_only_sums():
+    def f(x, width):
+        total = 0.0
+        for i in range(len(x)):
+            total += math.log(1 + np.sum(np.exp(-((x[i] - x[:i]) ** 2) / width)))
+        return total
+
+    x = np.random.default_rng(0).random(400)
+    gradient = ax.jit(ax.grad(f, (0, 1)), strict=True)
+    for part in (x, x[:20], x):
+        assert_same(gradient(part, 0.3), ax.grad(f, (0, 1))(part, 0.3))
+    assert "begin_within" in ax.source(gradient, x, 0.3)
+
+
+@pytest.mark.parametrize("steps", [0, 48, 110])
+def test_a_recurrence_sums_its_outer_products_in_blocks(steps):
+    def f(w, steps):
+        state = np.ones(w.shape[1])
+        for _ in range(steps):
+            state = np.cos(np.sin(w @ state) @ w / 4)
+        return np.sum(state)
+
+    assert_same(ax.jit(ax.grad(f), strict=True)(MATRIX, steps), ax.grad(f)(MATRIX, steps))
+
+
+def test_an_invariant_does_not_raise_for_a_loop_that_never_runs():
+    def f(x, scale, steps):
+        for _ in range(steps):
+            x = x * math.sqrt(scale)
+        return x
+
+    gradient = ax.jit(ax.grad(f))
+    assert (gradient(1.0, 4.0, 2), gradient(1.0, -4.0, 0)) == (4.0, 1.0)

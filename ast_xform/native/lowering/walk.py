@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import operator as op
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +40,7 @@ from ast_xform.native.lowering.facts import Facts
 from ast_xform.native.lowering.scalars import is_python_int, scalar_operation
 from ast_xform.native.lowering.tape import MEASURES, Tape
 from ast_xform.native.lowering.wavefronts import Nest, bands, wavefronts
-from ast_xform.native.members.threads import lower_members
+from ast_xform.native.members.threads import lower_loop, lower_members
 from ast_xform.native.nests.arrays import Buffer, Index, Node, Source, View
 from ast_xform.native.nests.body import Body
 from ast_xform.native.nests.layouts import is_reused_table
@@ -164,6 +165,13 @@ class Lowering:
             if self.values[var].source is old:
                 self.values[var] = replace(self.values[var], source=new)
         return new
+
+    @contextmanager
+    def provisionally(self) -> Iterator[None]:
+        """The statements that are lowered meanwhile may be lowered again."""
+        before = dict(self.values), dict(self._holders), dict(self._unknown), list(self._arrays)
+        yield
+        self.values, self._holders, self._unknown, self._arrays = before
 
     # Single elements
 
@@ -422,7 +430,7 @@ class Lowering:
         elif stmt in self._wavefronts:
             self._wavefront(self._wavefronts[stmt])
         else:
-            self.loop(stmt, [var for var in merges if var in self.values])
+            lower_loop(self, stmt, [var for var in merges if var in self.values])
         self._renew(merges)
         self._arrays, self._position = outer, facts.flow.end[stmt]
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
-from ast_xform.native.code import Code, Int, literal
+from ast_xform.native.code import Code, Int
 from ast_xform.native.machine import LANES, LEAST_SHARED_COST, STEPS_TO_POLL
 from ast_xform.native.nests.arrays import Buffer, Node
 from ast_xform.native.nests.bands import Band, Member, banded
 from ast_xform.native.nests.fusion import Access, Group
 from ast_xform.native.nests.loops import Nest
-from ast_xform.native.nests.tasks import Action, Combiner, Product, Rows, Sweep
+from ast_xform.native.nests.privates import Private, moved
+from ast_xform.native.nests.tasks import Action, Product, Rows, Sweep
 
 _TILE = 2**15  # elements that go through all the members before the next ones do
 _TILE_STEP = 24  # rows; it suits both vectors and the tiles of a product
@@ -27,7 +28,6 @@ _THICKEST_FACTOR = 192  # a product whose shared factor is larger both ways divi
 # Cheap nests count as this much, so that they are shared when their costlier neighbours are.
 # Otherwise the rows would move between the cores' caches from one nest to the next.
 _LEAST_WEIGHT = 40
-_PADDING = 16  # elements, which keep private copies on cache lines of their own
 
 
 def write_group(
@@ -43,28 +43,6 @@ def write_group(
     else:
         (nest := Nest(code, group, in_registers, rows)).write()
         code.groups.append((group, ["SIMD"] * nest.is_vector() + ["threads"] * code.is_in_part))
-
-
-class _Private(NamedTuple):
-    """The copies, one for each chunk, of a scalar or an array that a band adds to."""
-
-    access: Access
-    combiner: Combiner
-    dtype: np.dtype[Any]
-    size: Int
-    spacing: Int
-    copies: str
-
-    @property
-    def neutral(self) -> str:
-        return literal(self.combiner.neutral(self.dtype), self.dtype)
-
-
-@contextmanager
-def _moved(buffer: Buffer, pointer: str) -> Iterator[None]:
-    original, buffer.pointer = buffer.pointer, pointer
-    yield
-    buffer.pointer = original
 
 
 class BandWriter:
@@ -153,14 +131,15 @@ class BandWriter:
                 sizes.append(self.code.product([3, *_other_extents(member)]))
         return self._sum(sizes)
 
-    def _private(self, access: Access, chunks: str) -> _Private:
-        task, size = access.task, self._size(access)
+    def _private(self, access: Access, chunks: str) -> Private:
+        task = access.task
         assert task
         assert task.combiner
         dtype = task.value.dtype if isinstance(task, Sweep) else task.c.dtype
-        spacing = self.code.let(f"({size} + {2 * _PADDING - 1}) & -{_PADDING}")
-        copies = self.allocate(self.code.multiply(chunks, spacing), dtype)
-        return _Private(access, task.combiner, dtype, size, spacing, copies)
+        overwrites = isinstance(task, Product) and not task.adds
+        private = Private(self.code, access.buffer, access.source, task.combiner, dtype, overwrites)
+        private.allocate(chunks, self.allocate)
+        return private
 
     def _share(self, chunks: str) -> None:
         code = self.code
@@ -168,54 +147,22 @@ class BandWriter:
         with code.part(chunks) as (chunk, call):
             with code.block(f"if {chunk} == {chunks}:"):
                 for private in privates:
-                    self._merge(private, chunks)
+                    private.merge()
                 code.line("return 1")
             self._write_chunk(chunk, chunks, privates)
             code.line("return 1")
         code.spend(STEPS_TO_POLL)
         code.line(f"if not share({', '.join(call)}): return None")
         for private in privates:
-            if not private.access.source:
-                name = private.access.buffer.pointer
-                code.line(f"{name} = {private.combiner.text.format(name, private.copies + '[0]')}")
+            private.collect()
 
-    @contextmanager
-    def _vectors(self, size: Int) -> Iterator[tuple[str, str]]:
-        i = self.code.fresh("i")
-        with self.code.block(f"for {i} in range(0, {size}, {LANES}):"):
-            yield i, self.code.assign(f"lanes({size} - {i})", "mask")
-
-    def _merge(self, private: _Private, chunks: str) -> None:
-        """Combine the copies in order, into the array, or for a scalar into the first of them."""
-        code, access, chunk = self.code, private.access, self.code.fresh("chunk")
-        with self._vectors(private.size) as (i, mask):
-            total = code.assign(f"load({private.copies}, {i}, {mask})", "total")
-            with code.block(f"for {chunk} in range(1, {chunks}):"):
-                term = f"load({private.copies}, {chunk} * {private.spacing} + {i}, {mask})"
-                code.line(f"{total} = {private.combiner.text.format(total, term)}")
-            place = f"{private.copies}, {i}"
-            if access.source:
-                place = f"{access.buffer.pointer}, {code.add(i, access.source.offset)}"
-                if not isinstance(access.task, Product) or access.task.adds:
-                    total = private.combiner.text.format(f"load({place}, {mask})", total)
-            code.line(f"store({place}, {total}, {mask})")
-
-    def _write_chunk(self, chunk: str, chunks: str, privates: list[_Private]) -> None:
+    def _write_chunk(self, chunk: str, chunks: str, privates: list[Private]) -> None:
         code, rows = self.code, self.band.rows
         first = code.assign(f"chunk_start({rows}, {chunks}, {chunk})", "first")
         last = code.assign(f"chunk_start({rows}, {chunks}, {chunk} + 1)", "last")
         with ExitStack() as stack:
             for private in privates:
-                buffer, source = private.access.buffer, private.access.source
-                own = code.assign(f"advance({private.copies}, {chunk} * {private.spacing})", "own")
-                if source is None:
-                    code.line(f"{buffer.pointer} = {private.neutral}")
-                    stack.callback(code.line, f"{own}[0] = {buffer.pointer}")
-                    continue
-                with self._vectors(private.size) as (i, mask):
-                    code.line(f"store({own}, {i}, {private.neutral}, {mask})")
-                shifted = code.assign(f"advance({own}, -{source.offset})") if source.offset else own
-                stack.enter_context(_moved(buffer, shifted))
+                stack.enter_context(private.used_by(chunk))
             if len(self.band.members) == 1:
                 self._write_members(first, last)
                 return
@@ -224,7 +171,7 @@ class BandWriter:
             for buffer, stride in self._reused():
                 shift = f"({first} - {start}) * {stride}"
                 pointer = code.assign(f"advance({buffer.pointer}, {shift})", "tile")
-                stack.enter_context(_moved(buffer, pointer))
+                stack.enter_context(moved(buffer, pointer))
             self._write_members(start, code.assign(f"min({start} + {tile}, {last})", "stop"))
 
     def _tile(self) -> str:

@@ -15,6 +15,7 @@ from ast_xform.core.types import NotStaticError, Opaque
 from ast_xform.native import formulas
 from ast_xform.native.lowering.call_outs import prefers_library
 from ast_xform.native.preparing.linear_algebra import factorised
+from ast_xform.native.preparing.outer_products import with_blocks_of_products
 from ast_xform.native.preparing.reordering import reordered
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import add_at
@@ -75,7 +76,7 @@ def prepared(s: Specialiser, program: Program) -> Program:
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = ShareResults.run(program)
         program = _Expand(s, factorised(s, program), _needs_loops).result()
-    program = simplified(s, reordered(s, program))
+    program = simplified(s, with_blocks_of_products(s, reordered(s, program)))
     if len(list(ops(program.body))) > _MOST_OPERATIONS:
         raise NotStaticError("the code is too large for native code to be worth its compilation")
     return program

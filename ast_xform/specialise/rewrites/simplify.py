@@ -49,6 +49,13 @@ def simplified(s: Specialiser, program: Program) -> Program:
     return HoistInvariants.run(program) if s.native else program
 
 
+def _hoisted(s: Specialiser, program: Program) -> Program:
+    hoisting = HoistInvariants(program, speculates=True)
+    program = hoisting.result()
+    s.has_speculated |= hoisting.has_speculated
+    return program
+
+
 def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
     """A simplified program, with its independent loops as array operations if it may speculate."""
     if s.native:
@@ -59,12 +66,12 @@ def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> P
         return program
     if s.batches and fits_lanes(program.body):  # the members of a batch will fill the lanes
         return program
-    vectorising = Vectorise(s, program, reorders=reorders)
+    vectorising = Vectorise(s, program := _hoisted(s, program), reorders=reorders)
     new = vectorising.result()
     if vectorising.done:
         s.has_speculated = True
         new = new if reorders else doubting_constants(s, program, new)
-        program = HoistInvariants.run(ShareResults.run(DropDeadCode.run(new)))
+        program = _hoisted(s, ShareResults.run(DropDeadCode.run(new)))
     hoisting = HoistPivots(program)
     new = hoisting.result()
     if hoisting.changed:

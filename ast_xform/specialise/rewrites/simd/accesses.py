@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ast_xform.analysis.effects import is_alias, is_view
+from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory, closure
-from ast_xform.core.form import COPY, Op, Span, Var, ops, typed
+from ast_xform.analysis.sums import is_only_summed
+from ast_xform.core.form import COPY, Op, Span, Var, typed
 from ast_xform.core.indexing import advanced_position, items_of, parts_of
 from ast_xform.core.intrinsics import coincide
 from ast_xform.core.types import numeric
-from ast_xform.runtime.arithmetic import add_at, extent
+from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.rewrites.simd.lanes import (
     ALL,
@@ -69,17 +70,11 @@ class Accesses:
         # Iterations may write the same element of these, so a plain loop does that afterwards.
         self.late = {var for array in shared for var in memory.family(array)}
         # If they only add to them, and in any order, it need not wait.
-        self.sums = {var for var in self.late if body.outer.reorders and self._is_only_summed(var)}
+        candidates = self.late if body.outer.reorders else ()
+        self.sums = {var for var in candidates if is_only_summed(memory, var, body.loop)}
         self.late -= self.sums
         if self.late and body.is_nested:
             raise DependentError
-
-    def _is_only_summed(self, array: Var) -> bool:
-        family = self.memory.family(array)
-        return array.type.dtype == np.float64 and all(
-            family.isdisjoint(use.reads[use.fn is add_at :]) or is_alias(use) or use.fn is extent
-            for use in ops(self.body.loop.body)
-        )
 
     def _give_up_if(self, test: Any) -> None:
         self.s.branch(test, lambda: self.s.fail(IndexError), lambda: None)

@@ -11,7 +11,7 @@ import gast
 import numpy as np
 
 from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
-from ast_xform.analysis.memory import Memory
+from ast_xform.analysis.sums import carried_by
 from ast_xform.core.form import (
     COPY,
     Block,
@@ -352,12 +352,6 @@ class Body:
         values = self._full(s.call(op.neg, values) if source.fn is op.sub else values)
         is_python = bool(getattr(numeric(typed(source.args[is_first])), "python", False))
         return Total(total.variable, (*total.terms, values), total.is_python and is_python)
-
-
-def carried_by(memory: Memory, loop: Stmt) -> list[Var]:
-    flow = memory.flow
-    assigned = dict.fromkeys(var for stmt in walk(loop.body) for var in assigns(stmt))
-    return [var for var in assigned if flow.birth(var) < flow.start[loop]]
 
 
 def _test_of(loop: Stmt) -> Any:

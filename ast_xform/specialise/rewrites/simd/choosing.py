@@ -11,12 +11,13 @@ import numpy as np
 
 from ast_xform.analysis.lanes import fits_lanes, is_independent
 from ast_xform.analysis.memory import Memory
+from ast_xform.analysis.sums import carried_by
 from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, ops, walk
 from ast_xform.core.types import NotStaticError
 from ast_xform.specialise import iteration
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rewrites.rerun import Rerun
-from ast_xform.specialise.rewrites.simd.body import Body, carried_by
+from ast_xform.specialise.rewrites.simd.body import Body
 from ast_xform.specialise.rewrites.simd.lanes import DependentError
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Range
