@@ -1,7 +1,8 @@
 """Pure functions of NumPy and SciPy that have no record, in native code.
 
 One such call, for some quadrature nodes or a set of indices, would otherwise keep a whole gradient
-in Python. A kernel can make it in Python instead, if no derivative passes through it.
+in Python. Where the function's source cannot be typed, a kernel calls it, so long as no derivative
+passes through it. With constant arguments it is called now.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 from ast_xform.analysis.evaluation import evaluated
 from ast_xform.core.form import Var, substitute, variables
 from ast_xform.core.records import Record
-from ast_xform.core.types import Array, NotStaticError, Size, least, sample, value_of
+from ast_xform.core.types import NotStaticError, Size, least, sample, value_of
 from ast_xform.specialise import objects
 
 if TYPE_CHECKING:
@@ -69,5 +70,5 @@ def _is_new(value: Any, operands: Sequence[Any]) -> bool:
     return is_numeric and not any(np.may_share_memory(value, x) for x in operands)
 
 
-def _known(types: Array | tuple[Array, ...], /, *args: Any, **keywords: Any) -> Any:
+def _known(types: Any, /, *args: Any, **keywords: Any) -> Any:
     return types

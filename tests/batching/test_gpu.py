@@ -44,7 +44,7 @@ def test_batches(name, cupy, monkeypatch):
     monkeypatch.delattr("ast_xform.api.members.in_turn")
     fn, args, axes, *_ = CASES[name]
     found, source = on_gpu(ax.jit(ax.vmap(fn, axes)), args, cupy)
-    assert source.count("def member_kernel") == (name not in ("network", "matrices"))
+    assert source.count("def member_kernel") == (name != "network")
     assert_same(map_leaves(to_host, found), looped(fn, args, axes))
 
 

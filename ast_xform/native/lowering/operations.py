@@ -11,10 +11,12 @@ import numpy as np
 
 from ast_xform.core.form import Op, Var
 from ast_xform.core.intrinsics import coincide, greatest, require
+from ast_xform.core.spectra import spectrum
 from ast_xform.core.types import NotStaticError, as_axes, least
 from ast_xform.native.code import Int, literal
 from ast_xform.native.formulas import formula_of
 from ast_xform.native.lowering import indexing, pairs, tangents
+from ast_xform.native.machine import LANES, LINES_AT_ONCE
 from ast_xform.native.nests import triangles
 from ast_xform.native.nests.arrays import Axis, Buffer, Index, Linear, Node, Source, View
 from ast_xform.native.nests.body import Body
@@ -297,6 +299,21 @@ def _reduction(low: Lowering, source: Op) -> Any:
                 low.code.give_up_if(f"{view.shape[k]} == 0")
     kept = [k for k in range(len(view.shape)) if source.keywords["keepdims"] or k not in axes]
     return reduced(low, view, axes, kept, how, source)
+
+
+@lowers(spectrum)
+def _spectrum(low: Lowering, source: Op) -> View:
+    code, schedule, axis = low.code, low.schedule, (*source.args, *source.keywords.values())[2]
+    parts = schedule.copy(low.view(source.args[0]), source.target)
+    if low.facts.matters(source):
+        roots, shape = schedule.store(low.view(source.args[1])), parts.shape[1:]
+        schedule.flush([schedule.store(parts), roots])
+        outer, n, inner = code.product(shape[:axis]), shape[axis], code.product(shape[axis + 1 :])
+        room = code.add(code.multiply(n, code.extreme(min, inner, LINES_AT_ONCE)), LANES)
+        scratch = low.allocator.scratch(code.multiply(4, room), parts.dtype)
+        pointers = f"{parts.pointer(code)}, {roots.pointer(code)}, {scratch}"
+        code.line(f"fourier({pointers}, {outer}, {n}, {inner})")
+    return parts
 
 
 def _as_matrices(low: Lowering, source: Op) -> tuple[View, View, list[Int]]:

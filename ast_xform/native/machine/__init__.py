@@ -46,6 +46,8 @@ maths, within 3 ulp
 products
     matmul(work, m, n, k, a, a_row_stride, a_column_stride, b, b_row_stride, b_column_stride,
     c, c_row_stride, mode), and matmul_here(m, n, k, ...) within a part
+transforms
+    fourier(data, roots, scratch, outer, n, inner)
 threads
     chunks = chunk_count(rows, cost, overhead), share(part, chunks, *operands),
     chunk_start(rows, chunks, chunk), work = begin_within(slots_from(work, slot), slot)
@@ -81,6 +83,7 @@ from .arithmetic import (
 )
 from .arrays import address, new_array, stride
 from .compiler import compile_kernel
+from .fourier import LINES_AT_ONCE, fourier
 from .host import LANES
 from .lockstep import count_lanes, load_lanes, push_lanes, store_lanes, store_packed, top_of_lanes
 from .maths import cos, cosh, exp, expm1, log, log1p, power, power_below, sin, sinh, tanh
@@ -135,6 +138,7 @@ from .workspace import (
 __all__ = [
     "LANES",
     "LEAST_SHARED_COST",
+    "LINES_AT_ONCE",
     "STEPS_TO_POLL",
     "Callee",
     "Part",
@@ -166,6 +170,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "fma",
+    "fourier",
     "from_front",
     "gather",
     "gather_rows",

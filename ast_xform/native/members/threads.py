@@ -1,4 +1,4 @@
-"""Sharing the members of a loop among threads, each with a workspace of its own."""
+"""Sharing the iterations of a loop among threads, each with a workspace of its own."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _writer(low: Lowering, loop: Stmt) -> tuple[Callable[[Int, Int], None], int]
 
 
 def lower_members(low: Lowering, loop: Stmt) -> None:
-    code, allocator, (start, stop) = low.code, low.allocator, map(low.integer, loop.span[:2])
+    code, (start, stop) = low.code, map(low.integer, loop.span[:2])
     if any(map(is_call_out, ops(loop.body))):  # they need the GIL
         low.loop(loop, [])
         return
@@ -159,7 +159,7 @@ def lower_loop(low: Lowering, loop: Stmt, carried: Sequence[Var]) -> None:
     count = code.let(f"select({length} < {_FEWEST_SHARED}, 0, ({length} + {step - 1}) // {step})")
     cost = code.product([count, _cost(low, loop.body), LANES // 2 if step == 1 else LANES])
     sizes = [code.product(private.source.shape) for private in privates if private.source]
-    overhead = functools.reduce(code.add, sizes, 0)
+    overhead = functools.reduce(code.add, [0, *sizes])
     chunks = code.assign(f"min(chunk_count({count}, {cost}, {overhead}), {_MOST_SUMS})", "chunks")
     with code.block(f"if {chunks}:"), low.provisionally():
         for private in privates:

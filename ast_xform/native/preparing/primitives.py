@@ -17,6 +17,7 @@ from ast_xform.native.lowering.call_outs import prefers_library
 from ast_xform.native.preparing.linear_algebra import factorised
 from ast_xform.native.preparing.outer_products import with_blocks_of_products
 from ast_xform.native.preparing.reordering import reordered
+from ast_xform.native.preparing.transforms import with_own_transforms
 from ast_xform.passes.redundancy import ShareResults
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.rewrites.rerun import Rerun
@@ -71,7 +72,7 @@ class _Expand(Rerun):
 
 def prepared(s: Specialiser, program: Program) -> Program:
     if holds_complex(program):  # a derivative may have brought in new ones
-        program = simplified(s, program)
+        program = simplified(s, with_own_transforms(s, program))
     program = _Expand(s, factorised(s, program), _needs_loops_first).result()
     while any(_needs_loops(source) or _has_mask(source) for source in ops(program.body)):
         program = ShareResults.run(program)

@@ -112,6 +112,8 @@ class Arrays:
         s, fn, first = self.s, source.fn, source.args[0]
         if fn is extent:
             return self._shape(first)[source.args[1]]
+        if fn in (op.getitem, op.setitem, add_at) and self._varies(source.args[1]):
+            return self._at_own_position(source)
         if fn in (op.setitem, add_at):
             return self._store(source)
         if len(source.targets) != 1 or source.unpacks or not is_pure(source):
@@ -169,6 +171,28 @@ class Arrays:
             new = body.masked(new, old)
         s.emit(source.fn, target.array, items, new)
         self._weigh(source)
+
+    def _at_own_position(self, source: Op) -> Any:
+        """An element of a short vector, which each iteration finds by comparing with them all."""
+        s, body, (array, index, *stored) = self.s, self.body, source.args
+        vectors, (position, *others) = body.get(array), items_of(index)
+        shape = array.type.shape
+        if not (isinstance(vectors, Lanes) and len(shape) == 1 and _is_short(shape)) or others:
+            raise DependentError
+        if array.type.dtype != np.float64 or not isinstance(position, Var) or 0 in shape:
+            raise DependentError
+        positions, values = body.spread(body.get(position)), map(body.spread, map(body.get, stored))
+        picked = body.masked(s.call(_picked, positions, shape[0]), False)
+        body.require(s.call(np.any, picked, 0))
+        if source.fn is op.getitem:
+            found = s.emit(np.copy, s.emit(op.getitem, vectors.array, 0))
+            for k in range(1, shape[0]):
+                found = s.call(
+                    np.where, *[s.emit(op.getitem, x, k) for x in (picked, vectors.array)], found
+                )
+            return body.lanes(found, source.target)
+        rest = -0.0 if source.fn is add_at else vectors.array
+        return s.emit(source.fn, vectors.array, ..., s.call(np.where, picked, *values, rest))
 
     def _for_all(self, source: Op) -> Any:
         s, fn, (first, *rest) = self.s, source.fn, source.args
@@ -229,6 +253,10 @@ class Arrays:
             raise DependentError
         found = s.call(np.moveaxis, found, 0, -1)
         return found if is_view(source) else s.emit(cast, found, source.target.type.dtype.type)
+
+
+def _picked(positions: Any, length: int) -> Any:
+    return np.arange(length)[:, None] == np.where(positions < 0, positions + length, positions)
 
 
 def _through_matrix(matrix: Any, vectors: Any, is_on_the_left: bool) -> Any:

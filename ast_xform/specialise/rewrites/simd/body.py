@@ -146,7 +146,7 @@ class Body:
     def _narrowed(self, mask: Any, test: Any) -> Any:
         return test if mask is True else self.s.call(np.logical_and, mask, test)
 
-    def _require(self, holds: Any) -> None:
+    def require(self, holds: Any) -> None:
         self.s.emit(require, self._full(self.masked(holds, True)))
 
     def lanes(self, numbers: Any, var: Var) -> Lanes:
@@ -270,7 +270,7 @@ class Body:
     def _operation(self, source: Op) -> None:
         fn, value = source.fn, None
         if fn is throw:
-            self._require(False)
+            self.require(False)
         elif fn in (op.getitem, op.setitem, add_at) and (place := self.accesses.place(source)):
             value = self.accesses.subscript(source, place)
         elif source.record is COPY:
@@ -304,7 +304,7 @@ class Body:
         result = self.lanes(s.call(form, *operands), source.target)
         if raises_on_values(source):
             divides = fn in (op.truediv, op.floordiv, op.mod)
-            self._require(
+            self.require(
                 s.call(op.ne, operands[1], 0) if divides else s.call(np.isfinite, result.array)
             )
         if type_.dtype.kind == "f":
@@ -319,7 +319,7 @@ class Body:
             raise DependentError
         floats = [s.call(cast, operand, np.float64) for operand in operands]
         estimate = s.call(_ROUNDINGS.get(fn, fn), *floats)
-        self._require(s.call(op.lt, s.call(np.absolute, estimate), _LARGEST_INTEGER))
+        self.require(s.call(op.lt, s.call(np.absolute, estimate), _LARGEST_INTEGER))
         if fn is op.mul:
             return s.call(op.mul, *operands)
         is_whole = source.args[0].type.dtype.kind != "f"
@@ -343,7 +343,7 @@ class Body:
         s, is_first = self.s, isinstance(args[0], Total)
         keeps_value = source.fn in (cast, float) and source.target.type.dtype == np.float64
         if keeps_value and self.outer.reorders:  # its class will not be seen either
-            return args[0]  # type: ignore[no-any-return]
+            return args[0]
         is_sum = source.fn is op.add or (source.fn is op.sub and is_first)
         if not is_sum or source.target.type.dtype != np.float64:
             raise DependentError
