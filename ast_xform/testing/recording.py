@@ -124,7 +124,7 @@ class RecordingBackend(Backend):
         def run(values: Any, args: Any, kwargs: Any) -> Any:
             return fn(*args, **kwargs) if many else [fn(*args, **kwargs)]
 
-        results = self._add(name, run, (args, kwargs), map(np.asarray, like) if many else [like])
+        results = self._add(name, run, (args, kwargs), map(np.asarray, like if many else [like]))
         if not many:
             return results[0]
         return tuple(item if type(item) is bool else new for item, new in zip(like, results))
