@@ -57,7 +57,8 @@ from ast_xform.specialise.values import (
     is_constant,
 )
 
-_GUARDS_OF_A_FAILURE = 200
+# They only say when to try again. A call that is split has little to gain from that.
+_GUARDS_OF_A_FAILURE, _GUARDS_OF_A_SPLIT = 200, 32
 
 
 def _positional_names(fn: Any, count: int, taken: Mapping[str, Any]) -> list[str]:
@@ -107,6 +108,7 @@ class Compilation:
         self._kwargs = self.reader.names.fresh("kwargs")
         self.s = Differentiator(self.reader)
         self.s.calls_out = _calls_out
+        self._on_arguments = _GUARDS_OF_A_FAILURE  # how many of the guards are about those
 
     def trace(self) -> tuple[Program, Any]:
         """The call's program, and the structure of its result."""
@@ -117,7 +119,7 @@ class Compilation:
             read(arg, name(id_), id_) for arg, id_ in zip(self.args, self.positional, strict=True)
         ]
         kwargs = {key: read(arg, name(key), key) for key, arg in self.kwargs.items()}
-        loans = Loans(s)
+        self._on_arguments, loans = len(self.reader.guards), Loans(s)
         if s.native and not isinstance(self.transform.fn, Transform):
             args = list(map(loans.lent, args, self.positional))
             kwargs = {key: loans.lent(value, key) for key, value in kwargs.items()}
@@ -331,7 +333,10 @@ class Compilation:
         return Specialisation(entry, function, f"{kernel.source}\n\n{source}")
 
     def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
-        del self.reader.guards[_GUARDS_OF_A_FAILURE:]  # they only say when to try again
+        policy = self.reader.policy
+        if policy.native and not (policy.strict or self.s.derivatives):
+            del self.reader.guards[self._on_arguments + _GUARDS_OF_A_SPLIT :]
+        del self.reader.guards[_GUARDS_OF_A_FAILURE:]
         self.reader.require("rules.version == now", rules=constant(registry), now=registry.version)
         why.__traceback__ = why.__cause__ = why.__context__ = None  # its frames hold the arguments
         return Specialisation(self.entry(function), function, None, why)

@@ -51,7 +51,7 @@ class Jitted(Native):
             return functools.partial(self._refuse, failure)
         from ast_xform.api.split.calls import SplitCalls
 
-        self._split = self._split or SplitCalls(self.fn, jit)
+        self._split = self._split or SplitCalls(self.fn, jit, lambda: self.effort)
         return self._split.after(failure)
 
     def _refuse(self, failure: NotStaticError, /, *args: Any, **kwargs: Any) -> Any:

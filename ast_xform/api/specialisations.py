@@ -25,3 +25,4 @@ class Specialisation:
     source: str | None  # None if the call is not specialised
     failure: NotStaticError | None = None
     policy: Policy | None = None  # under which it was compiled
+    effort: int = 0  # stands for the time that that took, and is the same in each run

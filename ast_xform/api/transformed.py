@@ -16,6 +16,7 @@ from ast_xform.api.specialisations import Entry, Specialisation
 from ast_xform.core.records import registry
 from ast_xform.core.transforms import Request, Transform
 from ast_xform.core.types import NotStaticError, OnDeviceError
+from ast_xform.frontend.collector import collector_paused
 from ast_xform.frontend.exclusion import compiling
 from ast_xform.frontend.interrupts import safely_interruptible
 from ast_xform.frontend.origins import SOURCE_MAP
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _MOST_SPECIALISATIONS, _MOST_COMPILATIONS = 32, 128
 _LONGEST_UNROLLED_TEXT, _MOST_UNROLLED_TEXTS = 16, 8
+_LINE_EFFORT = 6  # variables that are made in the time that a line of a kernel takes to compile
 _MOST_SEPARATE = 2  # objects for one function that compile it for themselves
 _Named = tuple[str | None, Specialisation]  # with its name on disk, if it is there
 
@@ -242,6 +244,11 @@ class Transformed(Transform):
 
         return rewritten_source(self.fn)
 
+    @property
+    def effort(self) -> int:
+        """What it took to compile its specialisations, here or in another process."""
+        return sum(known.effort for known in self._known)
+
     def _policy(self) -> Policy:
         """Each time that the assumptions have failed, fewer are made."""
         count = self._compilations
@@ -251,7 +258,7 @@ class Transformed(Transform):
         )
 
     def _specialised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
-        with compiling, safely_interruptible(), deep_recursion():
+        with compiling, safely_interruptible(), deep_recursion(), collector_paused():
             if known := self._fitting(args, kwargs):  # another thread was first
                 return known
             revision, stored = registry.revision, self._on_disk(args, kwargs)
@@ -294,7 +301,9 @@ class Transformed(Transform):
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialisation, Compilation]:
         """Strings that are taken apart are data. If that fails, short ones may be constants."""
-        policy, walked = self._policy(), dict[str, int]()
+        from ast_xform.core.form import next_serial
+
+        policy, walked, start = self._policy(), dict[str, int](), next_serial()
         while True:
             try:
                 found = self._compile_under(replace(policy, texts=(*walked,)), args, kwargs)
@@ -303,8 +312,9 @@ class Transformed(Transform):
                 walked[text.label] = text.length
         is_short = 0 < max(walked.values(), default=0) <= _LONGEST_UNROLLED_TEXT
         if found[0].failure and is_short and self._compilations < _MOST_UNROLLED_TEXTS:
-            return self._compile_under(policy, args, kwargs)
-        return found
+            found = self._compile_under(policy, args, kwargs)
+        effort = next_serial() - start + _LINE_EFFORT * (found[0].source or "").count("\n")
+        return replace(found[0], effort=effort), found[1]
 
     def _compile_under(
         self, policy: Policy, args: tuple[Any, ...], kwargs: dict[str, Any]

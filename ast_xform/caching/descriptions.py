@@ -56,6 +56,8 @@ def description(value: Any, with_place: bool) -> Any:
     """All that the compiler may assume, with no further guard, of an object guarded by identity."""
     if type(value) in _PLAIN or isinstance(value, (np.generic, np.dtype)):
         return repr(value)
+    if type(value) is tuple:  # a table of constants
+        return [description(item, with_place) for item in value]
     if isinstance(value, types.CodeType):
         return code_digest(value, with_place=with_place)
     if type(value) is dict:  # a function's globals

@@ -24,7 +24,7 @@ _DATA = (
     *(types.EllipsisType, types.MethodType, types.BuiltinMethodType, types.SimpleNamespace),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType),
 )
-_SIMPLEST = (types.NoneType, bool, int, float, str, bytes, tuple, list)
+_SIMPLEST = (types.NoneType, bool, int, float, str, bytes, list)
 
 
 def frozen(value: Any, objects: Objects) -> bytes:
@@ -49,8 +49,8 @@ class _Freezer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if type(value) in _SIMPLEST:
             return None
-        if id(value) in self.objects.numbers:
-            return self.objects.numbers[id(value)]
+        if id(value) in self.objects.numbers or type(value) is tuple:
+            return self.objects.numbers.get(id(value))
         if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
             return value.__name__, ""
         if type(value) is dict and "__builtins__" in value:

@@ -109,5 +109,8 @@ def _specialised(example: Example, title: str) -> Block:
     function = made.function(call)
     own = inspect.getdoc(g) if summary == _name_of(g) else None
     paragraphs = [own or _filled(f"{summary}."), *[_filled(note)] * bool(note)]
+    if places := sorted({(place.function, place.line) for place in made.s.unhandled}):
+        handlers = ", ".join(f"{name} (line {line})" for name, line in places)
+        paragraphs.append(_filled(f"It raises where a handler would have run in {handlers}."))
     function.body.insert(0, docstring("\n\n".join(paragraphs)))
     return [*kernels, function]

@@ -60,7 +60,7 @@ class Export(Compilation):
         self.program, self.result = self.trace()
         if self.s.backward:
             raise NotStaticError("the two halves of a split derivative share a tape")
-        if any(use.derived for use in ops(self.program.body)):
+        if any(use.derived for use in ops(self.program.body)) and not self.s.unhandled:
             self.program = without_idle_checks(self.program)
         self.names = Names([*self.parameters, title])
         self.fixed, _ = self._inputs(self.program.inputs(), self.names)

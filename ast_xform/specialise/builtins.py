@@ -32,6 +32,7 @@ from ast_xform.specialise.values import (
     Rows,
     Super,
     is_constant,
+    is_looked_up,
     mapped,
     specimens,
 )
@@ -396,6 +397,8 @@ _dict_view(dict.items, _entry)
 
 @handles(dict.get)
 def _get(s: Specialiser, holder: Any, key: Any, default: Any = None, /) -> Any:
+    if is_looked_up(holder, key):
+        return objects.usable(holder.entry(key) if holder.has(key) else default)
     if table := hashing.for_key(s, holder, key):
         return hashing.get(s, table, key, default)
     return objects.usable(objects.entries(s, holder).get(objects.key(key), default))

@@ -16,6 +16,7 @@ from ast_xform.analysis.evaluation import is_scalar_function
 from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
+from ast_xform.frontend.quoting import constant
 from ast_xform.specialise import algebra, builtins, objects, unrecorded
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.containers import labelled
@@ -44,8 +45,12 @@ _DEEPEST_CALL = 120
 _JOINING = (np.concatenate, np.vstack, np.hstack, np.column_stack)
 
 
-def imported(module: str) -> Any:
+def imported(s: Specialiser, module: str) -> Any:
+    """A module that the code imports. If none has yet, native code leaves that path to Python."""
     if module not in sys.modules:
+        s.reader.require("key not in sys.modules", key=constant(module), sys=constant(sys))
+        if s.native and s.has_fallback:
+            s.give_up_if(True)
         raise NotStaticError(f"{module} has not been imported yet")
     return sys.modules[module]
 

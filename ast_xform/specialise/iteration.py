@@ -13,7 +13,7 @@ import numpy as np
 
 from ast_xform.core.form import Block, Op, Span, Var, identity, is_loop, next_serial, ops, walk
 from ast_xform.core.intrinsics import larger
-from ast_xform.core.types import FaultyCallError, NotStaticError, OutputError, is_tiny
+from ast_xform.core.types import FaultyCallError, NotStaticError, OutputError, is_tiny, product
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise import objects
@@ -44,6 +44,7 @@ _MOST_UNROLLED, _FEW = (
 )  # iterations that can be unrolled, and that are rather than grow a list
 _MOST_RETRIES = 8
 _MOST_BULK = 2000  # of those few iterations together
+_SMALL_ARRAY = 256
 _USED = Conflict("is an iterator that has been used")
 _SHORT_LOOP, _SMALL_CODE = 9, 240  # iterations and statements of a loop that native code unrolls
 
@@ -84,6 +85,7 @@ class Series(NamedTuple):
     uniform: bool  # whether `item` takes a run-time position
     span: Span | None = None  # the items themselves, if they are a range
     checks: tuple[Callable[[], None], ...] = ()  # that the last iteration added no items
+    tabular: bool = False  # if not `uniform`, whether it can look one up in a table of numbers
 
 
 def _opened(s: Specialiser, value: Any) -> Any:
@@ -95,8 +97,14 @@ def _opened(s: Specialiser, value: Any) -> Any:
     return value
 
 
-def _fixed(values: Sequence[Any]) -> Series:
-    return Series(len(values), lambda k: objects.usable(values[k]), uniform=False)
+def _is_tabular(values: Any) -> bool:
+    rows = values if type(values) is tuple else [None]
+    return all(all(map(layouts.is_scalar, row if type(row) is tuple else [row])) for row in rows)
+
+
+def _fixed(s: Specialiser, values: tuple[Any, ...]) -> Series:
+    item = functools.partial(objects.get_item, s, values)
+    return Series(len(values), item, uniform=False, tabular=_is_tabular(values))
 
 
 def _plus(s: Specialiser, a: Any, b: Any) -> Any:
@@ -145,7 +153,8 @@ def _adapted(s: Specialiser, adapter: Adapter) -> Series:
         return (_plus(s, adapter.extra, k), *found) if adapter.kind is enumerate else tuple(found)
 
     checks = tuple(check for part in parts for check in part.checks)
-    return Series(length, item, uniform, checks=checks)
+    tabular = all(part.uniform or part.tabular for part in parts)
+    return Series(length, item, uniform, checks=checks, tabular=tabular)
 
 
 def series(s: Specialiser, value: Any) -> Series:
@@ -169,7 +178,7 @@ def series(s: Specialiser, value: Any) -> Series:
     if isinstance(value, _LAZY):
         raise NotStaticError("a generator is run in step with something else")
     if isinstance(value, (tuple, str, frozenset)):
-        return _fixed(list(value))
+        return _fixed(s, tuple(value))
     if objects.kind(value) not in (list, dict):
         raise NotStaticError("this kind of value cannot be iterated")
     if table := hashing.table_of(s, value):
@@ -198,7 +207,8 @@ def _container(s: Specialiser, value: Any) -> Series:
 
     at_first, rows = outline(), objects.rows_of(s, value)
     length = lists.length(s, rows) if rows else len(objects.contents(s, value))
-    return Series(length, item, uniform=bool(rows), checks=(check,))
+    tabular = not rows and _is_tabular(objects.contents(s, value))
+    return Series(length, item, uniform=bool(rows), checks=(check,), tabular=tabular)
 
 
 def extend(s: Specialiser, holder: Any, iterable: Any) -> None:
@@ -228,7 +238,7 @@ def collected(s: Specialiser, iterable: Any) -> Ref:
 
 
 def _is_one_for_one(source: Any) -> bool:
-    clauses = source.node.generators if isinstance(source, Generator) else ()
+    clauses: Any = source.node.generators if isinstance(source, Generator) else ()
     return len(clauses) == 1 and not clauses[0].ifs
 
 
@@ -472,12 +482,14 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         return for_each(s, s.call(adapted, *iterable.sources, iterable.extra), body, keep)
     source = series(s, iterable)
     is_short = type(source.length) is int and source.length <= _MOST_UNROLLED
+    roll = functools.partial(_roll, s, source, body, keep)
+    if is_short and s.native and source.tabular and not source.uniform and source.length > 4:
+        return _unroll_or_roll(s, source, body, roll, _is_bulky_and_small)
     if is_short and (source.length < 2 or not source.uniform or _pays_to_unroll(s, source, body)):
         return _unroll(s, source, body)
     if not source.uniform:
         raise NotStaticError("the number of items is not a small constant")
     is_few = is_short and source.length <= _FEW
-    roll = functools.partial(_roll, s, source, body, keep)
     failure = attempt(s, roll) if is_few else _attempt_growing(s, roll, source.length)
     if failure is None:
         return None
@@ -491,6 +503,15 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         return None
     if not is_short:
         raise failure
+    if not is_few:
+        return _unroll(s, source, body)
+    return _unroll_or_roll(s, source, body, roll, lambda b: s.native and _bulk(b) > _MOST_BULK)
+
+
+def _unroll_or_roll(
+    s: Specialiser, source: Series, body: Body, roll: Callable[[], None], is_bulky: Any
+) -> None:
+    """Make a loop only where the iterations written out would fail, or be too much code."""
     before = s.state
     try:
         s.state = dict(before)
@@ -501,16 +522,22 @@ def for_each(s: Specialiser, iterable: Any, body: Body, keep: Keep = keep_all) -
         raise
     except NotStaticError:
         s.state = before
-        if not is_few or _attempt_growing(s, roll, source.length):
+        if not source.uniform or _attempt_growing(s, roll, source.length):
             raise
-        return None
-    if is_few and s.native and _bulk(block) > _MOST_BULK:
+        return
+    if is_bulky(block):
         unrolled, s.state = s.state, before
         if not _attempt_growing(s, roll, source.length):
-            return None
+            return
         s.state = unrolled
     s.block += block
-    return None
+
+
+def _is_bulky_and_small(block: Block) -> bool:
+    """Whether it is much code on small arrays alone. Passes over large ones gain by fusing."""
+    sizes = [product(v.type.shape) for use in ops(block) for v in use.targets if v.is_array]
+    is_small = all(isinstance(size, int) and size <= _SMALL_ARRAY for size in sizes)
+    return is_small and _bulk(block) > _MOST_BULK // 4
 
 
 def _bulk(block: Block) -> int:

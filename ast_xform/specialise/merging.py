@@ -22,6 +22,7 @@ from ast_xform.specialise.values import (
     Rows,
     children,
     common_kind,
+    form_of,
     mapped,
     with_children,
 )
@@ -36,7 +37,7 @@ class Slot:
 
 def _alike(a: Any, b: Any) -> bool:
     """Whether two structured values have the same form."""
-    if type(a) is not type(b) or (isinstance(a, dict) and list(a) != list(b)):
+    if form_of(a) is not form_of(b) or (isinstance(a, dict) and list(a) != list(b)):
         return False
     left, right = children(a), children(b)
     return left is not None and right is not None and len(left) == len(right)

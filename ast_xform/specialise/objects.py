@@ -43,6 +43,7 @@ from ast_xform.specialise.values import (
     Text,
     children,
     is_constant,
+    is_looked_up,
     leaves,
     with_children,
 )
@@ -201,6 +202,10 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
         return texts.item(s, holder, index)
     if isinstance(holder, str):
         texts.note_walk(s, holder)
+    if is_looked_up(holder, index):
+        if not holder.has(index):
+            raise FaultyCallError("a look-up raises KeyError")
+        return usable(holder.entry(index))
     if isinstance(index, Character):
         return texts.looked_up(s, entries(s, holder), index)
     if kind(holder) is dict and (table := hashing.for_key(s, holder, index)):

@@ -33,6 +33,7 @@ from ast_xform.specialise.values import (
     Ref,
     Text,
     is_constant,
+    is_looked_up,
 )
 
 if TYPE_CHECKING:
@@ -234,6 +235,8 @@ def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
         texts.code_of(item)  # a longer string would be looked for as a whole
     if isinstance(holder, Text):
         return s.call(_in_array, holder.codes, texts.code_of(item))
+    if is_looked_up(holder, item):
+        return holder.has(item)
     if isinstance(holder, Ref) and (table := hashing.for_key(s, holder, item)):
         return hashing.has(s, table, item)
     if isinstance(holder, Outside) and objects.kind(holder) in _SETS and type(item) in (str, int):

@@ -35,10 +35,25 @@ from ast_xform.frontend.quoting import constant, name, pinned, quote, quote_expr
 from ast_xform.runtime.devices import host_twin, is_on_device
 from ast_xform.runtime.results import code_points
 from ast_xform.specialise.containers import labelled
+from ast_xform.specialise.containers.constants import (
+    LARGEST_OPENED,
+    LONGEST_OF_NUMBERS,
+    LONGEST_SEQUENCE,
+    containers_of,
+    table_guard,
+)
 from ast_xform.specialise.policy import MISS, Policy, is_library
-from ast_xform.specialise.values import Conflict, Derived, Frozen, Method, Outside, Rows, Text
+from ast_xform.specialise.values import (
+    Conflict,
+    Derived,
+    Frozen,
+    Method,
+    Outside,
+    Rows,
+    Text,
+    Unopened,
+)
 
-_LONGEST_SEQUENCE, _LONGEST_OF_NUMBERS = 256, 12
 _MOST_GUARDS = 5000
 _MUTABLE = (np.ndarray, list, dict)
 _TUPLE_HOOKS = (
@@ -70,7 +85,7 @@ class Reader:
         self.names = Names(parameters)
         self._axes: dict[str, tuple[str, int]] = {}  # the array and the axis of each named extent
         self._by_key: dict[Any, Any] = {}
-        self._by_identity: dict[int, tuple[Any, Any, str]] = {}
+        self._by_identity: dict[int, tuple[Any, Any, Any]] = {}  # with its value and its node
         self._sizes: dict[int, tuple[Size, Any]] = {}
         self._open: set[int] = set()
         self._asked: dict[Any, Any] = {}
@@ -104,8 +119,34 @@ class Reader:
                 f"{key[1]!r} is assigned by the loop, and also read in another way"
             )
         if key not in self._by_key:
-            self._by_key[key] = self.read(value, path, label, fold=fold)
+            is_large = type(value) is dict and len(value) > LARGEST_OPENED
+            read = self._unopened if is_large and id(value) not in self._by_identity else self.read
+            self._by_key[key] = read(value, path, label, fold=fold)
         return self._by_key[key]
+
+    def _unopened(self, value: dict[Any, Any], path: Any, label: str, *, fold: bool) -> Unopened:
+        held = self.hold(path)
+        self.require("type(held) is dict", held=held, type=type, dict=dict)
+
+        @functools.cache
+        def has(key: Any) -> bool:
+            test = "key in held" if key in value else "key not in held"
+            self.require(test, key=constant(key), held=held)
+            return key in value
+
+        def entry(key: Any) -> Any:
+            place = quote_expr("path[key]", path=path, key=constant(key))
+            return self.cached((found, (key,)), value[key], place, f"{label}_{key}", fold=fold)
+
+        def whole() -> dict[Any, Any]:
+            if len(value) > LONGEST_SEQUENCE:
+                raise NotStaticError(f"{label!r} has more than {LONGEST_SEQUENCE} items")
+            self.require("[*held] == keys", held=held, keys=constant([*value]))
+            return {key: entry(key) for key in value}
+
+        found = Unopened(has, entry, whole)
+        self._by_identity[id(value)] = value, found, name(held)
+        return found
 
     def read(self, value: Any, path: Any, label: str, *, fold: bool = False) -> Any:
         """The value of an object found at `path`. With `fold`, numbers are constants."""
@@ -127,6 +168,10 @@ class Reader:
             self.reached_twice.add(id(value))
             self.require("held is first", held=held, first=first)
             return found
+        if fold and (containers := containers_of(value)) and self._are_new(containers):
+            test, parts = table_guard(containers)
+            self.require(test, held=held, **parts)
+            return self._table(value, path, label)
         if not isinstance(path, gast.Constant):
             self.require("type(held) is kind", held=held, kind=constant(type(value)), type=type)
             if type(value) is np.ndarray:
@@ -147,7 +192,24 @@ class Reader:
         found = self._object(value, path, held, label, fold)
         self._open.remove(id(value))
         if not isinstance(value, (tuple, types.MethodType)):
-            self._by_identity[id(value)] = value, found, held
+            self._by_identity[id(value)] = value, found, name(held)
+        return found
+
+    def _are_new(self, containers: list[Any]) -> bool:
+        """Whether none has another name so far, and none holds a string that may be data."""
+        changing = [id(part) for part in containers if type(part) is not tuple]
+        is_tree = len(set(changing) - self._by_identity.keys()) == len(changing)
+        return is_tree and not self.policy.texts
+
+    def _table(self, value: Any, path: Any, label: str) -> Any:
+        """A part of a table of constants that is guarded as a whole."""
+        if type(value) is str:
+            self.strings[id(value)] = label
+        if type(value) not in (tuple, list, dict):
+            return value
+        found = _assembled(value, path, label, self._table)
+        if type(value) is not tuple:
+            self._by_identity[id(value)] = value, found, path
         return found
 
     def made(self, value: Any) -> bool:
@@ -157,7 +219,7 @@ class Reader:
     def objects(self, only: Any = None) -> list[Outside]:
         """The mutable objects that were read, or that behind one value, by their guards' names."""
         known = [entry for entry in self._by_identity.values() if only is None or entry[1] is only]
-        return [Outside(value, name(held)) for value, _, held in known]
+        return [Outside(value, node) for value, _, node in known]
 
     def withhold(self, owner: Outside, attribute: str) -> None:
         """Refuse later reads of an attribute."""
@@ -252,7 +314,7 @@ class Reader:
             return self.array(value, path, held, label)
         if labelled.is_pandas(value, "Series"):
             return labelled.read(self, value, path, held, label)
-        is_long = type(value) is list and len(value) > _LONGEST_OF_NUMBERS
+        is_long = type(value) is list and len(value) > LONGEST_OF_NUMBERS
         if is_long and (rows := self._rows(value, path, held, label)):
             return Frozen(list, rows)
         if isinstance(value, tuple) or type(value) in (list, dict):
@@ -287,7 +349,7 @@ class Reader:
         self.require("layout(held) == found", held=held, layout=list_layout, found=constant(layout))
         if layout is None:
             return None
-        size = Size(_LONGEST_OF_NUMBERS + 1)
+        size = Size(LONGEST_OF_NUMBERS + 1)
         self.guards[-1].items = held, layout, size.least  # for `native/guards`, as is `column`
 
         def column(kind: type, k: int = -1) -> Var:
@@ -305,24 +367,14 @@ class Reader:
 
     def container(self, value: Any, path: Any, held: str, label: str, read: Any) -> Any:
         """A tuple, list or dict, with `read(item, path, label)` in place of each item."""
-        if len(value) > _LONGEST_SEQUENCE:
-            self.require("len(held) > limit", held=held, limit=_LONGEST_SEQUENCE, len=len)
-            return Conflict(f"has more than {_LONGEST_SEQUENCE} items")
-        keys = list(value if isinstance(value, dict) else range(len(value)))
+        if len(value) > LONGEST_SEQUENCE:
+            self.require("len(held) > limit", held=held, limit=LONGEST_SEQUENCE, len=len)
+            return Conflict(f"has more than {LONGEST_SEQUENCE} items")
         if isinstance(value, dict):
-            self.require("[*held] == keys", held=held, keys=constant(keys))
+            self.require("[*held] == keys", held=held, keys=constant([*value]))
         else:
             self.require("len(held) == length", held=held, length=len(value), len=len)
-        labels = getattr(value, "_fields", None) or [f"{label}_{key}" for key in keys]
-        items = [
-            read(value[key], quote_expr("path[key]", path=path, key=constant(key)), item_label)
-            for key, item_label in zip(keys, labels, strict=True)
-        ]
-        if isinstance(value, tuple):
-            is_plain = is_plain_tuple(type(value))
-            return tuple.__new__(type(value), items) if is_plain else Conflict("is odd")
-        is_list = isinstance(value, list)
-        return Frozen(type(value), tuple(items) if is_list else dict(zip(keys, items, strict=True)))
+        return _assembled(value, path, label, read)
 
     def field(self, owner: Outside, attribute: str, *, fold: bool = False) -> Any:
         path = quote_expr("owner.attribute", owner=owner.path)
@@ -435,9 +487,23 @@ class Reader:
         return value
 
 
+def _assembled(value: Any, path: Any, label: str, read: Any) -> Any:
+    keys = list(value if isinstance(value, dict) else range(len(value)))
+    labels = getattr(value, "_fields", None) or [f"{label}_{key}" for key in keys]
+    items = [
+        read(value[key], quote_expr("path[key]", path=path, key=constant(key)), item_label)
+        for key, item_label in zip(keys, labels, strict=True)
+    ]
+    if isinstance(value, tuple):
+        is_plain = is_plain_tuple(type(value))
+        return tuple.__new__(type(value), items) if is_plain else Conflict("is odd")
+    is_list = isinstance(value, list)
+    return Frozen(type(value), tuple(items) if is_list else dict(zip(keys, items, strict=True)))
+
+
 def list_layout(items: list[Any]) -> Any:
     """The one class of a long list's numbers, or the classes in each of its tuples; or None."""
-    kinds = set(map(type, items)) if len(items) > _LONGEST_OF_NUMBERS else set()
+    kinds = set(map(type, items)) if len(items) > LONGEST_OF_NUMBERS else set()
     if kinds == {tuple} and len(set(map(len, items))) == 1:
         columns = tuple(list_layout(list(column)) for column in zip(*items, strict=True))
         return columns if columns and set(columns) <= {int, float} else None

@@ -6,6 +6,7 @@ import operator as op
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import resolve_name
 from typing import Any
 
 import gast
@@ -16,7 +17,7 @@ from ast_xform.core.form import Block, Op, Stmt, Var, is_exit, make_with
 from ast_xform.core.intrinsics import text, throw
 from ast_xform.core.records import Record
 from ast_xform.core.sizes import Sizes
-from ast_xform.core.types import NotStaticError
+from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.errors import Origin
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.warning import warnings_are_errors
@@ -56,6 +57,7 @@ class Specialiser(Control):
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
         self.has_speculated = False  # whether the code may give up where Python would not
         self.has_fallback = True  # whether the original function will be at hand then
+        self.unhandled: list[Origin] = []  # if not, the handlers in whose place the code raises
         self.has_recursed = False  # whether it holds recursion of no fixed depth
         self.shared: set[Var] = set()  # results of derivative arithmetic that may be its operands
         self.active_code: list[Any] = []  # the functions being inlined
@@ -309,16 +311,20 @@ class Specialiser(Control):
         try:
             self.run(node.body)
         except PathEndsError:
+            if self.native and self.has_fallback:
+                raise
             raise NotStaticError("a `try` block always raises") from None
         may_raise = len(self.block) > start
-        if may_raise and not self.native:
+        if may_raise and not (self.has_fallback or self.batches or node.finalbody):
+            self.unhandled += [handler.origin for handler in node.handlers]
+        elif may_raise and not self.native:
             raise NotStaticError("a `try` block does work at run time")
         for handler in node.handlers if may_raise else ():
             caught = objects.key(self.visit(handler.type)) if handler.type else BaseException
             if issubclass(RuntimeWarning, caught):  # which native code never gives
                 answer = warnings_are_errors()
                 self.reader.require_once(f"ask() is {answer}", ask=warnings_are_errors)
-                if answer or not self.has_fallback:
+                if answer or not (self.has_fallback or issubclass(Exception, caught)):
                     raise NotStaticError("a handler may catch a warning that is raised as an error")
         names = [part for stmt in node.finalbody for part in gast.walk(stmt)]
         if any(isinstance(part, gast.Name) and is_synthetic(part.id) for part in names):
@@ -352,11 +358,19 @@ class Specialiser(Control):
     def visit_Import(self, node: Stmt) -> None:
         for alias in node.names:
             path = alias.name if alias.asname else alias.name.partition(".")[0]
-            calls.imported(alias.name)
-            self.store(alias.asname or path, calls.imported(path))
+            calls.imported(self, alias.name)
+            self.store(alias.asname or path, calls.imported(self, path))
 
     def visit_ImportFrom(self, node: Stmt) -> None:
-        module = calls.imported("." * (node.level or 0) + (node.module or ""))
+        path = node.module or ""
+        if node.level:
+            assert self.frame.function
+            package = self.reader.variable(self.frame.function, "__package__")
+            try:
+                path = resolve_name("." * node.level + path, package)
+            except ImportError as error:
+                raise FaultyCallError(str(error)) from None
+        module = calls.imported(self, path)
         for alias in node.names:
             self.store(alias.asname or alias.name, self.reader.member(module, alias.name))
 

@@ -7,10 +7,11 @@ here cover the rest.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any
+from typing import Any, TypeGuard
 
 from ast_xform.core.form import Var, next_serial
 from ast_xform.core.transforms import Request
@@ -74,6 +75,26 @@ class Frozen(Compound):
 
     kind: type
     contents: Any
+
+
+class Unopened(Frozen):
+    """A large dict from outside, whose entries are read, and so guarded, as they are asked for."""
+
+    has: Callable[[Any], bool]
+    entry: Callable[[Any], Any]
+    _whole: Callable[[], Any]
+
+    def __init__(self, has: Any, entry: Any, whole: Callable[[], Any]) -> None:
+        vars(self).update(kind=dict, has=has, entry=entry, _whole=whole)
+
+    @functools.cached_property
+    def contents(self) -> Any:
+        return self._whole()
+
+
+def is_looked_up(holder: Any, key: Any) -> TypeGuard[Unopened]:
+    """Whether a dict can answer for a key without being read whole."""
+    return isinstance(holder, Unopened) and type(key) in (str, int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,6 +239,8 @@ def children(value: Any) -> Sequence[Any] | None:
         return value.start, value.stop, value.step
     if isinstance(value, dict):
         return list(value.values())
+    if isinstance(value, Frozen):
+        return value.kind, value.contents
     if isinstance(value, Compound):
         return list(vars(value).values())
     return None
@@ -230,7 +253,11 @@ def with_children(value: Any, parts: Sequence[Any]) -> Any:
         return list(parts)
     if isinstance(value, dict):
         return dict(zip(value, parts, strict=True))
-    return type(value)(*parts)
+    return form_of(value)(*parts)
+
+
+def form_of(value: Any) -> type:
+    return Frozen if isinstance(value, Frozen) else type(value)
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:

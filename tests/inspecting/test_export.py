@@ -259,6 +259,22 @@ def test_an_optimised_function_has_no_guard_but_its_hints():
         assert f(["ab", "c"], 5).total == summary(["ab", "c"], 5).total
 
 
+def capped(x):
+    try:
+        return math.exp(x)
+    except Exception:
+        return 1e300
+
+
+@pytest.mark.parametrize("g", [ax.grad(capped), ax.jit(capped)], ids=["grad", "jit"])
+def test_a_handler_is_left_out(g):
+    exported = loaded(g, 1.0)
+    assert exported(2.0) == pytest.approx(math.exp(2.0))
+    assert "handler" in exported.__doc__
+    with pytest.raises(OverflowError):
+        exported(1000.0)
+
+
 def noisy(x):
     return x * np.random.default_rng(0).normal()
 

@@ -41,8 +41,10 @@ def _innermost(fn: Any) -> Any:
 class SplitCalls:
     """If `fn` is `operator.call`, each call brings its function as the first argument."""
 
-    def __init__(self, fn: Callable[..., Any], jit: Callable[[Any], Any]) -> None:
-        self.fn, self.jit = fn, jit
+    def __init__(
+        self, fn: Callable[..., Any], jit: Callable[[Any], Any], effort: Callable[[], int]
+    ) -> None:
+        self.fn, self.jit, self.effort = fn, jit, effort  # spent on compiling it whole
         self._session: Session | None = None
         self._dispatches = True  # whether a derivative gains from regions, as far as is known
         self._failure: NotStaticError | None = None
@@ -60,6 +62,7 @@ class SplitCalls:
         if self._session is None:
             root = _innermost(fn)
             self._session = Session(root, isinstance(fn, Transformed), self.jit)
+            self._session.effort = self.effort()
             if type(root) is types.FunctionType:
                 self._session.version(root)
         return self._session
@@ -72,7 +75,7 @@ class SplitCalls:
         if isinstance(fn, Batched):
             return self._by_member(fn)(*args, **kwargs)
         session = self._session or self.session(fn)
-        session.start_call()
+        session.start_call(args, kwargs)
         try:
             if not session.differentiates:
                 return session.enter(fn)(*args, **kwargs)

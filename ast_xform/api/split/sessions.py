@@ -17,7 +17,7 @@ from ast_xform.analysis.recalls import recalls
 from ast_xform.api.derivatives import jvp, jvp_by, vjp, vjp_by
 from ast_xform.api.native import Native
 from ast_xform.api.split.regions import Region
-from ast_xform.api.split.switches import Gate, Site
+from ast_xform.api.split.switches import Gate, Site, scale
 from ast_xform.api.transformed import Transformed
 from ast_xform.core.form import Block
 from ast_xform.core.records import lookup
@@ -41,6 +41,7 @@ from ast_xform.splitting.planning import Makers, Part, Planner, Switch, within
 from ast_xform.splitting.ranking import Callee
 
 _PRODUCTS: dict[int, Callable[..., Any]] = {id(jvp): jvp_by, id(vjp): vjp_by}
+_FIRST_TRIALS, _TRIAL_PERIOD, _MOST_SCALES = 3, 32, 256
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("purelib", "platlib"))
 
 
@@ -156,12 +157,16 @@ class Session:
         self.package = str(getattr(root, "__module__", "")).partition(".")[0]
         self.versions: dict[tuple[int, int], Version | None] = {}
         self.calls = 0
+        self.has_idlers = False  # whether a site or a region may cost time and gain none
         self.gains = 0  # how often a region has run, or has come nearer to paying
+        self.effort = 0  # that compiling has taken, as `Specialisation` counts it
         self.resting: set[Gate] = set()
         self.tracker = EventTracker()
         self._codes: list[Any] = []  # keeps the keys valid
         self._napping: list[Switch] = []  # until the next call
         self._dormant: list[Switch] = []  # until the next kind of call
+        self._barren: list[Switch] | None = None  # until the next trial; None during one
+        self._scales: set[Any] = set()  # of the calls that have been trials
 
     # Sleeping
 
@@ -170,16 +175,46 @@ class Session:
             switch.awake = False
             (self._dormant if for_long else self._napping).append(switch)
 
-    def start_call(self) -> None:
+    def start_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.calls += 1
-        self.wake()
+        if self._napping:
+            self.wake()
+        if self.has_idlers:
+            self._rest_or_try((*map(scale, args), *map(scale, kwargs.values())))
         if self.resting:
             gates, self.resting = self.resting, set()
             for gate in list(gates):
                 gate.end_rest()
 
+    def _rest_or_try(self, scales: tuple[Any, ...]) -> None:
+        """Only a *trial* tries the callees and the regions that have never led to native code.
+
+        A call is one if its arguments are of a new scale, and so is one of every few.
+        """
+        is_due = self.calls <= _FIRST_TRIALS or self.calls % _TRIAL_PERIOD == 0
+        if is_due or scales not in self._scales:
+            if len(self._scales) >= _MOST_SCALES:
+                self._scales.clear()
+            self._scales.add(scales)
+            sleepers, self._barren = self._barren, None
+            for switch in sleepers or ():
+                switch.awake = True
+        elif self._barren is None:
+            idle = [r for r in self.regions() if r.awake and r.failure and not r.has_run]
+            self._barren = [*idle, *self._barren_sites()]
+            for switch in self._barren:
+                switch.awake = False
+
+    def _barren_sites(self) -> list[Site]:
+        sites: dict[Any, Version] = {s: v for v in self._versions() for s in v.planner.sites}
+        fruitful = {None, *[region.version for region in self.regions() if region.has_run]}
+        while found := [site for site in sites if not fruitful.isdisjoint(site.callees)]:
+            fruitful.update(map(sites.pop, found))
+        return [site for site in sites if site.callees]
+
     def wake(self, dormant: bool = False) -> None:
         if dormant:
+            self._scales.clear()
             self._napping, self._dormant = self._napping + self._dormant, []
             for version in self._versions():
                 version.reconsider()
@@ -232,14 +267,18 @@ class Session:
         is_watched = any(found for form in forms for found in form(tree))
         return None if is_watched or Scope(tree).sees_frame else Version(self, fn, tree)
 
-    def enter(self, callee: Any) -> Any:
-        """What to call in place of a function."""
-        kind = type(callee)
+    def enter(self, callee: Any, seen: set[Version | None] | None = None) -> Any:
+        """What to call in place of a function. Its version is added to `seen`."""
+        kind, seen = type(callee), set() if seen is None else seen
+        if id(callee) in _PRODUCTS or issubclass(kind, Transformed):
+            seen.add(None)
         if id(callee) in _PRODUCTS:
             return functools.partial(_PRODUCTS[id(callee)], lambda g, *args: self.jit(g)(*args))
         if kind is types.FunctionType:
-            version = self.version(callee)
-            return version.of(callee) if version else callee
+            if (version := self.version(callee)) is None:
+                return callee
+            seen.add(version)
+            return version.of(callee)
         if kind is types.MethodType:
             inner, rebuild = callee.__func__, lambda new: types.MethodType(new, callee.__self__)
         elif kind is functools.partial:
@@ -250,7 +289,7 @@ class Session:
             rebuild = lambda new: types.MethodType(new, callee)  # noqa: E731
         else:
             return callee
-        entered = self.enter(inner)
+        entered = self.enter(inner, seen)
         return callee if entered is inner else rebuild(entered)
 
     # Looking inside

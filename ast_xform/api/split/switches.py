@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ast_xform.api.split.work import items_of
 
 if TYPE_CHECKING:
     from ast_xform.api.split.sessions import Session, Version
@@ -13,18 +19,41 @@ if TYPE_CHECKING:
 _MOST_IDLE = 48  # calls in a row that lead to no native code
 _WARMING, _TRIAL = 24, 40  # iterations before a gate starts to count, and before it decides
 _FIRST_REST = 256
+_MOST_ITEMS = 8  # of a container whose items count towards its scale
+
+
+def scale(value: Any, depth: int = 2) -> Any:
+    """Equal for arguments that should make about as much work. What is hidden equals nothing."""
+    kind = type(value)
+    if kind is float or kind is np.float64:
+        return math.frexp(value)[1] >> 2
+    if kind is int:
+        return value.bit_length()
+    if kind is np.ndarray:
+        return value.size.bit_length()
+    if kind is str:
+        return value[:_MOST_ITEMS], len(value).bit_length()
+    if kind is bool or value is None:
+        return value
+    if kind is types.FunctionType:
+        return value.__code__
+    if not depth or (items := items_of(value)) is None:
+        return object()
+    inner = [scale(item, depth - 1) for item in itertools.islice(items, _MOST_ITEMS)]
+    return len(items).bit_length(), *inner
 
 
 class Site:
     """A call from a statement that runs in Python. It sleeps if it leads to no native code."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.awake = session, True
+        self.session, self.awake, session.has_idlers = session, True, True
+        self.callees: set[Version | None] = set()  # None is a function that `jit` compiles whole
         self._idle, self._patience, self._gains_seen = 0, _MOST_IDLE, 0
 
     def enter(self, callee: Any) -> Any:
         session = self.session
-        entered = session.enter(callee)
+        entered = session.enter(callee, self.callees)
         if entered is not callee and session.gains != self._gains_seen:
             self._idle, self._patience = 0, _MOST_IDLE
             self._gains_seen = session.gains

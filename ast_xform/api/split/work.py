@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import operator as op
+from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import gast
+import numpy as np
 
 from ast_xform.analysis.effects import is_view, reads_shape_only
 from ast_xform.core.form import (
@@ -27,6 +30,24 @@ from ast_xform.core.types import INT
 # In units of one scalar operation of Python's: a NumPy call, and a call into native code.
 _ARRAY_OPERATION, NATIVE_CALL = 15, 60
 DISPATCHED_CALL = 12  # as many operations as cost what a region's step on the tape does
+_ELEMENTS_AN_OPERATION = 40  # that NumPy goes through in the time of one
+_MOST_ITEMS = 16
+
+
+def items_of(value: Any) -> Collection[Any] | None:
+    """What a container or a plain object holds, found without running the user's code."""
+    kind: Any = type(value)
+    if kind is list or kind is tuple:
+        return value
+    is_plain = kind.__dictoffset__ and kind.__getattribute__ is object.__getattribute__
+    return value.values() if kind is dict else vars(value).values() if is_plain else None
+
+
+def estimate(operations: int, values: tuple[Any, ...]) -> int:
+    """The work of straight code, were each of its operations on the largest of its inputs."""
+    inner = [item for value in values for item in islice(items_of(value) or (), _MOST_ITEMS)]
+    sizes = [value.size for value in (*values, *inner) if type(value) is np.ndarray]
+    return operations * (_ARRAY_OPERATION + max(sizes) // _ELEMENTS_AN_OPERATION if sizes else 1)
 
 
 def _is_on_arrays(step: Op) -> bool:
