@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator as op
 from typing import Any
 
@@ -21,6 +22,13 @@ _TOTAL_BUILTINS = (abs, bool, float)
 _TOTAL_MATH = {
     *("asinh", "atan", "atan2", "cbrt", "copysign", "erf", "erfc", "fabs", "tanh"),
     *("isfinite", "isinf", "isnan"),
+}
+# The operands that these do not refuse, for a check that leaves an unread result uncomputed.
+DOMAINS: dict[Any, tuple[float, float]] = {
+    **dict.fromkeys((math.log, math.log2, math.log10), (math.ulp(0.0), math.inf)),
+    math.log1p: (math.nextafter(-1.0, 0.0), math.inf),
+    math.sqrt: (0.0, math.inf),
+    math.exp: (-math.inf, 709.78),
 }
 
 

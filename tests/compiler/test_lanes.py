@@ -91,6 +91,10 @@ def nested_subscripts(x):
     return table[-1][-1]
 
 
+def logs_and_exponentials(x):
+    return sum(math.log(value) + math.exp(value) for value in x)
+
+
 PROGRAMS = [
     *(local_recurrence, rows_then_columns, shared_matrix, carried_frames),
     *(small_systems, assembled, pair_forces, nested_subscripts),
@@ -155,3 +159,11 @@ def test_an_invariant_does_not_raise_for_a_loop_that_never_runs():
 
     gradient = ax.jit(ax.grad(f))
     assert (gradient(1.0, 4.0, 2), gradient(1.0, -4.0, 0)) == (4.0, 1.0)
+
+
+@pytest.mark.parametrize("bad", [0.0, -1.0, 800.0])
+def test_a_term_that_the_gradient_does_not_need_still_raises(bad):
+    x = np.linspace(1, 2, 20)
+    x[11] = bad
+    with pytest.raises((ValueError, OverflowError), match=r"math|positive"):
+        ax.jit(ax.grad(logs_and_exponentials))(x)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ast_xform.analysis.defuse import DefUse
-from ast_xform.analysis.effects import may_be_python, raises_on_values
+from ast_xform.analysis.effects import DOMAINS, may_be_python, raises_on_values
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.intrinsics import larger, smaller
 from ast_xform.core.types import is_inexact, is_number, numeric
@@ -80,6 +80,11 @@ def _checks(low: Lowering, source: Op, operands: list[str]) -> list[str]:
     if raises_on_values(source):
         if fn in (op.truediv, op.floordiv, op.mod):
             found.append(f"{operands[1]} == 0")
+        elif fn in DOMAINS:
+            lowest, highest = DOMAINS[fn]
+            found.append(
+                f"{operands[0]} " + (f"< {lowest}" if highest == math.inf else f"> {highest}")
+            )
         elif type_.dtype.kind != "f" and len(operands) > 1:
             found.append(f"{operands[1]} < 0")
     return found
@@ -107,8 +112,8 @@ def scalar_operation(low: Lowering, source: Op) -> Int:
     if source.fn is op.truth:  # it must outlast the copies that end a loop's body
         return code.assign(text)
     name = code.let(text, target.label) if formula.cost else text
-    is_division = source.fn in (op.truediv, op.floordiv, op.mod)
-    if target.type.dtype.kind == "f" and raises_on_values(source) and not is_division:
+    is_checked = source.fn in (op.truediv, op.floordiv, op.mod, *DOMAINS)
+    if target.type.dtype.kind == "f" and raises_on_values(source) and not is_checked:
         code.give_up_if(f"not isfinite({name})")
     return name
 

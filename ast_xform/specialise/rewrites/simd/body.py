@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
-from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
+from ast_xform.analysis.effects import DOMAINS, is_view, raises_on_values, reads_shape_only
 from ast_xform.analysis.sums import carried_by
 from ast_xform.core.form import (
     COPY,
@@ -303,14 +303,21 @@ class Body:
         operands = list(map(self.spread, args))
         result = self.lanes(s.call(form, *operands), source.target)
         if raises_on_values(source):
-            divides = fn in (op.truediv, op.floordiv, op.mod)
-            self.require(
-                s.call(op.ne, operands[1], 0) if divides else s.call(np.isfinite, result.array)
-            )
+            self.require(self._succeeds(fn, operands, result.array))
         if type_.dtype.kind == "f":
             is_costly = isinstance(form, np.ufunc) and (is_maths or source.record.singular)
             self.earn(_COST_OF_MATHS if is_costly else 1)
         return result
+
+    def _succeeds(self, fn: Any, operands: list[Any], result: Var) -> Any:
+        s = self.s
+        if fn in (op.truediv, op.floordiv, op.mod):
+            return s.call(op.ne, operands[1], 0)
+        if fn not in DOMAINS:
+            return s.call(np.isfinite, result)
+        lowest, highest = DOMAINS[fn]
+        test = (op.ge, lowest) if highest == math.inf else (op.le, highest)
+        return s.call(test[0], operands[0], test[1])
 
     def _bounded(self, source: Op, operands: list[Any]) -> Any:
         """A product of Python's integers, or a rounding to one, that is checked to fit."""
