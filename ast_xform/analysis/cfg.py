@@ -7,7 +7,7 @@ import heapq
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import gast
@@ -183,8 +183,9 @@ class Dataflow(ABC, Generic[F]):
         sinks: Any = cfg.predecessors if self.backward else cfg.successors
         start = EXIT if self.backward else cfg.entry
         nodes = list(cfg.successors)[:: 1 if self.backward else -1]
-        rank = {stmt: k for k, stmt in enumerate(nodes)}
-        queue, queued, held = list(range(len(nodes))), set(nodes), 0
+        self._rank = {stmt: k for k, stmt in enumerate(nodes)}
+        self._queue, self._queued = queue, queued = list(range(len(nodes))), set(nodes)
+        held = 0
         while queue:
             stmt = nodes[heapq.heappop(queue)]
             queued.remove(stmt)
@@ -200,6 +201,16 @@ class Dataflow(ABC, Generic[F]):
                     raise NotStaticError("the code keeps too many values for too long")
                 self.leaving[stmt] = outgoing
                 for sink in sinks[stmt]:
-                    if sink not in queued:
-                        queued.add(sink)
-                        heapq.heappush(queue, rank[sink])
+                    self.revisit(sink)
+
+    def revisit(self, stmt: Stmt) -> None:
+        """Have `transfer` called again, as when its answer for a statement has changed."""
+        if stmt not in self._queued:
+            self._queued.add(stmt)
+            heapq.heappush(self._queue, self._rank[stmt])
+
+
+def updated(facts: frozenset[F], gone: Collection[F], new: Collection[F]) -> frozenset[F]:
+    """`facts - gone | new`, with no copy of a large set where nothing changes."""
+    facts = facts if facts.isdisjoint(gone) else facts.difference(gone)
+    return facts if facts.issuperset(new) else facts.union(new)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import gast
 
-from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow
+from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow, updated
 from ast_xform.analysis.scopes import bound_names, header_names
 from ast_xform.core.form import Program, Stmt, Var, assigns, reads, variables
 
@@ -43,4 +43,4 @@ class Live(_Live[Var]):
         super().__init__(CFG(program.body), frozenset(variables(program.outputs)))
 
     def transfer(self, stmt: Stmt, facts: frozenset[Var]) -> frozenset[Var]:
-        return facts.difference(assigns(stmt)).union(reads(stmt))
+        return updated(facts, assigns(stmt), reads(stmt))

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import gast
 
-from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow
+from ast_xform.analysis.cfg import CFG, MOST_TYPED_FACTS, Dataflow, updated
 from ast_xform.analysis.effects import is_alias, may_raise, reads_shape_only
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import (
@@ -38,10 +38,7 @@ class Needs(Dataflow[Hashable]):
         self._note_parents(program.body, None)
         visible = [*variables(program.outputs), *self.memory.written_inputs()]
         boundary = frozenset([*variables(program.outputs), *self._contents(visible)])
-        cfg, count = CFG(program.body), -1
-        while count < len(self.statements):  # a body that is needed makes its header read
-            count = len(self.statements)
-            super().__init__(cfg, boundary)
+        super().__init__(CFG(program.body), boundary)
 
     def _note_parents(self, block: Block, parent: Stmt | None) -> None:
         for stmt in block:
@@ -55,10 +52,15 @@ class Needs(Dataflow[Hashable]):
         written = [var for var in arrays if var.is_array and memory.is_written(var)]
         return [(root,) for var in written for root in memory.roots(var)]
 
-    def _keep(self, stmt: Stmt | None) -> None:
-        while stmt and stmt not in self.statements:
+    def _keep(self, stmt: Stmt) -> None:
+        """A body that is needed makes its header read, and a loop's exit too."""
+        self.statements.add(stmt)
+        while (stmt := self._parents.get(stmt)) and stmt not in self.statements:
             self.statements.add(stmt)
-            stmt = self._parents.get(stmt)
+            self.revisit(stmt)
+            for exit_ in filter(is_exit, stmt.body):
+                self.revisit(exit_)
+                self.revisit(exit_.body[0])
 
     def _matters(self, stmt: Stmt, facts: frozenset[Hashable]) -> bool:
         if isinstance(stmt, gast.Break):
@@ -73,9 +75,9 @@ class Needs(Dataflow[Hashable]):
     def transfer(self, stmt: Stmt, facts: frozenset[Hashable]) -> frozenset[Hashable]:
         if stmt not in self.statements:
             if not self._matters(stmt, facts):
-                return facts.difference(assigns(stmt))
+                return updated(facts, assigns(stmt), ())
             self._keep(stmt)
         loaded = used = reads(stmt)
         if (op := stmt.op) and (op.record.writes or reads_shape_only(op) or is_alias(op)):
             loaded = used[1:] if isinstance(op.args[0], Var) else used
-        return facts.difference(assigns(stmt)).union(used, self._contents(loaded))
+        return updated(facts, assigns(stmt), [*used, *self._contents(loaded)])

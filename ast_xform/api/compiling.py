@@ -297,12 +297,20 @@ class Compilation:
         ]
         return function
 
-    def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
-        """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
+    @functools.cached_property
+    def _native_trace(self) -> tuple[Program, Any]:
         from ast_xform.native.loader.processor import lanes
 
         self.s.lanes = lanes()
-        program, result = self.trace()
+        return self.trace()
+
+    @property
+    def native_length(self) -> int:
+        return sum(1 for _ in ops(self._native_trace[0].body))
+
+    def as_native(self, plain: Callable[..., Any], wary: Callable[..., Any]) -> Specialisation:
+        """If the kernel gives up, `plain` makes the call; or `wary`, if it speculated."""
+        program, result = self._native_trace
         test = "state.get() is usual or 'raise' not in settings().values()"
         parts = {"state": ERROR_STATE, "usual": constant(USUAL_ERROR_STATE), "settings": np.geterr}
         holds = "raise" not in np.geterr().values()

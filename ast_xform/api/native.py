@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from ast_xform.specialise.policy import Policy
 if TYPE_CHECKING:
     from ast_xform.api.compiling import Compilation
     from ast_xform.api.specialisations import Specialisation
+
+_LARGE = 1000  # operations, which take about a second to compile
 
 
 class Native(Transformed):
@@ -32,6 +35,11 @@ class Native(Transformed):
         """What makes the call when a kernel gives up."""
         return self.fn
 
+    @property
+    def effort(self) -> int:
+        """Kernels that do not speculate come after as many that did."""
+        return super().effort * (1 if self._speculates else 2)
+
     def _policy(self) -> Policy:
         """At first, short axes such as a camera's 11 parameters have constant extents too."""
         policy = replace(
@@ -42,6 +50,16 @@ class Native(Transformed):
             equal_sizes=self._compilations < 4,
         )
         return replace(policy, exact_extents=16) if self._compilations < 2 else policy
+
+    def _leanest(self, compilation: Compilation) -> Compilation:
+        """Integers may be options, which as constants leave out most of a large program."""
+        reader, length = compilation.reader, compilation.native_length
+        if length > _LARGE and reader.has_integers and reader.policy.constant_globals:
+            policy = replace(reader.policy, constant_integers=True)
+            exact = type(compilation)(self, compilation.args, compilation.kwargs, policy)
+            with contextlib.suppress(NotStaticError, RecursionError):
+                return exact if 2 * exact.native_length < length else compilation
+        return compilation
 
     def _finish(self, compilation: Compilation) -> Specialisation:
         return compilation.as_native(self._behind, self._call_warily)

@@ -323,7 +323,8 @@ class Transformed(Transform):
 
         compilation = Compilation(self, args, kwargs, policy)
         try:
-            return replace(self._finish(compilation), policy=policy), compilation
+            chosen = self._leanest(compilation)
+            return replace(self._finish(chosen), policy=chosen.reader.policy), chosen
         except OnDeviceError:
             from ast_xform.api.devices import compiled_for_device
 
@@ -344,6 +345,9 @@ class Transformed(Transform):
                 exact = Compilation(self, args, kwargs, other)
                 return replace(self._finish(exact), policy=exact.reader.policy), exact
         return compilation.unspecialised(self._general(failure), failure), compilation
+
+    def _leanest(self, compilation: Compilation) -> Compilation:
+        return compilation
 
     def _finish(self, compilation: Compilation) -> Specialisation:
         return compilation.as_python()

@@ -11,10 +11,10 @@ from ast_xform.core.form import Block, Stmt
 from ast_xform.frontend.quoting import quote
 from ast_xform.frontend.trees import walk
 
-_LONGEST = 16
+_LONGEST, _LONGEST_OF_OPTIONS = 16, 128
 
 
-def flatten_ladders(function: Any, fresh: Callable[[str], str]) -> None:
+def flatten_ladders(function: Any, fresh: Callable[[str], str], folds: bool = False) -> None:
     """In place, find which test of a long ladder holds, and then reach its block by halving.
 
     if a:                    rung = 2
@@ -23,11 +23,13 @@ def flatten_ladders(function: Any, fresh: Callable[[str], str]) -> None:
         B                    if rung < 1: A
     else:                    elif rung < 2: B
         C                    else: C
+
+    A caller that `folds` tests of options keeps ladders of them, which hide most of their blocks.
     """
     for holder in walk([function]):  # which looks inside each node after it has changed
         for field in ("body", "orelse", "finalbody"):
             if isinstance(block := getattr(holder, field, None), list):
-                block[:] = [new for stmt in block for new in _flattened(stmt, fresh)]
+                block[:] = [new for stmt in block for new in _flattened(stmt, fresh, folds)]
 
 
 def _rungs(node: Any) -> list[Stmt]:
@@ -38,8 +40,21 @@ def _rungs(node: Any) -> list[Stmt]:
     return rungs
 
 
-def _flattened(first: Stmt, fresh: Callable[[str], str]) -> Block:
-    if len(rungs := _rungs(first)) <= _LONGEST:
+def _tests_option(test: Any) -> bool:
+    """Whether it compares something with words, as `method == "exact"` does."""
+    match test:
+        case gast.BoolOp():
+            return all(map(_tests_option, test.values))
+        case gast.Compare(comparators=[other]):
+            words = [getattr(item, "value", None) for item in getattr(other, "elts", [other])]
+            return all(type(word) is str and len(word) > 1 for word in words)
+    return False
+
+
+def _flattened(first: Stmt, fresh: Callable[[str], str], folds: bool) -> Block:
+    rungs = _rungs(first)
+    options = sum(_tests_option(stmt.test) for stmt in rungs) if folds else 0
+    if len(rungs) - min(options, _LONGEST_OF_OPTIONS) <= _LONGEST:
         return [first]
     rung, last = fresh("rung"), len(rungs)
     blocks = [*(stmt.body for stmt in rungs), rungs[-1].orelse]

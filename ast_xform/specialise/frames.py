@@ -45,7 +45,7 @@ class Code:
         yields = (gast.Yield, gast.YieldFrom)
         self.is_generator = any(isinstance(node, yields) for node in own_nodes(function.body))
         flat, ladders = copy_tree(function), itertools.count()
-        flatten_ladders(flat, lambda hint: f"·{hint}{next(ladders)}")
+        flatten_ladders(flat, lambda hint: f"·{hint}{next(ladders)}", folds=True)
         self.tree = without_jumps(flat, LowerAllJumps)
         Watch().generic_visit(self.tree)
         self.locals = local_names(self.tree)

@@ -88,3 +88,21 @@ def test_a_loop_over_a_table_with_a_bulky_body_stays_a_loop():
     assert g(nodes) == pytest.approx(stiffness(nodes))
     assert ax.source(g).count("sqrt") < len(BARS)
     assert ax.jit(ax.grad(stiffness))(nodes) == pytest.approx(ax.grad(stiffness)(nodes))
+
+
+def test_options_leave_out_the_other_rungs_of_a_ladder(module_from):
+    rungs = "".join(f"    elif method == 'm{k}':\n        y = x * {k}.25\n" for k in range(40))
+    f = module_from(f"def f(x, method):\n    if x < 0:\n        y = x\n{rungs}    return y\n").f
+    g = ax.jit(f, strict=True)
+    assert [g(x, "m7") for x in (-1.0, 2.0)] == [-1.0, 14.5]
+    assert "8.25" not in ax.source(g)
+
+
+def test_an_integer_that_chooses_among_much_code(module_from):
+    steps = "        x = (x + {k}.25) / (x * x + 1)\n" * 40
+    cases = "".join(f"    if case == {k}:\n{steps.format(k=k)}" for k in range(10))
+    f = module_from(f"def f(x, case):\n{cases}    return x\n").f
+    g = ax.jit(f, strict=True)
+    assert g(0.5, 7) == f(0.5, 7)
+    assert "8.25" not in ax.source(g)
+    assert g(0.5, 8) == f(0.5, 8)
