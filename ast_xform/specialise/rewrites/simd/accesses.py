@@ -146,7 +146,7 @@ class Accesses:
         axis = sum(map(is_axis, place.items[: place.items.index(run)]))
         view = s.emit(op.getitem, place.base, index)
         self._give_up_if(s.call(op.ne, s.extent(view, axis), body.count))
-        body.earn(_GAIN_OF_COLUMNS * (0 < axis == len(view.type.shape) - 1))
+        body.earn(_GAIN_OF_COLUMNS * (0 < axis == len(view.type.shape) - 1), is_long=True)
         return _Cut(index, view, step < 0, axis)
 
     def _in_order(self, array: Any, cut: _Cut) -> Any:

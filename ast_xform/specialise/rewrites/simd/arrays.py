@@ -152,7 +152,8 @@ class Arrays:
             shapes = [
                 numeric(typed(source.args[2] if source.record.writes else source.target)).shape
             ]
-        self.body.earn(_GAIN_IF_SHORT if all(map(_is_short, shapes)) else -_LOSS_IF_LONG)
+        is_long = not all(map(_is_short, shapes))
+        self.body.earn(-_LOSS_IF_LONG if is_long else _GAIN_IF_SHORT, is_long=is_long)
 
     def _index(self, index: Any) -> tuple[Any, ...]:
         items = self.shared(items_of(index))
@@ -227,7 +228,7 @@ class Arrays:
         is_shared = not self._varies(matrix) and len(matrix.type.shape) == 2
         is_vector = len(vector.type.shape) == 1 or vector.type.shape[vector is b] == 1
         if is_shared and is_vector and body.mask is True and not _is_short(matrix.type.shape):
-            body.earn(_GAIN_OF_A_SHARED_MATRIX)
+            body.earn(_GAIN_OF_A_SHARED_MATRIX, is_long=True)
             return s.call(_through_matrix, self.shared(matrix), self.full(vector), vector is b)
         if not (_is_short(matrix.type.shape[1:]) and _is_short(vector.type.shape[1:])):
             raise DependentError

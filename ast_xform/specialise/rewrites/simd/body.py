@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator as op
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import gast
@@ -78,13 +79,16 @@ class Body:
         self.count = count
         self.values: dict[Var, Any] = {loop.target.var: Affine(*span[:3], is_index=True)}
         self.mask: Any = True  # the iterations that reach the current statement
-        self.gain = 0  # arithmetic that becomes SIMD, less the cost of moving data for it
+        # Arithmetic that becomes SIMD, less the cost of moving data for it, by its depth in loops.
+        self._gains: Counter[int] = Counter()
         self.is_nested = any(map(is_loop, walk(loop.body)))
         self.accesses, self.arrays = Accesses(self), Arrays(self)
         self._depth = 0  # of the inner loops around the current statement
 
-    def earn(self, gain: int) -> None:
-        self.gain += gain * _TRIPS**self._depth
+    def earn(self, gain: int, *, is_long: bool = False) -> None:
+        """An operation on a long array is a loop itself, which no work around it can pay for."""
+        if gain:
+            self._gains[self._depth + is_long] += gain * _TRIPS**self._depth
 
     def emit(self) -> dict[Var, Any]:
         """Emit the array operations, and return the final value of each sum."""
@@ -97,7 +101,7 @@ class Body:
         self.varying = _varying(self.loop, {self.loop.target.var, *carried, *written})
         self.block(self.loop.body)
         self.accesses.finish()
-        if self.gain <= 0:
+        if self._gains.total() <= 0 or self._gains[max(self._gains)] <= 0:
             raise DependentError
         return {var: self._summed(var) for var in carried}
 
