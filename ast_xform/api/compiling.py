@@ -343,7 +343,9 @@ class Compilation:
     def unspecialised(self, function: Callable[..., Any], why: NotStaticError) -> Specialisation:
         policy = self.reader.policy
         if policy.native and not (policy.strict or self.s.derivatives):
-            del self.reader.guards[self._on_arguments + _GUARDS_OF_A_SPLIT :]
+            later = self.reader.guards[self._on_arguments :][:_GUARDS_OF_A_SPLIT]
+            quick = [guard for guard in later if not hasattr(guard, "items")]
+            self.reader.guards[self._on_arguments :] = quick
         del self.reader.guards[_GUARDS_OF_A_FAILURE:]
         self.reader.require("rules.version == now", rules=constant(registry), now=registry.version)
         why.__traceback__ = why.__cause__ = why.__context__ = None  # its frames hold the arguments

@@ -201,9 +201,10 @@ class Session:
                 switch.awake = True
         elif self._barren is None:
             idle = [r for r in self.regions() if r.awake and r.failure and not r.has_run]
-            self._barren = [*idle, *self._barren_sites()]
-            for switch in self._barren:
+            sleepers = [*idle, *self._barren_sites()]
+            for switch in sleepers:
                 switch.awake = False
+            self._barren = sleepers
 
     def _barren_sites(self) -> list[Site]:
         sites: dict[Any, Version] = {s: v for v in self._versions() for s in v.planner.sites}
@@ -298,7 +299,8 @@ class Session:
         return list(filter(None, list(self.versions.values())))
 
     def regions(self) -> list[Region]:
-        return [region for version in self._versions() for region in version.planner.parts.values()]
+        plans = [list(version.planner.parts.values()) for version in self._versions()]
+        return [region for plan in plans for region in plan]
 
     def placements(self) -> list[Placement]:
         return [placement for version in self._versions() for placement in version.placements()]

@@ -99,16 +99,17 @@ class Facts:
     def is_triangular(self, loop: Stmt) -> bool:
         """Whether each iteration writes an element, and slices its array at the loop's index."""
         inside = list(ops(loop.body))
-        elements = [
+        elements = {
             use.args[0]
             for use in inside
             if use.record.writes and not indexed(*typed(use.args[:2])).shape
-        ]
+        }
+        written = set().union(*map(self.memory.aliases, elements))
         return any(
             size and size.symbol and size.symbol[0] in assigns(loop)
             for use in inside
             if use.fn is op.getitem or use.record.writes
-            if any(use.args[0] in self.memory.aliases(array) for array in elements)
+            if use.args[0] in written
             for item in items_of(use.args[1])
             if isinstance(item, slice)
             for size in (bound.type.size for bound in variables(item))
