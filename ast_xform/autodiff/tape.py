@@ -67,7 +67,7 @@ class _Place:
     available: set[Var]
     saves: Block = field(default_factory=list)
     restores: Block = field(default_factory=list)
-    prices: dict[Var, float] = field(default_factory=dict)
+    prices: dict[Var, frozenset[Var]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -212,17 +212,26 @@ class _Planner:
                 return None
         return made
 
-    def _price(self, made: Op, place: _Place, depth: int) -> float:
-        """How much more would have to be saved to recompute."""
+    def _price(self, made: Op, place: _Place, depth: int) -> frozenset[Var]:
+        """What more would have to be saved to recompute."""
         for var in made.reads:
             if var not in place.prices:
                 if var in self.wanted or self._is_ready(var, place) or self._invariant_in(var):
-                    place.prices[var] = 0
+                    place.prices[var] = frozenset()
                     continue
-                recipe = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
-                other = self._price(recipe, place, depth + 1) if recipe else np.inf
-                place.prices[var] = min(weight(var), other)
-        return sum(place.prices[var] for var in set(made.reads))
+                recipe = self._cheaper_recipe(var, place, depth + 1)
+                saved = self._price(recipe, place, depth + 1) if recipe else [var]
+                place.prices[var] = frozenset(saved)
+        return frozenset().union(*[place.prices[var] for var in made.reads])
+
+    def _cheaper_recipe(self, var: Var, place: _Place, depth: int) -> Op | None:
+        """In a tie, an array with several views is saved, as a stencil's other terms need it."""
+        if not (made := self._recipe(var, place) if depth < _LONGEST_RECIPE else None):
+            return None
+        saved = self._price(made, place, depth)
+        is_shared = var.is_array and any(len(self.memory.views.get(x, ())) > 1 for x in saved)
+        slack = 0.5 if is_alias(made) or is_shared else 0
+        return made if sum(map(weight, saved)) < weight(var) + slack else None
 
     # Restoring
 
@@ -232,9 +241,7 @@ class _Planner:
         if loop := self._invariant_in(var):
             loop.pending[var] = None
             return
-        made = self._recipe(var, place) if depth < _LONGEST_RECIPE else None
-        slack = 0.5 if made and is_alias(made) else 0
-        if made and self._price(made, place, depth) < weight(var) + slack:
+        if made := self._cheaper_recipe(var, place, depth):
             for arg in made.reads:
                 self.need(arg, place, depth + 1)
             place.restores.append(make_op(replace(made, repeated=True), place.origin))
