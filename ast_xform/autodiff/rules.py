@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.core.form import Op, Var, typed
 from ast_xform.core.types import NotStaticError, is_number, numeric
 from ast_xform.runtime.arithmetic import chain
-from ast_xform.specialise import calls, objects
+from ast_xform.specialise import calls, subscripts
 from ast_xform.specialise.algebra import shape_of
 from ast_xform.specialise.specialiser import Specialiser
 
@@ -34,7 +34,7 @@ def matched(
     """Each active variable of an operand, with its part of the derivative that a rule found."""
     if isinstance(operand, (list, tuple)) and found is not None:
         for k, item in enumerate(operand):
-            yield from matched(s, item, objects.get_item(s, found, k), active)
+            yield from matched(s, item, subscripts.get_item(s, found, k), active)
     elif found is not None and isinstance(operand, Var) and operand in active:
         if len(shape_of(found)) != len(operand.type.shape):
             raise NotStaticError("a rule gives a derivative of another rank than its argument")

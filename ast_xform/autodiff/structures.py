@@ -11,7 +11,7 @@ import numpy as np
 from ast_xform.core.form import Var, typed
 from ast_xform.core.types import NotStaticError, Opaque, is_number, numeric
 from ast_xform.runtime.results import as_dict
-from ast_xform.specialise import objects
+from ast_xform.specialise import attributes, objects
 from ast_xform.specialise.containers import hashing, lists
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import (
@@ -36,7 +36,7 @@ def settled(s: Specialiser, value: Any, *, lent: dict[Ref, Outside] | None = Non
         cls: Any = objects.kind(objects.usable(leaf))
         if isinstance(leaf, Outside) and dataclasses.is_dataclass(cls):
             names = [field.name for field in dataclasses.fields(cls)]
-            fields = {name: objects.get_attribute(s, leaf, name) for name in names}
+            fields = {name: attributes.get_attribute(s, leaf, name) for name in names}
             return Frozen(type(leaf.value), settled(s, fields))
         if not isinstance(leaf, Ref):
             return leaf

@@ -25,7 +25,7 @@ from ast_xform.core.types import (
     Scalar,
     is_number,
 )
-from ast_xform.specialise import objects
+from ast_xform.specialise import attributes, objects
 from ast_xform.specialise.containers.labelled import unlabelled
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rewrites.simplify import simplified
@@ -52,7 +52,7 @@ class Batch:
             return dict(enumerate(s.items(value)))
         if cls and dataclasses.is_dataclass(cls):
             names = [field.name for field in dataclasses.fields(cls)]
-            return {name: objects.get_attribute(s, value, name) for name in names}
+            return {name: attributes.get_attribute(s, value, name) for name in names}
         return objects.entries(s, value) if cls is dict else None
 
     def _with_children(self, value: Any, new: Sequence[Any]) -> Any:

@@ -19,9 +19,9 @@ from ast_xform.core.intrinsics import larger, show, smaller, text
 from ast_xform.core.types import NotStaticError, OutputError, as_axes, numeric
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise import iteration, objects, safeguards
+from ast_xform.specialise import attributes, iterables, iteration, objects, safeguards
 from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
-from ast_xform.specialise.iteration import Adapter
+from ast_xform.specialise.iterables import Adapter
 from ast_xform.specialise.values import (
     Callback,
     Labelled,
@@ -143,11 +143,11 @@ def _truth(s: Specialiser, value: Any, /) -> Any:
 @handles(hasattr)
 def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
     if objects.is_instance(value):
-        return objects.has_attribute(s, value, objects.key(attribute))
+        return attributes.has_attribute(s, value, objects.key(attribute))
     if isinstance(value, Outside):
-        return objects.guarded_hasattr(s, value.value, value.path, objects.key(attribute))
+        return attributes.guarded_hasattr(s, value.value, value.path, objects.key(attribute))
     if isinstance(value, (type, types.ModuleType)):
-        return objects.guarded_hasattr(s, value, constant(value), objects.key(attribute))
+        return attributes.guarded_hasattr(s, value, constant(value), objects.key(attribute))
     answers = {hasattr(specimen, objects.key(attribute)) for specimen in specimens(value)}
     if len(answers) > 1:
         raise NotStaticError("the class of a value depends on the path taken")
@@ -158,7 +158,7 @@ def _hasattr(s: Specialiser, value: Any, attribute: str, /) -> Any:
 def _getattr(s: Specialiser, value: Any, attribute: str, /, *default: Any) -> Any:
     if default and not _hasattr(s, value, attribute):
         return default[0]
-    return objects.get_attribute(s, value, objects.key(attribute))
+    return attributes.get_attribute(s, value, objects.key(attribute))
 
 
 @handles(super)
@@ -210,12 +210,12 @@ def _len(s: Specialiser, value: Any, /) -> Any:
     if labelled.is_frame(value):
         return labelled.count_rows(s, value)
     if objects.is_instance(value):
-        return s.call(objects.special_method(s, value, "__len__"))
+        return s.call(attributes.special_method(s, value, "__len__"))
     if table := hashing.table_of(s, value):
         value = table.keys
     if objects.kind(value) not in (None, list, dict):
         raise NotStaticError("this kind of value has no length")
-    return iteration.series(s, value).length
+    return iterables.series(s, value).length
 
 
 @handles(range)
@@ -246,7 +246,7 @@ def _reversed(s: Specialiser, sequence: Any, /) -> Any:
     if isinstance(sequence, Labelled):
         raise NotStaticError("a Series is reversed by its labels")
     can_grow = objects.kind(sequence) in (list, dict)
-    checks = iteration.series(s, sequence).checks if can_grow else ()  # its start is fixed now
+    checks = iterables.series(s, sequence).checks if can_grow else ()  # its start is fixed now
     return s.new(reversed, Adapter(reversed, (sequence,), checks))
 
 

@@ -17,12 +17,13 @@ from ast_xform.core.form import Var, next_serial, typed, variables
 from ast_xform.core.records import Record, lookup
 from ast_xform.core.types import Array, FaultyCallError, NotStaticError, numeric
 from ast_xform.frontend.quoting import constant
-from ast_xform.specialise import algebra, builtins, objects, unrecorded
+from ast_xform.specialise import algebra, attributes, builtins, objects, unrecorded
 from ast_xform.specialise.builder import without_symbols_after
 from ast_xform.specialise.containers import labelled
 from ast_xform.specialise.containers.lists import as_array
 from ast_xform.specialise.frames import Code, Frame, code_of
-from ast_xform.specialise.iteration import Suspended, attempt
+from ast_xform.specialise.iterables import Suspended
+from ast_xform.specialise.looping import attempt
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
@@ -75,7 +76,7 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
             return _inline_function(s, fn, args, kwargs)
         fn = fn.value
     if isinstance(fn, (Outside, Ref, Frozen)):
-        return call(s, objects.special_method(s, fn, "__call__"), args, kwargs)
+        return call(s, attributes.special_method(s, fn, "__call__"), args, kwargs)
     if not is_constant(fn):
         raise NotStaticError("what is called is not a known function")
     if _is_pure(fn) and is_constant(args) and is_constant(dict(kwargs)):
@@ -90,7 +91,7 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         return s.sizes.follow(record, args, kwargs, value) if is_curved else value
     module = getattr(fn, "__module__", None) or ""
     if isinstance(fn, type) and not is_library(module):
-        return objects.instantiate(s, fn, args, kwargs)
+        return attributes.instantiate(s, fn, args, kwargs)
     if type(fn) is types.FunctionType and module.startswith("ast_xform."):
         return call_rule(s, fn, *args, **kwargs)
     if s.native and s.derivatives and unrecorded.is_pure(fn):

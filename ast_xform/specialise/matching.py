@@ -10,7 +10,7 @@ import gast
 
 from ast_xform.core.form import Var
 from ast_xform.core.types import NotStaticError, is_number
-from ast_xform.specialise import iteration, objects, operators
+from ast_xform.specialise import attributes, iteration, objects, operators
 from ast_xform.specialise.control import Keep
 
 if TYPE_CHECKING:
@@ -102,9 +102,11 @@ def _instance(s: Specialiser, pattern: Any, value: Any, captures: Any) -> Any:
     if cls in _MATCH_THEMSELVES and len(pattern.patterns) == 1:
         parts = [value]
     else:
-        names = objects.get_attribute(s, cls, "__match_args__") if pattern.patterns else ()
+        names = attributes.get_attribute(s, cls, "__match_args__") if pattern.patterns else ()
         if len(names) < len(pattern.patterns):
             raise NotStaticError("a class pattern has too many positions")
-        parts = [objects.get_attribute(s, value, name) for name in names[: len(pattern.patterns)]]
-    parts += [objects.get_attribute(s, value, name) for name in pattern.kwd_attrs]
+        parts = [
+            attributes.get_attribute(s, value, name) for name in names[: len(pattern.patterns)]
+        ]
+    parts += [attributes.get_attribute(s, value, name) for name in pattern.kwd_attrs]
     return _all(s, [*pattern.patterns, *pattern.kwd_patterns], parts, captures)

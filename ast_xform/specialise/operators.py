@@ -18,7 +18,7 @@ from ast_xform.core.types import NotStaticError, Scalar, is_number, numeric
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.quoting import constant
 from ast_xform.runtime.arithmetic import add_at
-from ast_xform.specialise import calls, iteration, objects
+from ast_xform.specialise import attributes, calls, iterables, objects, subscripts
 from ast_xform.specialise.containers import hashing, layouts, lists, texts
 from ast_xform.specialise.values import (
     Callback,
@@ -77,7 +77,7 @@ def truth(s: Specialiser, value: Any) -> Any:
 
 def unary(s: Specialiser, fn: Any, value: Any) -> Any:
     if objects.is_instance(value) and fn is not op.not_:
-        return s.call(objects.special_method(s, value, f"__{_stem(fn)}__"))
+        return s.call(attributes.special_method(s, value, f"__{_stem(fn)}__"))
     return s.call(fn, truth(s, value) if fn is op.not_ else value)
 
 
@@ -144,7 +144,7 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     sides = [(left, right, "__{}__"), (right, left, "__r{}__")]
     for own, other, hook in sides[::-1] if _is_reflected_first(fn, left, right) else sides:
         if objects.is_instance(own) and not _is_array(left):
-            value = s.call(objects.special_method(s, own, hook.format(_stem(fn))), other)
+            value = s.call(attributes.special_method(s, own, hook.format(_stem(fn))), other)
             if value is NotImplemented:
                 raise NotStaticError("an operator gives NotImplemented")
             return value
@@ -249,7 +249,7 @@ def _contains(s: Specialiser, holder: Any, item: Any) -> Any:
         return s.call(_in_range, holder, item)
     if s.native and objects.rows_of(s, holder):
         return s.call(_in_list, holder, item)
-    if iteration.runs_code(s, holder):
+    if iterables.runs_code(s, holder):
         raise NotStaticError("`in` may leave a generator or a `map` part of the way through")
     tests = [other is item or truth(s, _equal(s, item, other)) for other in s.items(holder)]
     return _all(s, tests, op.or_, neutral=False)
@@ -290,12 +290,12 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
     if objects.kind(old) is list and fn is op.add:
         if isinstance(operand, Var):  # NumPy's reflected sum comes before the list's own
             return binary(s, fn, old, operand)
-        s.call(objects.get_attribute(s, old, "extend"), operand)
+        s.call(attributes.get_attribute(s, old, "extend"), operand)
         return old
     if isinstance(old, (Ref, Frozen, Outside)):
         hook = f"__i{_stem(fn)}__"
         if hasattr(objects.kind(old), hook):
-            return s.call(objects.special_method(s, old, hook), operand)
+            return s.call(attributes.special_method(s, old, hook), operand)
     return binary(s, fn, old, operand)
 
 
@@ -313,12 +313,12 @@ def update_item(
 ) -> None:
     """`holder[index] op= evaluate()`."""
     if not _is_array(holder):
-        old = objects.get_item(s, holder, index)
+        old = subscripts.get_item(s, holder, index)
         new = update(s, fn, old, evaluate())
         if new is not old or isinstance(holder, tuple):
-            objects.set_item(s, holder, index, new)
+            subscripts.set_item(s, holder, index, new)
         return
-    index = objects.array_index(s, index)
+    index = subscripts.array_index(s, index)
     old, load, writes = s.emit(op.getitem, holder, index), s.block[-1], s.writes
     operand = evaluate()
     with s.nested() as arithmetic:

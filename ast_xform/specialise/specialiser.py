@@ -22,10 +22,19 @@ from ast_xform.errors import Origin
 from ast_xform.frontend.operators import OPERATORS
 from ast_xform.frontend.warning import warnings_are_errors
 from ast_xform.passes.jumps import RESULT, is_synthetic
-from ast_xform.specialise import calls, iteration, matching, objects, operators
+from ast_xform.specialise import (
+    attributes,
+    calls,
+    iteration,
+    looping,
+    matching,
+    objects,
+    operators,
+    subscripts,
+)
 from ast_xform.specialise.control import Control, Keep, PathEndsError, keep_all
 from ast_xform.specialise.frames import Frame, code_of_tree, default_nodes
-from ast_xform.specialise.iteration import Generator
+from ast_xform.specialise.iterables import Generator
 from ast_xform.specialise.outside import Reader
 from ast_xform.specialise.values import (
     NOTHING,
@@ -190,9 +199,9 @@ class Specialiser(Control):
             case gast.Name():
                 self.store(target.id, value)
             case gast.Attribute():
-                objects.set_attribute(self, self.visit(target.value), target.attr, value)
+                attributes.set_attribute(self, self.visit(target.value), target.attr, value)
             case gast.Subscript():
-                objects.set_item(self, self.visit(target.value), self.visit(target.slice), value)
+                subscripts.set_item(self, self.visit(target.value), self.visit(target.slice), value)
             case gast.Starred():
                 self.assign(target.value, value)
             case _:
@@ -235,10 +244,10 @@ class Specialiser(Control):
             operators.update_item(self, fn, holder, index, lambda: self.visit(node.value))
         elif isinstance(target, gast.Attribute):
             holder = self.visit(target.value)
-            old = objects.get_attribute(self, holder, target.attr)
+            old = attributes.get_attribute(self, holder, target.attr)
             new = operators.update(self, fn, old, self.visit(node.value))
             if new is not old:
-                objects.set_attribute(self, holder, target.attr, new)
+                attributes.set_attribute(self, holder, target.attr, new)
         else:
             old = self.load(target.id)
             self.store(target.id, operators.update(self, fn, old, self.visit(node.value)))
@@ -287,7 +296,7 @@ class Specialiser(Control):
                 return operators.unary(self, op.not_, stop)
             return self.branch(stop, lambda: False, test)
 
-        iteration.repeat(self, test(), body, self._needed(node, again=True))
+        looping.repeat(self, test(), body, self._needed(node, again=True))
 
     def visit_With(self, node: Stmt) -> None:
         (item, *others) = node.items
@@ -411,10 +420,10 @@ class Specialiser(Control):
         return value
 
     def visit_Attribute(self, node: Any) -> Any:
-        return objects.get_attribute(self, self.visit(node.value), node.attr)
+        return attributes.get_attribute(self, self.visit(node.value), node.attr)
 
     def visit_Subscript(self, node: Any) -> Any:
-        return objects.get_item(self, self.visit(node.value), self.visit(node.slice))
+        return subscripts.get_item(self, self.visit(node.value), self.visit(node.slice))
 
     def visit_Slice(self, node: Any) -> Any:
         bounds = (node.lower, node.upper, node.step)

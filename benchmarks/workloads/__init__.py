@@ -3,8 +3,8 @@
 A module has `f` in plain NumPy, the positions `WRT` to differentiate, `make_args(size, rng)`, and
 `PEERS`, which maps a library to a maker of that gradient as an expert in the library would write
 it. A library is imported only when its maker is called. A batched workload has `IN_AXES` in place
-of `WRT`, and its peers give the results of the batch. The `STANDARD` ones also have the size "huge",
-which is ten times the work of "large".
+of `WRT`, and its peers give the results of the batch. The `STANDARD` ones also have the size
+"huge", which is ten times the work of "large".
 """
 
 import importlib

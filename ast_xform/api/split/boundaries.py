@@ -11,7 +11,7 @@ from typing import Any
 from ast_xform.api.split.work import count_work, may_pay
 from ast_xform.core.types import NotStaticError
 from ast_xform.frontend.quoting import quote_expr
-from ast_xform.specialise import objects
+from ast_xform.specialise import attributes, objects, subscripts
 from ast_xform.specialise.builtins import handles
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import (
@@ -43,7 +43,7 @@ def _maybe(s: Specialiser, read: Closure) -> tuple[Any, Any]:
 
 def _path(s: Specialiser, owner: Any, attribute: str) -> Any:
     """Where a plain attribute is, which only the region's variable may stand for from now on."""
-    if not (isinstance(owner, Outside) and objects.is_stored(owner.value, attribute)):
+    if not (isinstance(owner, Outside) and attributes.is_stored(owner.value, attribute)):
         raise NotStaticError(f"{attribute!r} is not a plain attribute of an object")
     path = quote_expr("owner.attribute", owner=owner.path)
     path.attr = attribute
@@ -60,7 +60,7 @@ def _borrowed(s: Specialiser, owner: Any, attribute: str) -> Any:
         cls.__setattr__ is not object.__setattr__ and cls is not types.SimpleNamespace
     ):
         raise NotStaticError(f"assigning {cls.__name__}.{attribute} runs code of its own")
-    value = objects.get_attribute(s, owner, attribute)
+    value = attributes.get_attribute(s, owner, attribute)
     s.reader.withhold(owner, attribute)
     s.reader.changed.append(owner)
     return value
@@ -71,7 +71,7 @@ def _entry(s: Specialiser, table: Any, key: str) -> Any:
     if not (isinstance(table, Frozen) and table.kind is dict and s.reader.made(table)):
         raise NotStaticError("an item of something other than a dict is assigned")
     s.reader.changed += s.reader.objects(table)
-    return objects.get_item(s, table, key)
+    return subscripts.get_item(s, table, key)
 
 
 @handles(boundary.shared)

@@ -14,7 +14,7 @@ from ast_xform.analysis.memory import Memory
 from ast_xform.analysis.sums import carried_by
 from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, ops, walk
 from ast_xform.core.types import NotStaticError
-from ast_xform.specialise import iteration
+from ast_xform.specialise import iterables
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.rewrites.simd.body import Body
@@ -78,7 +78,7 @@ class Vectorise(Rerun):
                 start, stop, step = (
                     self.whole(n) if isinstance(n, Var) else n for n in loop.span[:3]
                 )
-                count = iteration.series(s, Range(start, stop, step)).length
+                count = iterables.series(s, Range(start, stop, step)).length
                 if isinstance(count, int) and count < _FEWEST_ITERATIONS:
                     return False
                 emit(loop, Span(start, stop, step), count)
