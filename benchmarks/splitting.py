@@ -85,13 +85,13 @@ def around_a_state(x: np.ndarray, call: Call) -> float:
 
 
 def best_times(calls: list[Callable[[], Any]], repeats: int) -> list[float]:
-    """Processor times. The calls take turns, so that a busy machine treats them alike."""
+    """The calls take turns, so that a busy machine treats them alike."""
     best = [math.inf] * len(calls)
     for _ in range(repeats):
         for k, call in enumerate(calls):
-            start = time.process_time()
+            start = time.perf_counter()
             call()
-            best[k] = min(best[k], time.process_time() - start)
+            best[k] = min(best[k], time.perf_counter() - start)
     return best
 
 

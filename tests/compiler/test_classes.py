@@ -123,3 +123,19 @@ def test_results_that_are_views():
     part, twice, row = ax.jit(f, strict=True)(m, 1)
     assert np.shares_memory(part, m)
     assert np.shares_memory(row, twice)
+
+
+def test_a_vectorised_sum_of_python_floats_leaves_float32_narrow():
+    def f(x):
+        total = 0.0
+        for j in range(x.shape[1]):
+            total += math.sin(j)
+        for row in x:
+            total += np.sum(row**2)
+        return total
+
+    x = np.linspace(0, 1, 1200, dtype=np.float32).reshape(40, 30)
+    value, gradient = ax.jit(ax.value_and_grad(f), strict=True)(x)
+    assert type(value) is type(f(x)) is np.float32
+    np.testing.assert_allclose(value, f(x), rtol=1e-5)
+    np.testing.assert_allclose(gradient, 2 * x, rtol=1e-6)

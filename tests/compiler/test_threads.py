@@ -123,6 +123,18 @@ def test_calls_from_several_threads_agree_exactly():
     assert all(np.array_equal(first, other) for other in others)
 
 
+def test_trials_without_threads_give_the_same_bits():
+    def relaxed(u):
+        for _ in range(40):
+            u = np.tanh(u + u.mean(axis=0))
+        return np.sum(u)
+
+    native, u = ax.jit(ax.grad(relaxed), strict=True), normal(150, 150) / 9
+    first = native(u)
+    np.testing.assert_allclose(first, ax.grad(relaxed)(u), atol=1e-12)
+    assert all(np.array_equal(first, native(u)) for _ in range(12))
+
+
 def digest():
     found = hashlib.sha256()
     for case in ("chain", "softmax", "springs"):

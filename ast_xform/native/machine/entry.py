@@ -26,6 +26,7 @@ from .control import either, give, stack_slot, when
 from .datatypes import Pointer, Type, is_bool, is_float, llvm_type
 from .library import EXPORTED
 from .memory import as_pointer, as_word, null
+from .trials import on_trial
 from .values import Emitter, Value, builder, cast, emitter, emitting, value
 
 FRAME = Pointer(types.int64)
@@ -80,9 +81,11 @@ def _call(
     pass_on_exception()
     release_gil(frame)
     result_type = description.restype
-    status, result = context.call_conv.call_function(
-        builder(), kernel, result_type, description.argtypes, [x.ir for x in (*arguments, frame)]
-    )
+    operands = [x.ir for x in (*arguments, frame)]
+    with on_trial():
+        status, result = context.call_conv.call_function(
+            builder(), kernel, result_type, description.argtypes, operands
+        )
     acquire_gil(frame)
     python_api("Py_DecRef", types.none, as_pointer(frame[HELD], types.uint8))
     pass_on_exception()

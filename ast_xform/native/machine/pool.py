@@ -19,6 +19,7 @@ from numba.core import types
 from ast_xform.native.loader import workers
 from ast_xform.native.loader.linking import Cell
 from ast_xform.native.loader.workers import (
+    ALONE,
     ASLEEP,
     BUSY,
     CHUNKS,
@@ -31,6 +32,7 @@ from ast_xform.native.loader.workers import (
     JOB_NUMBER,
     LINE,
     LOCK,
+    OFFERED,
     THREADS,
     WORKERS,
 )
@@ -163,7 +165,9 @@ def distribute(function: Value, context: Value, count: Value, team: Value) -> Op
 
     `team` is the `thread_count()`.
     """
-    is_alone = (team == 1) | (count == 1)
+    with when((team > 1) & (count > 1)):
+        _set(_word(OFFERED), _get(_word(OFFERED)) + 1)
+    is_alone = (team == 1) | (count == 1) | (_get(_word(ALONE)) != 0)
     with when(either(is_alone, lambda: value(True), lambda: _update("xchg", _word(BUSY), 1) != 0)):
         with loop(0, count) as chunk, when(call_address(function, context, chunk) == 0):
             give(0)

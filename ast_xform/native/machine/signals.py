@@ -29,18 +29,18 @@ def start_clock() -> Value:
     return clock
 
 
-def _current_tick() -> Value:
+def nanoseconds() -> Value:
     if not hasattr(time, "CLOCK_MONOTONIC"):
-        return python_api("time", types.int64, value(0))
+        return python_api("time", types.int64, value(0)) * 10**9
     now = stack_buffer(value(2), types.int64)
     python_api("clock_gettime", types.int32, cast(time.CLOCK_MONOTONIC, types.int32), now)
-    return (now[0] * 10**9 + now[1] >> _TICK) + 1
+    return now[0] * 10**9 + now[1]
 
 
 @subroutine
 def _poll(last_tick: Value) -> Operand:
     """The current tick, or zero if a signal's handler raised."""
-    tick, pool = _current_tick(), as_pointer(address_of(POOL), types.int64)
+    tick, pool = (nanoseconds() >> _TICK) + 1, as_pointer(address_of(POOL), types.int64)
     with when((pool[INTERRUPTED] != 0) & (pool[BUSY] != 0)):
         give(0)
     with when((tick == last_tick) | (last_tick == 0)):

@@ -30,7 +30,7 @@ from ast_xform.core.form import (
     walk,
 )
 from ast_xform.core.intrinsics import TEXT, larger, require, running_total, select, smaller, throw
-from ast_xform.core.types import numeric, same_shape
+from ast_xform.core.types import FLOAT, numeric, same_shape
 from ast_xform.runtime.arithmetic import add_at, cast
 from ast_xform.specialise.control import keep_all
 from ast_xform.specialise.frames import Frame
@@ -117,7 +117,8 @@ class Body:
             return s.call(running_total, (value, *total.terms), total.is_python)
         for term in total.terms:
             value = s.call(op.add, value, s.call(np.sum, term))
-        return value
+        # A Python float leaves a float32 that it meets narrow, and NumPy's sum would not.
+        return s.call(float, value) if var.type == FLOAT else value
 
     # Values
 
