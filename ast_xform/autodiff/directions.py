@@ -11,14 +11,17 @@ import math
 import operator as op
 from typing import Any
 
+import numpy as np
+
 from ast_xform.analysis.memory import Memory
 from ast_xform.batching.operations import Operations
 from ast_xform.batching.variation import NotBatchableError, Variation
 from ast_xform.core.form import Program, Var, is_loop, ops, walk
-from ast_xform.core.types import product
+from ast_xform.core.types import Shape, product
 from ast_xform.specialise.specialiser import Specialiser
 
 _FEW = 6  # directions
+_MULTIPLICATIONS_IN_A_STORE = 8
 
 
 class Directions:
@@ -44,18 +47,30 @@ class Directions:
     def largest(self, unknown: Any) -> tuple[Any, Any]:
         """The most elements in an array of one direction's own, and in one that all have in common.
 
-        An axis may be `unknown` long.
+        A common product of matrices counts as an array that would take as long to fill. An axis
+        may be `unknown` long.
         """
-        used = {var for use in ops(self.memory.program.body) for var in use.reads if var.is_array}
-        return self._most(self.varying, unknown), self._most(used - self.varying, unknown)
+        s, uses = self.s, list(ops(self.memory.program.body))
+        used = {var for use in uses for var in use.reads if var.is_array}
+        own, common = (
+            self._most([var.type.shape for var in sorted(arrays, key=hash)], unknown)
+            for arrays in (self.varying, used - self.varying)
+        )
+        products = [
+            (*use.target.type.shape, use.args[0].type.shape[-1])
+            for use in uses
+            if use.fn in (op.matmul, np.matmul) and use.target not in self.varying
+        ]
+        work = s.call(op.floordiv, self._most(products, unknown), _MULTIPLICATIONS_IN_A_STORE)
+        return own, s.call(max, common, work)
 
-    def _most(self, arrays: set[Var], unknown: Any) -> Any:
+    def _most(self, shapes: list[Shape], unknown: Any) -> Any:
         def known(size: Any) -> Any:
             return size if size.symbol and not self.memory.flow.defs[size.symbol[0]] else None
 
         # The largest constant that multiplies each product of sizes.
         factors: dict[tuple[Any, ...], int] = {(): 1}
-        for shape in (var.type.shape for var in sorted(arrays, key=hash)):
+        for shape in shapes:
             sizes = tuple(known(n) for n in shape if not isinstance(n, int))
             factor = math.prod(n for n in shape if isinstance(n, int))
             factors[sizes] = max(factor, factors.get(sizes, 0))
