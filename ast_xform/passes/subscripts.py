@@ -8,9 +8,13 @@ from __future__ import annotations
 import operator as op
 from dataclasses import replace
 
+import numpy as np
+
 from ast_xform.analysis.defuse import DefUse
-from ast_xform.core.form import Block, Op, Program, Stmt, make_op, typed
+from ast_xform.analysis.effects import is_pure
+from ast_xform.core.form import COPY, Block, Op, Program, Stmt, make_op, ops, typed
 from ast_xform.core.indexing import items_of
+from ast_xform.core.records import lookup
 from ast_xform.core.types import Scalar
 from ast_xform.passes.base import Pass
 from ast_xform.runtime.arithmetic import add_at
@@ -68,3 +72,52 @@ def with_joined_subscripts(program: Program) -> Program:
     joining = JoinSubscripts(program)
     new = joining.result()
     return with_joined_subscripts(new) if joining.rows else program
+
+
+class MergeUpdates(Pass):
+    """`a[i] = a[i] + x` becomes `a[i] += x`, which later passes know for a sum."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.flow = DefUse(program)
+        self.merged: dict[Op, Op | None] = {}
+
+    def _merge(self, store: Op, earlier: set[Op]) -> None:
+        """`earlier` has the operations since the last statement that might change anything."""
+        flow, (array, index, value) = self.flow, store.args
+        total = flow.definition(value)
+        if not total or total not in earlier or total.fn is not op.add or not flow.used_once(value):
+            return
+        if not all(var.type == Scalar(array.type.dtype) for var in total.targets):
+            return
+        for old, term in (total.args, total.args[::-1]):
+            load = flow.definition(old)
+            if not (load and load in earlier and load.fn is op.getitem and flow.used_once(old)):
+                continue
+            if load.args == (array, index) and array.type.dtype == np.float64:
+                record = lookup(add_at)
+                assert record
+                update = replace(store, record=record, args=(array, index, term))
+                self.merged |= {load: None, total: None, store: update}
+                return
+
+    def block(self, stmts: Block) -> Block:
+        earlier: set[Op] = set()
+        for source in (stmt.op for stmt in stmts):
+            if source and source.fn is op.setitem and _takes_positions(source):
+                self._merge(source, earlier)
+            if source and is_pure(source) and source.record is not COPY:
+                earlier.add(source)
+            else:
+                earlier.clear()
+        return super().block(stmts)
+
+    def operation(self, stmt: Stmt) -> Block:
+        if stmt.op not in self.merged:
+            return [stmt]
+        return [make_op(new, stmt.origin)] if (new := self.merged[stmt.op]) else []
+
+
+def with_merged_updates(program: Program) -> Program:
+    has_stores = any(source.fn is op.setitem for source in ops(program.body))
+    return MergeUpdates.run(program) if has_stores else program

@@ -142,7 +142,46 @@ def sums_inside_and_leaves_early(y):
     return total
 
 
+def series_of_uneven_lengths(y):
+    total = 0.0
+    for i in range(len(y)):
+        h, state = 1.0, np.ones(2)
+        for t in range(int(y[i, 0] * 21) - 2):
+            total += math.log(h) + y[i, t] * state[0]
+            h, state = 0.1 + y[i, t] * math.tanh(h), np.sin(state[::-1] * h)
+        total += h * state[1]
+    return total
+
+
+def groups_in_one_array(x):
+    ends, total = (np.arange(len(x) + 1) ** 2) // len(x), 0.0
+    for g in range(len(x)):
+        h = x[g]
+        for j in range(ends[g], ends[g + 1]):
+            h = math.sin(h) + math.exp(x[j] * h) / (j + 1)
+            if h > 1.5:
+                break
+        total += h * h
+    return total
+
+
+def mixture(x):
+    total = 0.0
+    for n in range(len(x)):
+        p = 0.0
+        for k in range(len(GRID)):
+            q = 0.0
+            for d in range(x.shape[1]):
+                q += ((x[n, d] - GRID[k, d]) * math.exp(-x[k, d])) ** 2
+            p += math.exp(-q)
+        total += math.log(p)
+    return total
+
+
 CALLS = [
+    (series_of_uneven_lengths, GRID),
+    (groups_in_one_array, X),
+    (mixture, GRID[:, :10].copy()),
     (paths, RNG.random((70, 13))),
     (solves_for_each, RNG.random(70)),
     (sums_inside_and_leaves_early, GRID),

@@ -11,15 +11,16 @@ from ast_xform.passes.pivots import HoistPivots
 from ast_xform.passes.promises import KeepPromises
 from ast_xform.passes.rebinding import RebindArrays
 from ast_xform.passes.redundancy import HoistInvariants, ShareResults
-from ast_xform.passes.subscripts import with_joined_subscripts
+from ast_xform.passes.subscripts import with_joined_subscripts, with_merged_updates
 from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.runtime.arithmetic import unchanged
 from ast_xform.specialise.rewrites.classes import doubting_constants, with_exact_classes
 from ast_xform.specialise.rewrites.complexes.splitting import without_complex
+from ast_xform.specialise.rewrites.contractions.tables import with_matrix_products
 from ast_xform.specialise.rewrites.opening import with_open_calls
 from ast_xform.specialise.rewrites.rerun import Rerun
 from ast_xform.specialise.rewrites.selections import unpacked
-from ast_xform.specialise.rewrites.simd.choosing import Vectorise
+from ast_xform.specialise.rewrites.simd.choosing import Vectorise, VectoriseProducts
 from ast_xform.specialise.rewrites.tiny import ScalariseTiny
 from ast_xform.specialise.rewrites.traces import without_whole_products
 from ast_xform.specialise.rewrites.windows import CarryElements
@@ -56,6 +57,10 @@ def _hoisted(s: Specialiser, program: Program) -> Program:
     return program
 
 
+def _tidied(s: Specialiser, program: Program) -> Program:
+    return _hoisted(s, ShareResults.run(DropDeadCode.run(program)))
+
+
 def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> Program:
     """A simplified program, with its independent loops as array operations if it may speculate."""
     if s.native:
@@ -66,12 +71,17 @@ def vectorised(s: Specialiser, program: Program, *, reorders: bool = False) -> P
         return program
     if s.batches and fits_lanes(program.body):  # the members of a batch will fill the lanes
         return program
-    vectorising = Vectorise(s, program := _hoisted(s, program), reorders=reorders)
-    new = vectorising.result()
-    if vectorising.done:
-        s.has_speculated = True
-        new = new if reorders else doubting_constants(s, program, new)
-        program = _hoisted(s, ShareResults.run(DropDeadCode.run(new)))
+    program = _hoisted(s, with_merged_updates(program))
+    rounds = [Vectorise]
+    if (new := with_matrix_products(s, program, reorders=reorders)) is not program:
+        program, s.has_speculated = _tidied(s, new), True
+        rounds.append(VectoriseProducts)
+    for kind in rounds:
+        vectorising = kind(s, program, reorders=reorders)
+        new = vectorising.result()
+        if vectorising.done:
+            s.has_speculated = True
+            program = _tidied(s, new if reorders else doubting_constants(s, program, new))
     hoisting = HoistPivots(program)
     new = hoisting.result()
     if hoisting.changed:

@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.analysis.effects import is_view
 from ast_xform.analysis.memory import Memory, closure
 from ast_xform.analysis.sums import is_only_summed
-from ast_xform.core.form import COPY, Op, Span, Var, typed
+from ast_xform.core.form import COPY, Op, Span, Var, assigns, typed
 from ast_xform.core.indexing import advanced_position, items_of, parts_of
 from ast_xform.core.intrinsics import coincide
 from ast_xform.core.types import numeric
@@ -106,6 +106,8 @@ class Accesses:
     def load(self, array: Var, place: Part | None = None) -> Any:
         """The elements of an array, or of a part of it."""
         self.made.append(_Access(array, place := place or self._part(array)))
+        if self._is_read_again(array, place) and (cut := self._cut(place)):
+            return Lanes(self._from_columns(place, cut))
         found = self._load(place, is_written=self.memory.written_in(array, self.body.loop))
         return Lanes(found) if varies(place) else found
 
@@ -169,6 +171,24 @@ class Accesses:
             return s.emit(np.copy, self._elements(cut)) if is_written else self._elements(cut)
         index, axis = self._scattered(place)
         return self._moved(s.emit(op.getitem, place.base, index), axis, -1)
+
+    def _is_read_again(self, array: Var, place: Part) -> bool:
+        """Whether inner loops run through the iterations' own rows, and more than once."""
+        memory, around, (first, *rest) = self.memory, self.body.around, place.index
+        indices = [self.body.get(var) for loop in around for var in assigns(loop)]
+        walked = [item for item in rest if item != ALL]
+        if not (rest and isinstance(first, Affine) and first.step > 0) or len(walked) >= len(
+            around
+        ):
+            return False
+        is_fixed = not (memory.is_written(array) or memory.aliases(array) & memory.flow.outputs)
+        return is_fixed and all(item in indices and not varies(item) for item in walked)
+
+    def _from_columns(self, place: Part, cut: _Cut) -> Any:
+        """Through a copy in which the iterations are contiguous, which will leave those loops."""
+        s = self.s
+        rows = s.emit(op.getitem, place.base, cut.items[0])
+        return s.emit(op.getitem, s.emit(np.copy, self._moved(rows, 0, -1)), cut.items[1:])
 
     def _scattered(self, place: Part) -> tuple[tuple[Any, ...], int]:
         """An index with arrays in it, and the axis along which it puts the iterations."""

@@ -18,6 +18,7 @@ import numpy as np
 from ast_xform.analysis.effects import is_alias, is_pure, is_view, raises_on_values
 from ast_xform.core.form import Op, Var, substitute, typed, variables
 from ast_xform.core.indexing import items_of
+from ast_xform.core.intrinsics import require
 from ast_xform.core.types import Shape, as_axes, numeric
 from ast_xform.runtime.arithmetic import add_at, cast, extent
 from ast_xform.specialise import calls, objects
@@ -112,6 +113,8 @@ class Arrays:
         s, fn, first = self.s, source.fn, source.args[0]
         if fn is extent:
             return self._shape(first)[source.args[1]]
+        if fn is require:
+            return s.emit(require, self.body.masked(self.aligned(first), True))
         if fn in (op.getitem, op.setitem, add_at) and self._varies(source.args[1]):
             return self._at_own_position(source)
         if fn in (op.setitem, add_at):

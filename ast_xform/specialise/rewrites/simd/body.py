@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import gast
 import numpy as np
 
-from ast_xform.analysis.effects import DOMAINS, is_view, raises_on_values, reads_shape_only
+from ast_xform.analysis.effects import is_view, raises_on_values, reads_shape_only
 from ast_xform.analysis.sums import carried_by
 from ast_xform.core.form import (
     COPY,
@@ -42,8 +42,9 @@ from ast_xform.specialise.rewrites.simd.lanes import (
     Lanes,
     Part,
     Total,
+    array_form,
     is_array,
-    maths_form,
+    succeeds,
     varies,
 )
 
@@ -54,20 +55,12 @@ _COST_OF_MATHS = 10  # in arithmetic operations
 _TRIPS = 8  # of an inner loop, to weigh what is in it
 _LARGEST_FACTOR, _LARGEST_INTEGER = 1 << 20, 2.0**62
 _SAFE_ON_INTEGERS = (op.add, op.sub, op.neg, op.mod, op.floordiv, abs, larger, smaller, select)
-_ONLY_ON_SCALARS = (int, bool, round, op.index)
 _ROUNDINGS: dict[Any, Any] = {
     int: np.trunc,
+    op.index: np.trunc,
     round: np.rint,
     math.floor: np.floor,
     math.ceil: np.ceil,
-}
-_ARRAY_FORMS: dict[Any, Any] = {
-    select: np.where,
-    op.not_: np.logical_not,
-    op.truth: np.copy,
-    float: lambda x: cast(x, np.float64),
-    larger: lambda a, b: np.where(b > a, b, a),
-    smaller: lambda a, b: np.where(b < a, b, a),
 }
 
 
@@ -83,12 +76,13 @@ class Body:
         self._gains: Counter[int] = Counter()
         self.is_nested = any(map(is_loop, walk(loop.body)))
         self.accesses, self.arrays = Accesses(self), Arrays(self)
-        self._depth = 0  # of the inner loops around the current statement
+        self.around: list[Stmt] = []  # the inner loops that the current statement is in
 
     def earn(self, gain: int, *, is_long: bool = False) -> None:
         """An operation on a long array is a loop itself, which no work around it can pay for."""
         if gain:
-            self._gains[self._depth + is_long] += gain * _TRIPS**self._depth
+            depth = len(self.around)
+            self._gains[depth + is_long] += gain * _TRIPS**depth
 
     def emit(self) -> dict[Var, Any]:
         """Emit the array operations, and return the final value of each sum."""
@@ -98,7 +92,7 @@ class Body:
         self.values |= {var: Total(var) for var in carried}
         made = [var for use in ops(self.loop.body) if not is_view(use) for var in use.targets]
         written = filter(self.arrays.is_written, made)
-        self.varying = _varying(self.loop, {self.loop.target.var, *carried, *written})
+        self.varying = varying_in(self.loop, {self.loop.target.var, *carried, *written})
         self.block(self.loop.body)
         self.accesses.finish()
         if self._gains.total() <= 0 or self._gains[max(self._gains)] <= 0:
@@ -215,7 +209,9 @@ class Body:
         for var in carried:
             s.state[frame, var] = self._held(var, 0.0 if var in totals else self.values[var])
         diverges, going = test in self.varying, (frame, "going")
-        if diverges and any(var.is_array for var in carried):
+        span, counts = self._shared_span(loop) if isinstance(loop, gast.For) else (None, None)
+        is_uneven = diverges or counts is not None
+        if is_uneven and not all(map(self._may_be_chosen, carried)):
             raise DependentError
         if diverges:
             first = self.spread(self.get(test)) if isinstance(loop, gast.While) else True
@@ -231,15 +227,18 @@ class Body:
         def iteration(index: Any = None) -> Any:
             """Returns the loop's test, as one flag for all the lanes."""
             enter()
-            self.values |= {var: Total(var) for var in totals} | dict.fromkeys(assigns(loop), index)
             self.mask = s.state[going] if diverges else mask
+            if counts is not None:
+                self.mask = self._narrowed(self.mask, s.call(op.lt, index, counts))
+                index = self._own_index(loop, index)
+            self.values |= {var: Total(var) for var in totals} | dict.fromkeys(assigns(loop), index)
             self.block([stmt for stmt in loop.body if not is_exit(stmt)])
             for var in carried:
                 old = new = s.state[frame, var]
                 for term in self._terms(var).terms if var in totals else ():
                     new = s.call(op.add, new, term)
                 new = new if var in totals else self._held(var, self.values[var])
-                s.state[frame, var] = self.masked(new, old) if diverges else new
+                s.state[frame, var] = self.masked(new, old) if is_uneven else new
             flag = test and self.spread(self.get(test))
             if not diverges:
                 return flag or False
@@ -248,21 +247,39 @@ class Body:
             any_left = s.call(np.any, s.state[going])
             return any_left if isinstance(loop, gast.While) else s.call(op.not_, any_left)
 
-        self._depth += 1
-        if isinstance(loop, gast.For):
-            span = [self.get(bound) for bound in loop.span]
-            if any(map(varies, span)):
-                raise DependentError
-            s.count_loop(Span(*span), iteration, keep_all, runs=False)
+        self.around.append(loop)
+        if span:
+            s.count_loop(span, iteration, keep_all, runs=False)
         else:
             s.while_loop(
                 s.call(np.any, s.state[going]) if diverges else self.get(test), iteration, keep_all
             )
-        self._depth -= 1
+        self.around.pop()
         enter()
         self.mask = mask
         for var, start in totals.items():
             self.values[var] = Total(start.variable, (*start.terms, s.state[frame, var]), False)
+
+    def _shared_span(self, loop: Stmt) -> tuple[Span, Any]:
+        """A range for all the lanes, and where each one's own ends, if they differ."""
+        s, span = self.s, Span(*map(self.get, loop.span))
+        if not any(map(varies, span)):
+            return span, None
+        if span[2:] != (1, False):
+            raise DependentError
+        start, stops = span.start, self.spread(span.stop)
+        if varies(start):
+            start, stops = 0, s.call(op.sub, stops, self.spread(start))
+        return Span(start, s.call(int, s.call(np.max, self.masked(stops, start)))), stops
+
+    def _own_index(self, loop: Stmt, shared: Var) -> Any:
+        start = self.get(loop.span.start)
+        return Lanes(self.s.call(op.add, self.spread(start), shared)) if varies(start) else shared
+
+    def _may_be_chosen(self, var: Var) -> bool:
+        """Whether some lanes can keep their old value of it while others take a new one."""
+        is_fixed = all(isinstance(n, int) for n in var.type.shape)
+        return is_fixed and not (var.is_array and self.arrays.is_written(var))
 
     def _held(self, var: Var, value: Any) -> Any:
         """A value as an inner loop carries it: in an array, if lanes may come to differ."""
@@ -301,28 +318,15 @@ class Body:
                 return self.lanes(
                     self._bounded(source, list(map(self.spread, args))), source.target
                 )
-        is_maths = getattr(fn, "__module__", None) == "math"
-        form = maths_form(fn) if is_maths else _ARRAY_FORMS.get(fn, fn)
-        if form is None or fn in _ONLY_ON_SCALARS:
+        if not (form := array_form(fn)):
             raise DependentError
         operands = list(map(self.spread, args))
         result = self.lanes(s.call(form, *operands), source.target)
         if raises_on_values(source):
-            self.require(self._succeeds(fn, operands, result.array))
+            self.require(succeeds(s, fn, operands, result.array))
         if type_.dtype.kind == "f":
-            is_costly = isinstance(form, np.ufunc) and (is_maths or source.record.singular)
-            self.earn(_COST_OF_MATHS if is_costly else 1)
+            self.earn(_COST_OF_MATHS if is_costly(source) else 1)
         return result
-
-    def _succeeds(self, fn: Any, operands: list[Any], result: Var) -> Any:
-        s = self.s
-        if fn in (op.truediv, op.floordiv, op.mod):
-            return s.call(op.ne, operands[1], 0)
-        if fn not in DOMAINS:
-            return s.call(np.isfinite, result)
-        lowest, highest = DOMAINS[fn]
-        test = (op.ge, lowest) if highest == math.inf else (op.le, highest)
-        return s.call(test[0], operands[0], test[1])
 
     def _bounded(self, source: Op, operands: list[Any]) -> Any:
         """A product of Python's integers, or a rounding to one, that is checked to fit."""
@@ -366,13 +370,21 @@ class Body:
         return Total(total.variable, (*total.terms, values), total.is_python and is_python)
 
 
+def is_costly(source: Op) -> bool:
+    """Whether it is an elementwise function such as `exp`, rather than arithmetic."""
+    is_maths = getattr(source.fn, "__module__", None) == "math"
+    if not (source.record.elementwise and (is_maths or source.record.singular)):
+        return False
+    return isinstance(array_form(source.fn), np.ufunc)
+
+
 def _test_of(loop: Stmt) -> Any:
     """The flag that ends a loop before its range does."""
     deciding = [loop] if isinstance(loop, gast.While) else filter(is_exit, loop.body)
     return next((stmt.test.var for stmt in deciding), None)
 
 
-def _varying(loop: Stmt, found: set[Var]) -> set[Var]:
+def varying_in(loop: Stmt, found: set[Var]) -> set[Var]:
     """The variables that may differ between iterations, through data or through control."""
 
     def spread(block: Block, is_controlled: bool) -> None:
@@ -383,6 +395,8 @@ def _varying(loop: Stmt, found: set[Var]) -> set[Var]:
                 continue
             if stmt.op and (depends or (is_controlled and stmt.op.record is COPY)):
                 found.update(stmt.op.targets)
+            if isinstance(stmt, gast.For) and stmt.span.start in found:
+                found.add(stmt.target.var)
             for inner in blocks(stmt):
                 spread(inner, depends)
 

@@ -12,12 +12,12 @@ import numpy as np
 from ast_xform.analysis.lanes import fits_lanes, is_independent
 from ast_xform.analysis.memory import Memory
 from ast_xform.analysis.sums import carried_by
-from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, ops, walk
+from ast_xform.core.form import Program, Span, Stmt, Var, is_exit, is_loop, ops, reads, walk
 from ast_xform.core.types import NotStaticError
 from ast_xform.specialise import iterables
 from ast_xform.specialise.control import PathEndsError
 from ast_xform.specialise.rewrites.rerun import Rerun
-from ast_xform.specialise.rewrites.simd.body import Body
+from ast_xform.specialise.rewrites.simd.body import Body, is_costly, varying_in
 from ast_xform.specialise.rewrites.simd.lanes import DependentError
 from ast_xform.specialise.specialiser import Specialiser
 from ast_xform.specialise.values import Range
@@ -25,7 +25,7 @@ from ast_xform.specialise.values import Range
 _FEWEST_ITERATIONS = 8
 _STRIP = 64  # iterations of an outer loop that run together, few enough for their tape to be cached
 _MOST_INNER_LOOPS = 8
-_FLAT_STRIP = 240  # the same for a loop of matrix products, which gain from more
+_WIDE_STRIP = 240  # the same for a loop of matrix products or other shared work
 
 
 class Vectorise(Rerun):
@@ -40,6 +40,7 @@ class Vectorise(Rerun):
         self.is_in_lanes = False
         self.done: set[Stmt] = set()
         self.filled: set[Stmt] = set()  # the statements that may now run in long vectors
+        self.repeating: set[Stmt] = set()  # the loops that would share work in their parent's lanes
 
     def compound(self, stmt: Stmt) -> None:
         s, inner = self.s, list(filter(is_loop, walk(stmt.body)))
@@ -53,13 +54,14 @@ class Vectorise(Rerun):
         if not is_counted or stmt.span.backwards or not isinstance(stmt.span.step, int):
             return super().compound(stmt)
         if not inner:
-            emit = partial(self._in_strips, _FLAT_STRIP) if _has_products(stmt) else self._whole
+            emit = partial(self._in_strips, _WIDE_STRIP) if _has_products(stmt) else self._whole
             return None if self._attempt(stmt, emit) else super().compound(stmt)
         before = dict(s.state)
         with s.nested() as plain:
             super().compound(stmt)
         after, s.state = s.state, before
-        if not (self._may_gain(inner) and self._attempt(stmt, partial(self._in_strips, _STRIP))):
+        strip = _STRIP if self.repeating.isdisjoint(inner) else _WIDE_STRIP
+        if not (self._may_gain(inner) and self._attempt(stmt, partial(self._in_strips, strip))):
             s.block += plain
             s.state = after
         return None
@@ -88,9 +90,27 @@ class Vectorise(Rerun):
         s.block += block
         self.done.add(loop)
         is_short = isinstance(count, int) and count <= 2 * _FEWEST_ITERATIONS
-        if not (is_short and carried_by(self.memory, loop)):
+        if self._repeats_work(loop):
+            self.repeating.add(loop)
+        elif not (is_short and carried_by(self.memory, loop)):
             self.filled.update(walk([loop]))
         return True
+
+    def _repeats_work(self, loop: Stmt) -> bool:
+        """Whether it calls a function for the same values in each iteration of the loop around it.
+
+        That is so only if it cannot be moved out as one array operation.
+        """
+        memory, around = self.memory, self.memory.flow.loops[loop]
+        calls = [use.target for use in ops(loop.body) if is_costly(use)]
+        if not (calls and around and isinstance(outer := around[-1], gast.For)):
+            return False
+        changed = {
+            var for use in ops(outer.body) for var in use.reads if memory.written_in(var, outer)
+        }
+        varying = varying_in(outer, {outer.target.var, *carried_by(memory, outer), *changed})
+        is_held = any(map(is_loop, walk(loop.body))) or not varying.isdisjoint(reads(loop))
+        return is_held and not varying.issuperset(calls)
 
     def _whole(self, loop: Stmt, span: Span, count: Any) -> None:
         s, (start, stop, step, _) = self.s, span
@@ -111,6 +131,14 @@ class Vectorise(Rerun):
             return False
 
         s.count_loop(Span(0, count, most), strip, self.carried(loop), runs=False)
+
+
+class VectoriseProducts(Vectorise):
+    """Only the loops whose inner loops have left a product of a matrix and a vector."""
+
+    def _attempt(self, loop: Stmt, emit: Any) -> bool:
+        is_flat = not any(map(is_loop, walk(loop.body)))
+        return is_flat and _has_products(loop) and super()._attempt(loop, emit)
 
 
 def _has_products(loop: Stmt) -> bool:

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ast_xform.analysis.effects import DOMAINS
 from ast_xform.core.form import Var, typed
+from ast_xform.core.intrinsics import larger, select, smaller
 from ast_xform.core.types import least, numeric
+from ast_xform.runtime.arithmetic import cast
 
 if TYPE_CHECKING:
     from ast_xform.specialise.specialiser import Specialiser
@@ -19,6 +22,15 @@ if TYPE_CHECKING:
 ALL = slice(None)
 _SPECIAL = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
 _UNLIKE_NUMPYS = (math.remainder, math.ldexp)
+_ONLY_ON_SCALARS = (int, bool, round, op.index)
+_ARRAY_FORMS: dict[Any, Any] = {
+    select: np.where,
+    op.not_: np.logical_not,
+    op.truth: np.copy,
+    float: lambda x: cast(x, np.float64),
+    larger: lambda a, b: np.where(b > a, b, a),
+    smaller: lambda a, b: np.where(b < a, b, a),
+}
 
 
 def maths_form(fn: Any) -> Any:
@@ -26,6 +38,24 @@ def maths_form(fn: Any) -> Any:
     if fn in _SPECIAL:
         return getattr(importlib.import_module("scipy.special"), _SPECIAL[fn])
     return None if fn in _UNLIKE_NUMPYS else getattr(np, fn.__name__, None)
+
+
+def array_form(fn: Any) -> Any:
+    """What does for arrays as an elementwise function does for numbers, if anything."""
+    if getattr(fn, "__module__", None) == "math":
+        return maths_form(fn)
+    return None if fn in _ONLY_ON_SCALARS else _ARRAY_FORMS.get(fn, fn)
+
+
+def succeeds(s: Specialiser, fn: Any, operands: list[Any], result: Var) -> Any:
+    """The elements for which a function of numbers would not have raised."""
+    if fn in (op.truediv, op.floordiv, op.mod):
+        return s.call(op.ne, operands[1], 0)
+    if fn not in DOMAINS:
+        return s.call(np.isfinite, result)
+    lowest, highest = DOMAINS[fn]
+    test = (op.ge, lowest) if highest == math.inf else (op.le, highest)
+    return s.call(test[0], operands[0], test[1])
 
 
 class DependentError(Exception):
