@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ast_xform.core.records import elementwise, linear, loops, result
+from ast_xform.core.records import adjoint, elementwise, linear, loops, result, tangent
 from ast_xform.core.types import (
     BOOL,
     INT,
@@ -126,6 +126,38 @@ loops(running_total, safe=_always)(running_total)
 @linear(running_total)
 def _running_total(dy: Any, terms: Any, is_python: bool) -> Any:
     return dy, *[np.broadcast_to(dy, term.shape) for term in terms[1:]]
+
+
+def ordered_product(start: Any, a: Any, b: Any) -> Any:
+    """`start + a @ b`, with each product rounded and added in turn, as a loop would."""
+    total, whole = start.copy(), len(b) - len(b) % 4
+    rows, factors = (total, a) if a.ndim == 2 else (total[None], a[None])
+    for i in range(len(rows)):
+        row, x = rows[i], factors[i]
+        for k in range(0, whole, 4):  # which spares three loads and stores of the row
+            half = row + x[k] * b[k] + x[k + 1] * b[k + 1]
+            row[:] = half + x[k + 2] * b[k + 2] + x[k + 3] * b[k + 3]
+        for k in range(whole, len(b)):
+            row += x[k] * b[k]
+    return total
+
+
+loops(ordered_product, safe=_always)(ordered_product)
+
+
+@result(ordered_product)
+def _ordered_product_type(start: Any, a: Any, b: Any) -> Type:
+    return replace(start, contiguous=True)
+
+
+@adjoint(ordered_product)
+def _ordered_product_adjoint(dy: Any, y: Any, start: Any, a: Any, b: Any) -> Any:
+    return (dy, dy @ b.T, a.T @ dy) if a.ndim == 2 else (dy, b @ dy, a[:, None] * dy)
+
+
+@tangent(ordered_product)
+def _ordered_product_tangent(dargs: Any, y: Any, start: Any, a: Any, b: Any) -> Any:
+    return dargs[0] + dargs[1] @ b + a @ dargs[2]
 
 
 def independent(index: int) -> None:

@@ -116,17 +116,43 @@ def test_gradient(f, args, is_product):
     assert ("matmul(" in ax.source(gradient, *args)) == is_product
 
 
-def test_a_value_keeps_the_order_of_its_own_sums():
-    def f(a, b):
-        c = np.zeros((len(a), b.shape[1]))
-        for i in range(len(a)):
+def onto_a_table(a, b):
+    c = np.ones((len(a), b.shape[1]))
+    for i in range(len(a)):
+        for k in range(len(b)):
             for j in range(b.shape[1]):
-                for k in range(len(b)):
-                    c[i, j] = c[i, j] + a[i, k] * b[k, j]
-        return c
+                c[i, j] -= a[i, k] * b[k, j]
+    return c
 
-    assert np.array_equal(ax.jit(f, strict=True)(A, B), f(A, B))
-    assert_same(ax.jit(dots, strict=True)(A, B), dots(A, B))
+
+def from_a_bias(a, b):
+    c = np.ones((len(a), b.shape[1]))
+    for i in range(len(a)):
+        for j in range(b.shape[1]):
+            s = b[0, j]
+            for k in range(len(b) - 1):
+                s += a[i, k] * b[k, j]
+                s -= a[i, k + 1] * b[k, j]
+            c[i, j] = s
+    return c
+
+
+@pytest.mark.parametrize("f", [onto_a_table, from_a_bias])
+def test_a_value_keeps_the_order_of_its_own_sums(f):
+    assert np.array_equal(ax.jit(f, strict=True)(TALL, B), f(TALL, B))
+
+
+@pytest.mark.parametrize("f", [running_sum, recurrence])
+def test_value_and_gradient(f):
+    both = ax.jit(ax.value_and_grad(f, (0, 1)), strict=True)
+    assert both(A, B)[0] == pytest.approx(f(A, B), rel=1e-12)
+    check_along_a_direction(lambda *args: both(*args)[1], f, A, B)
+    assert "matmul(" in ax.source(both, A, B)
+
+
+def test_forward_mode():
+    _, got = ax.jit(lambda a, v: ax.jvp(lambda a: from_a_bias(a, B), (a,), (v,)), strict=True)(A, A)
+    assert_same(got, from_a_bias(A, B) - B[0])
 
 
 def test_an_index_past_the_end_raises():

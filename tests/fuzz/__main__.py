@@ -11,6 +11,7 @@ import os
 import sys
 import time
 
+from tests.fuzz.cases import of_nests
 from tests.fuzz.checks import CHECKS, GROUPS
 from tests.fuzz.running import Failure, case_for, outcome, shrunk
 
@@ -21,6 +22,7 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--transforms", nargs="+", default=["python"], choices=[*GROUPS, *CHECKS])
     parser.add_argument("--in-turn", action="store_true", help="one transform for each program")
+    parser.add_argument("--nests", action="store_true", help="loops that sum products, alone")
     parser.add_argument("--shrink", type=int, default=300, help="the most tries for each failure")
     parser.add_argument("--verbose", action="store_true", help="name each check before it runs")
     options = parser.parse_args()
@@ -34,12 +36,14 @@ def main():
             for check in [turn] if options.in_turn else checks:
                 if options.verbose:
                     print(seed, check, flush=True)
-                case, started = case_for(check, seed), time.process_time()
+                case = of_nests(seed) if options.nests else case_for(check, seed)
+                started = time.process_time()
                 found = outcome(check, case)
                 seconds[check] += time.process_time() - started
                 tally[check]["FAILED" if isinstance(found, Failure) else found] += 1
                 if isinstance(found, Failure):
-                    print(f"FAILED --start {seed} --count 1 --transforms {check}", found.kind)
+                    again = f"--start {seed} --count 1{' --nests' * options.nests}"
+                    print(f"FAILED {again} --transforms {check}", found.kind)
                     if (check, found.kind) not in kinds:
                         kinds.add((check, found.kind))
                         case, found = shrunk(check, case, found, options.shrink)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ast_xform.testing.programs import Program, defined, program
 from tests.compiler import array_programs
+from tests.fuzz import nests
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,3 +44,8 @@ def of_arrays(seed, is_small):
     if is_small:  # the seed modulo 4 chooses the size
         seed -= seed % 4 if seed >= array_programs.FIRST_ON_ELEMENTS else seed % 4 // 3
     return Case(source, seed, build, array_programs.arguments, (0, 1, 2))
+
+
+def of_nests(seed):
+    build = functools.partial(defined, helpers=nests.HEADER)
+    return Case(nests.program(seed), seed, build, nests.arguments, (0, 1, 2))

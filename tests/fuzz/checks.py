@@ -122,6 +122,12 @@ def grad(case, outer=_same, inner=_same):
     _slope(case, case.fn, _along(case, gradients))
 
 
+def grad_alone(case, outer=_same):
+    """Without the value, whose sums may then be taken in any order."""
+    _plain(case.fn, case.args())
+    _slope(case, case.fn, _along(case, outer(ax.grad(case.fn, case.wrt))(*case.args())))
+
+
 def jvp(case, outer=_same):
     want = _plain(case.fn, case.args())
     pushed = outer(ax.autodiff(case.fn, case.wrt, mode="forward", preserve_result=True))
@@ -195,7 +201,7 @@ CHECKS = {
     "jit": jit,
     **{
         f"jit-{check.__name__.replace('_', '-')}": lambda case, check=check: check(case, ax.jit)
-        for check in (grad, jvp, vmap, second, jacobian, vmap_grad, grad_vmap)
+        for check in (grad, grad_alone, jvp, vmap, second, jacobian, vmap_grad, grad_vmap)
     },
 }
 GROUPS = {

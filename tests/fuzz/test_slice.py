@@ -7,7 +7,7 @@ from hypothesis import given, settings
 
 import ast_xform as ax
 from ast_xform.testing import programs
-from tests.fuzz.cases import of_arrays, of_the_language
+from tests.fuzz.cases import of_arrays, of_nests, of_the_language
 from tests.fuzz.checks import CHECKS, GROUPS
 from tests.fuzz.running import Failure, case_for, outcome, shrunk
 from tests.optimise.behaviour import observe
@@ -36,6 +36,11 @@ def test_random_programs(check):
 @pytest.mark.parametrize("seed", [8, 22, 65, 297])
 def test_delicate_programs_of_arrays(check, seed):
     assert assert_right(check, of_arrays(seed, is_small=False))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nests_of_products(seed):
+    assert assert_right(("jit", "jit-grad", "jit-grad-alone")[seed % 3], of_nests(seed))
 
 
 SHRUNK = {

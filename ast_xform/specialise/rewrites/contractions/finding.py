@@ -16,7 +16,7 @@ import numpy as np
 from ast_xform.analysis.lanes import is_independent
 from ast_xform.analysis.memory import Memory
 from ast_xform.analysis.sums import additions_to, carried_by, is_only_summed
-from ast_xform.core.form import Block, Op, Stmt, Var, blocks, is_exit
+from ast_xform.core.form import Block, Op, Stmt, Var, blocks, is_exit, reads
 from ast_xform.core.types import as_axes
 from ast_xform.runtime.arithmetic import add_at
 from ast_xform.specialise.rewrites.contractions.elements import (
@@ -66,6 +66,9 @@ class Contraction:
     after: Stmt
     target: Var | Load
     labels: Labels  # of the target's own axes
+    # What the target holds at first, if the result is to be rounded as the loops would round it.
+    # The result then replaces the target.
+    start: Element | None = None
 
     @property
     def is_two_sided(self) -> bool:
@@ -86,7 +89,9 @@ class Contraction:
 
     @property
     def inner(self) -> list[Axis]:
-        return [a for a in self.left if a in self.right and a not in self.kept]
+        """The axes that it sums, in the order of the loops."""
+        every = dict.fromkeys((*self.elements.spans, *self.left))
+        return [a for a in every if a in self.left and a in self.right and a not in self.kept]
 
 
 def _axes(factors: Any) -> tuple[Axis, ...]:
@@ -110,7 +115,7 @@ def _nests(block: Block, around: tuple[Stmt, ...] = ()) -> Iterator[tuple[Stmt, 
 
 
 class Finder:
-    """Only the library's own sums are taken, unless `reorders` says that none will be seen."""
+    """The user's own sums keep their order, unless `reorders` says that none will be seen."""
 
     def __init__(self, memory: Memory, *, reorders: bool) -> None:
         self.memory, self.flow, self.reorders = memory, memory.flow, reorders
@@ -118,7 +123,7 @@ class Finder:
         # For each addition to a running total, its variable in each loop that only adds to it.
         self.totals: dict[Op, dict[Stmt, Var]] = defaultdict(dict)
         loops = dict.fromkeys(loop for nest in self.nests.values() for loop in nest)
-        for loop in loops if reorders else ():
+        for loop in loops:
             for var in carried_by(memory, loop):
                 for addition in additions_to(self.flow, var, loop):
                     self.totals[addition][loop] = var
@@ -147,7 +152,7 @@ class Finder:
         if source.fn not in (op.mul, np.sum, *_PRODUCTS) or not is_double(source.target):
             return False
         if source.fn is op.mul:
-            return self.reorders
+            return True
         if source.fn is np.sum:
             made = self.flow.definition(source.args[0])
             return bool(made and made.fn is op.mul and self.flow.used_once(made.target))
@@ -156,16 +161,18 @@ class Finder:
     def _followed(self, stmt: Stmt) -> tuple[Term, Stmt]:
         """A product's way through the additions that alone read it, and the last of those."""
         flow, value, is_negative, path = self.flow, stmt.op.target, False, list[Op]()
-        while self.reorders and stmt.op not in self.totals and stmt.op.targets:
+        may_move = self.reorders or stmt.op.fn is op.mul
+        while may_move and stmt.op not in self.totals and stmt.op.targets:
             var = stmt.op.target
             use = flow.uses[var][0] if flow.used_once(var) else None
             if not use or self.nests.get(use) != self.nests[stmt]:
                 break
-            is_sum = use.op.fn in (op.add, op.sub) and not use.op.target.is_array
-            is_store = use.op.fn is add_at and use.op.args[2] is var
-            if not ((is_sum and is_double(use.op.target)) or is_store):
+            fn, is_free = use.op.fn, self.reorders or use.op in self.totals
+            is_sum = is_free and fn in (op.add, op.sub) and not use.op.target.is_array
+            is_store = fn is add_at and use.op.args[2] is var
+            if not ((is_sum and is_double(use.op.target)) or is_store or fn is op.neg):
                 break
-            is_negative ^= use.op.fn is op.sub and use.op.args[1] is var
+            is_negative ^= fn is op.neg or (fn is op.sub and use.op.args[1] is var)
             path.append((stmt := use).op)
         return Term(value, is_negative, tuple(path)), stmt
 
@@ -227,7 +234,33 @@ class Finder:
         found = Contraction(
             elements, products, left, right, (*outside, *own), after, target, labels
         )
-        return found if self._is_safe(found) and self._pays(found) else None
+        if not (self._is_safe(found) and self._pays(found)):
+            return None
+        if terms[0].path and not self.reorders:
+            found.start = self._start(found, summing)
+            return found if found.start else None
+        return found
+
+    def _start(self, found: Contraction, summing: tuple[Stmt, ...]) -> Element | None:
+        """The first value of a sum that has these terms alone, and has them at every call."""
+        flow, target, elements = self.flow, found.target, found.elements
+        ends = [product.term.path[-1] for product in found.products]
+        batch = set(found.kept).intersection(found.left, found.right)
+        if batch or not summing:
+            return None
+        if isinstance(target, Load):
+            writes = [write.stmt for write in self.memory.writes_to(target.base)]
+            additions = [stmt.op for stmt in writes if flow.within(stmt, summing[0])]
+            is_alone = set(additions) == set(ends) and summing[0] is elements.scope
+            return target if is_alone else None
+        # A sum of no terms keeps the class of its first value, and the kernel must then give up.
+        outermost = (*flow.loops[summing[0]], summing[0])[0]
+        if any(flow.assigned_in(var, outermost) for loop in summing for var in reads(loop)):
+            return None
+        if additions_to(flow, target, summing[0]) != ends or ends[-1].target.type.python is None:
+            return None
+        start = elements.element(flow.defs[target][0].op.args[0])
+        return start if set(start.axes) <= set(found.kept) else None
 
     def _product(self, elements: Elements, term: Term) -> Product:
         """Its factors on two sides, of which the first has those with the most axes."""

@@ -14,7 +14,7 @@ import numpy as np
 from ast_xform.analysis.effects import raises_on_values
 from ast_xform.analysis.memory import Memory
 from ast_xform.core.form import Op, Program, Span, Stmt, Var, substitute, walk
-from ast_xform.core.intrinsics import require
+from ast_xform.core.intrinsics import ordered_product, require
 from ast_xform.core.types import NotStaticError
 from ast_xform.runtime.arithmetic import add_at, cast
 from ast_xform.specialise.rewrites.contractions.elements import (
@@ -173,21 +173,37 @@ class _Table:
             rights[k] = s.call(op.neg, rights[k]) if product.term.is_negative else rights[k]
         self.spans[_STACKED] = 0, len(lefts)
         sides = [(lefts, of.left), (rights, of.right)]
-        if of.is_two_sided and of.kept[-1] not in of.right:  # its last axis should be contiguous
+        is_flipped = of.kept[-1] not in of.right  # the result's last axis should be contiguous
+        if is_flipped and (of.is_two_sided or of.start):
             sides.reverse()
         rows, columns = ([axis for axis in of.kept if axis in of.free(x)] for _, x in sides)
         batch = [axis for axis in of.kept if axis not in rows + columns]
-        inner = [_STACKED] * (len(lefts) > 1) + of.inner
-        found = s.call(
-            op.matmul,
-            self._matrix(*sides[0], [batch, rows, inner]),
-            self._matrix(*sides[1], [batch, inner, columns]),
-        )
+        stacked = [_STACKED] * (len(lefts) > 1)
+        inner = of.inner + stacked if of.start else stacked + of.inner
+        a = self._matrix(*sides[0], [batch, rows, inner])
+        b = self._matrix(*sides[1], [batch, inner, columns])
+        if of.start:
+            s.give_up_if(s.call(op.eq, self.volume(inner), 0))
+            start = self._start(of.start, rows, columns)
+            found = s.emit(
+                ordered_product, start, a, b if b.type.contiguous else s.emit(np.copy, b)
+            )
+        else:
+            found = s.call(op.matmul, a, b)
+        # A product's derivative would spread what the loop may go on to leave out.
+        s.emit(require, s.call(np.isfinite, found))
         if len(found.type.shape) < len(axes := batch + rows + columns):
             found = s.emit(np.reshape, found, tuple(self.spans[axis][1] for axis in axes))
         self.array = self._aligned(found, axes, of.kept)
-        # A product's derivative would spread what the loop may go on to leave out.
-        s.emit(require, s.call(np.isfinite, found))
+
+    def _start(self, start: Element, rows: list[Axis], columns: list[Axis]) -> Any:
+        s, order = self.s, rows + columns
+        values = s.call(cast, self._value(start, order), np.float64)
+        self.check()
+        shape = tuple(self.spans[axis][1] for axis in order)
+        return self._matrix(
+            [s.emit(np.copy, s.emit(np.broadcast_to, values, shape))], order, [rows, columns]
+        )
 
     def entry(self) -> Any:
         """The part of the result for the iterations that are running."""
@@ -233,40 +249,41 @@ class _Tabulate(Rerun):
             self._addition(source)
         elif source not in self.unread:
             super().statement(source)
-        self._deliver(source)
+        self._deliver(self.after.get(source, ()))
 
     def _addition(self, source: Op) -> None:
-        *_, first, second = substitute(source.args, self.whole)
+        first, second = [_NOTHING, *substitute(source.args, self.whole)][-2:]
         if second is not _NOTHING and (first is not _NOTHING or source.fn is not op.add):
             super().statement(source)
         elif source.targets:
             self.assign(source.target, first if second is _NOTHING else second)
 
-    def _deliver(self, place: Any) -> None:
+    def _deliver(self, results: Iterable[Contraction]) -> None:
         s = self.s
-        for each in self.after.get(place, ()):
+        for each in results:
             table, target = self.tables[each], each.target
             if isinstance(target, Load):
                 base, index = table.place(target)
                 table.check()
-                s.emit(add_at, base, index, table.entry())
+                s.emit(op.setitem if each.start else add_at, base, index, table.entry())
                 continue
-            old, new = self.whole(target), table.entry()
+            old, new = _NOTHING if each.start else self.whole(target), table.entry()
+            term = each.products[-1].term
             if target.is_array:
                 new = s.emit(np.copy, new)
-            elif each.products[0].term.value.type.python:
+            elif (term.path[-1].target if each.start else term.value).type.python:
                 new = s.call(float, new)
             self.assign(target, new if old is _NOTHING else s.call(op.add, old, new))
 
     def compound(self, stmt: Stmt) -> None:
         s, found = self.s, self.before.get(stmt, [])
-        s.derived = False
+        s.derived, ending = False, self.after.get(stmt, [])
         self.tables |= {each: _Table(self, each) for each in found}
         if not any(each.is_two_sided for each in found):
             for each in found:
                 self.tables[each].compute()
             super().compound(stmt)
-            return self._deliver(stmt)
+            return self._deliver(ending)
         axis, tables = Axis(stmt.target.var), [self.tables[each] for each in found]
         start, count = tables[0].spans[axis]
         widths = [self._width(table, axis) for table in tables if table.of.is_two_sided]
@@ -286,7 +303,7 @@ class _Tabulate(Rerun):
                 table.compute()
             span = Span(first, s.call(op.add, first, width))
             s.count_loop(span, iteration, self.carried(stmt), runs=False, guess=self.guess(stmt))
-            self._deliver(stmt)
+            self._deliver(each for each in ending if each in found)
             return False
 
         strips = s.call(_strips, count, most)
@@ -294,7 +311,7 @@ class _Tabulate(Rerun):
             strip(0)
         else:
             s.count_loop(Span(0, strips), strip, self.carried(stmt), False, self.guess(stmt))
-        return None
+        return self._deliver(each for each in ending if each not in found)
 
     def _width(self, table: _Table, axis: Axis) -> Any:
         """How many iterations of the outermost loop share a table."""
