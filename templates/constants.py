@@ -12,7 +12,7 @@ from ast_xform.core.records import declare, definition, loops
 from .support import operand, unwrapped
 
 _IN_NUMPY = """
-    argpartition array_equiv iscomplex isreal nanargmax nanargmin ravel_multi_index spacing
+    array_equiv iscomplex isreal nanargmax nanargmin ravel_multi_index spacing
 """
 for _fn in (math.ulp, *[getattr(np, name) for name in _IN_NUMPY.split()]):
     declare(_fn, constant=True)

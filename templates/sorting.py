@@ -61,6 +61,11 @@ def _sort_type(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) 
     return _sorted_type(a, axis, array_type(a).dtype)
 
 
+@result(np.argpartition, constant=True)
+def _argpartition_type(a: Any, kth: Any, axis: Any = -1) -> Any:
+    return _sorted_type(a, axis, np.dtype(np.intp))
+
+
 @result(np.argsort, constant=True)
 def _argsort_type(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return _sorted_type(a, axis, np.dtype(np.intp))

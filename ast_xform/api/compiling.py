@@ -12,6 +12,8 @@ import gast
 import numpy as np
 
 import ast_xform.api.handlers
+import ast_xform.specialise.appliers
+import ast_xform.specialise.containers.mappings
 import ast_xform.specialise.containers.queues
 import ast_xform.specialise.generators
 import ast_xform.specialise.rewrites.complexes.scalars  # noqa: F401 (these register handlers)

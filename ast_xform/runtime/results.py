@@ -37,8 +37,9 @@ def as_arrays(rows: Any) -> list[Any]:
     return [row.copy() for row in rows]
 
 
-def as_tuples(*columns: list[Any]) -> list[tuple[Any, ...]]:
-    return list(zip(*columns, strict=True))
+def as_tuples(form: Any, *columns: list[Any]) -> list[tuple[Any, ...]]:
+    rows = zip(*columns, strict=True)
+    return list(rows if form is tuple else map(form._make, rows))
 
 
 def with_lists_changed(result: Any, *changes: tuple[list[Any], list[Any]]) -> Any:

@@ -200,6 +200,18 @@ def guarded_hasattr(s: Specialiser, asked: Any, path: Any, attribute: str) -> bo
     return answer
 
 
+def is_plainly_held(s: Specialiser, holder: Any, attribute: str) -> bool:
+    """Whether assigning an attribute the object that was read from it would do nothing."""
+    if isinstance(holder, Var):
+        return attribute in ("real", "imag") and holder.type.dtype.kind == "c"
+    cls: Any = kind(holder)
+    if not is_instance(holder) or isinstance(cls.__setattr__, types.FunctionType):
+        return False
+    if isinstance(holder, Outside):
+        return is_stored(holder.value, attribute)
+    return attribute in contents(s, holder)
+
+
 def set_attribute(s: Specialiser, holder: Any, attribute: str, value: Any) -> None:
     cls: Any = kind(holder)
     if not is_instance(holder) or cls.__setattr__ is not object.__setattr__:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 import logging
 import operator as op
@@ -32,7 +33,6 @@ from ast_xform.specialise.values import (
     Rows,
     Super,
     is_constant,
-    is_looked_up,
     mapped,
     specimens,
 )
@@ -51,6 +51,14 @@ def handles(*fns: Any) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+def compiled_as(rule: Any, *fns: Any) -> None:
+    """These functions are compiled as that one."""
+
+    @handles(*fns)
+    def call(s: Specialiser, /, *args: Any, **keywords: Any) -> Any:
+        return s.call(rule, *args, **keywords)
 
 
 handles(safeguards.note)(safeguards.note)
@@ -159,6 +167,15 @@ def _getattr(s: Specialiser, value: Any, attribute: str, /, *default: Any) -> An
     if default and not _hasattr(s, value, attribute):
         return default[0]
     return attributes.get_attribute(s, value, objects.key(attribute))
+
+
+@handles(dataclasses.replace)
+def _replace(s: Specialiser, original: Any, /, **changes: Any) -> Any:
+    cls: Any = objects.kind(original)
+    if not (dataclasses.is_dataclass(cls) and all(x.init for x in dataclasses.fields(cls))):
+        raise NotStaticError("what is replaced is not a dataclass of plain fields")
+    kept = [field.name for field in dataclasses.fields(cls) if field.name not in changes]
+    return s.call(cls, **{k: attributes.get_attribute(s, original, k) for k in kept}, **changes)
 
 
 @handles(super)
@@ -332,7 +349,7 @@ def _partial(s: Specialiser, fn: Any, /, *args: Any, **keywords: Any) -> Any:
     return Method(fn, args, keywords)
 
 
-# Containers
+# Tuples and lists
 
 
 @handles(tuple)
@@ -358,64 +375,6 @@ def _append(s: Specialiser, holder: Any, item: Any, /) -> None:
 @handles(list.extend)
 def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
     iteration.extend(s, holder, _list(s, iterable) if iterable is holder else iterable)
-
-
-@handles(dict, dict.copy)
-def _dict(s: Specialiser, source: Any = (), /, **entries: Any) -> Any:
-    if objects.kind(source) is dict:
-        return s.new(dict, objects.entries(s, source) | entries)
-    pairs = [iteration.unpack(s, pair, 2) for pair in s.items(source)]
-    return s.new(dict, {objects.key(key): value for key, value in pairs} | entries)
-
-
-def _dict_view(method: Any, pick: Any) -> None:
-    """A view reads each entry when it reaches it, so it sees what has been stored since."""
-
-    @handles(method)
-    def view(s: Specialiser, holder: Any, /) -> Any:
-        if not hashing.table_of(s, holder):
-            objects.entries(s, holder)
-        return s.new(map, Adapter(dict, (holder,), Method(pick, (holder,))))
-
-
-def _key(holder: Any, key: Any) -> Any:
-    return key
-
-
-def _value(holder: Any, key: Any) -> Any:
-    return holder[key]
-
-
-def _entry(holder: Any, key: Any) -> Any:
-    return key, holder[key]
-
-
-_dict_view(dict.keys, _key)
-_dict_view(dict.values, _value)
-_dict_view(dict.items, _entry)
-
-
-@handles(dict.get)
-def _get(s: Specialiser, holder: Any, key: Any, default: Any = None, /) -> Any:
-    if is_looked_up(holder, key):
-        return objects.usable(holder.entry(key) if holder.has(key) else default)
-    if table := hashing.for_key(s, holder, key):
-        return hashing.get(s, table, key, default)
-    return objects.usable(objects.entries(s, holder).get(objects.key(key), default))
-
-
-@handles(set)
-def _set(s: Specialiser, iterable: Any = (), /) -> Any:
-    found = s.new(set, hashing.empty_table(s))
-    iteration.for_each(s, iterable, lambda item: bool(_add(s, found, item)))
-    return found
-
-
-@handles(set.add)
-def _add(s: Specialiser, holder: Any, item: Any, /) -> None:
-    if not (table := hashing.table_of(s, holder)):
-        raise NotStaticError("a set that the function did not make is changed")
-    hashing.store(s, table, item)
 
 
 # Text

@@ -75,6 +75,8 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         if id(fn.value) not in builtins.HANDLERS:
             return _inline_function(s, fn, args, kwargs)
         fn = fn.value
+    if isinstance(fn, Outside) and type(fn.value) is np.vectorize:
+        return call(s, _made_again(s, fn), args, kwargs)
     if isinstance(fn, (Outside, Ref, Frozen)):
         return call(s, attributes.special_method(s, fn, "__call__"), args, kwargs)
     if not is_constant(fn):
@@ -97,6 +99,15 @@ def call(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     if s.native and s.derivatives and unrecorded.is_pure(fn):
         return _unrecorded(s, fn, args, kwargs)
     raise NotStaticError(f"nothing is known about {getattr(fn, '__qualname__', fn)}")
+
+
+def _made_again(s: Specialiser, vectorised: Outside) -> Any:
+    is_plain = not (vectorised.value.excluded or vectorised.value.cache)
+    s.reader.require(f"(not (fn.excluded or fn.cache)) is {is_plain}", fn=vectorised.path)
+    if not is_plain:
+        raise NotStaticError("a vectorised function excludes arguments, or has a cache")
+    names = "pyfunc", "otypes", "signature"
+    return s.call(np.vectorize, **{k: attributes.get_attribute(s, vectorised, k) for k in names})
 
 
 def _unrecorded(s: Specialiser, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -44,10 +44,14 @@ def _product(s: Specialiser, /, *iterables: Any, repeat: Any = 1) -> Any:
     return s.call(_products, tuple([_pool(s, each) for each in iterables]) * _count(repeat))
 
 
+def _item(pool: Any, k: int) -> Any:
+    return pool.start + k * pool.step if isinstance(pool, range) else pool[k]
+
+
 def _choices(pool: Any, count: int, start: int, gap: int) -> Iterator[Any]:
     if count:
         for k in range(start, len(pool)):
-            first = pool.start + k * pool.step if isinstance(pool, range) else pool[k]
+            first = _item(pool, k)
             for rest in _choices(pool, count - 1, k + gap, gap):
                 yield first, *rest
     else:
@@ -62,6 +66,23 @@ def _combinations(s: Specialiser, iterable: Any, r: Any) -> Any:
 @handles(itertools.combinations_with_replacement)
 def _combinations_with_replacement(s: Specialiser, iterable: Any, r: Any) -> Any:
     return s.call(_choices, _pool(s, iterable), _count(r), 0, 0)
+
+
+def _arrangements(pool: Any, count: int, taken: Any) -> Iterator[Any]:
+    if count:
+        for k in range(len(pool)):
+            if k not in taken:
+                first = _item(pool, k)
+                for rest in _arrangements(pool, count - 1, (*taken, k)):
+                    yield first, *rest
+    else:
+        yield ()
+
+
+@handles(itertools.permutations)
+def _permutations(s: Specialiser, iterable: Any, r: Any = None) -> Any:
+    pool = _pool(s, iterable)
+    return s.call(_arrangements, pool, _count(s.call(len, pool) if r is None else r), ())
 
 
 def _chained(iterables: Any) -> Iterator[Any]:

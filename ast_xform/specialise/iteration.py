@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import operator as op
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ast_xform.core.form import Span, Var
+from ast_xform.core.form import Var
 from ast_xform.core.types import FaultyCallError, NotStaticError
 from ast_xform.specialise import objects, subscripts
-from ast_xform.specialise.containers import layouts, lists
+from ast_xform.specialise.containers import lists
 from ast_xform.specialise.control import Keep, keep_all
 from ast_xform.specialise.frames import Consumer, Frame
 from ast_xform.specialise.iterables import Generator, Suspended, is_lazy, opened, series
-from ast_xform.specialise.looping import MOST_UNROLLED, Body, attempt, over_series
+from ast_xform.specialise.looping import MOST_UNROLLED, Body, over_series
 from ast_xform.specialise.values import (
     Ref,
 )
@@ -36,50 +34,9 @@ def collected(s: Specialiser, iterable: Any) -> Ref:
     """A new list of an iterable's items."""
     if (rows := objects.rows_of(s, iterable)) and s.native and rows.kind != "lists":
         return s.new(list, lists.copied(s, rows))
-    before, source = dict(s.state), s.state[iterable] if isinstance(iterable, Ref) else iterable
-    start, found = len(s.block), s.new(list, ())
+    found = s.new(list, ())
     extend(s, found, iterable)
-    rows = objects.rows_of(s, found)
-    if rows and s.native and rows.kind not in ("lists", "nested") and _is_one_for_one(source):
-        grown, layout = (s.block[start:], s.state), layouts.common(s, rows, (), found.serial)
-        del s.block[start:]
-        s.state = before
-        if attempt(s, lambda: _fill(s, found, opened(s, iterable), layout)):
-            s.block += grown[0]
-            s.state = grown[1]
     return found
-
-
-def _is_one_for_one(source: Any) -> bool:
-    clauses: Any = source.node.generators if isinstance(source, Generator) else ()
-    return len(clauses) == 1 and not clauses[0].ifs
-
-
-def _fill(s: Specialiser, holder: Ref, source: Generator, layout: layouts.Layout) -> None:
-    """Store each item of a comprehension in its place.
-
-    Unlike one that grows, the list has a known length, and its iterations are independent.
-    """
-    found = series(s, source.first)
-    if not found.uniform or source.frame.captured:
-        raise NotStaticError("the number of items is not a small constant")
-    rows = lists.blank(s, layout, found.length, found.length)
-
-    def store(position: Var, item: Any) -> bool:
-        if lists.stored(s, rows, position, layouts.sketch(s, item)).kind != rows.kind:
-            raise NotStaticError("the items of a list of unknown length are not alike")
-        return False
-
-    def iteration(position: Var) -> bool:
-        one = replace(source, first=(found.item(position),))
-        _generate(s, one, functools.partial(store, position), keep_all)
-        return False
-
-    def needed(key: Any) -> bool:
-        return type(key) is not tuple or key[0] is not source.frame
-
-    s.count_loop(Span(0, found.length), iteration, needed, runs=False)
-    s.state[holder] = rows
 
 
 def items(s: Specialiser, iterable: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from ast_xform.core.types import NotStaticError, OutputError, is_tiny, product
 from ast_xform.passes.rebinding import is_whole
 from ast_xform.runtime.arithmetic import extent
 from ast_xform.specialise.containers import hashing, layouts, lists
+from ast_xform.specialise.containers.filling import Filling
 from ast_xform.specialise.control import Keep, PathEndsError
 from ast_xform.specialise.iterables import USED, Series
 from ast_xform.specialise.values import (
@@ -126,10 +127,18 @@ def _unroll(s: Specialiser, source: Series, body: Body, start: int = 0) -> None:
 
 def _roll(s: Specialiser, source: Series, body: Body, keep: Keep, start: int = 0) -> None:
     runs = s.call(op.gt, source.length, start) is True
-    if source.span and not start:
-        s.count_loop(source.span, body, keep, runs)
-    else:
-        s.count_loop(Span(start, source.length), lambda k: body(source.item(k)), keep, runs)
+    before, filling, positions = dict(s.state), Filling(s, body), Span(start, source.length)
+    with s.nested() as block:
+        if source.span and not start:
+            s.count_loop(source.span, filling.watched, keep, runs)
+        else:
+            s.count_loop(positions, lambda k: filling.watched(source.item(k)), keep, runs)
+    if s.native and filling.rates:
+        after, s.state = s.state, before
+        if not attempt(s, functools.partial(filling.emit, positions, source.item, keep, runs)):
+            return
+        s.state = after
+    s.block += block
 
 
 def over_series(s: Specialiser, source: Series, body: Body, keep: Keep) -> None:

@@ -157,6 +157,9 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     if (_is_numeric(left) and _is_numeric(right)) or _is_array(left) or _is_array(right):
         return s.call(fn, left, right)
     kinds = objects.kind(left), objects.kind(right)
+    if fn is op.or_ and kinds == (dict, dict):
+        s.call(dict.update, both := s.call(dict, left), right)
+        return both
     if fn is op.mul and list in kinds:
         items, count = (left, right) if kinds[0] is list else (right, left)
         is_long = isinstance(count, Var) or (
@@ -292,6 +295,9 @@ def update(s: Specialiser, fn: Any, old: Any, operand: Any) -> Any:
             return binary(s, fn, old, operand)
         s.call(attributes.get_attribute(s, old, "extend"), operand)
         return old
+    if objects.kind(old) is dict and fn is op.or_:
+        s.call(dict.update, old, operand)
+        return old
     if isinstance(old, (Ref, Frozen, Outside)):
         hook = f"__i{_stem(fn)}__"
         if hasattr(objects.kind(old), hook):
@@ -315,7 +321,7 @@ def update_item(
     if not _is_array(holder):
         old = subscripts.get_item(s, holder, index)
         new = update(s, fn, old, evaluate())
-        if new is not old or isinstance(holder, tuple):
+        if new is not old or objects.kind(holder) not in (list, dict):
             subscripts.set_item(s, holder, index, new)
         return
     index = subscripts.array_index(s, index)

@@ -64,6 +64,7 @@ class Specialiser(Control):
         self.sizes = Sizes(self.call, lambda var: var.is_array and self.writes)
         self.frame = Frame(set(), hidden=True)
         self.appended: dict[Ref, list[Any]] = {}  # the items that each list has been given
+        self.room: dict[Var, Any] = {}  # for rows that a loop is filling, the count that fits
         self.has_speculated = False  # whether the code may give up where Python would not
         self.has_fallback = True  # whether the original function will be at hand then
         self.unhandled: list[Origin] = []  # if not, the handlers in whose place the code raises
@@ -246,7 +247,7 @@ class Specialiser(Control):
             holder = self.visit(target.value)
             old = attributes.get_attribute(self, holder, target.attr)
             new = operators.update(self, fn, old, self.visit(node.value))
-            if new is not old:
+            if new is not old or not attributes.is_plainly_held(self, holder, target.attr):
                 attributes.set_attribute(self, holder, target.attr, new)
         else:
             old = self.load(target.id)
@@ -255,11 +256,12 @@ class Specialiser(Control):
     def visit_Delete(self, node: Stmt) -> None:
         for target in node.targets:
             is_item = isinstance(target, gast.Subscript) and type(target.slice) is not gast.Slice
-            if is_item and objects.kind(holder := self.visit(target.value)) is list:
-                self.call(list.pop, holder, self.visit(target.slice))
+            cls: Any = is_item and objects.kind(holder := self.visit(target.value))
+            if cls in (list, dict):
+                self.call(cls.pop, holder, self.visit(target.slice))
                 continue
             if not isinstance(target, gast.Name):
-                raise NotStaticError("only names and the items of lists can be deleted")
+                raise NotStaticError("only names and the items of lists and dicts can be deleted")
             self.load(target.id)
             self.store(target.id, UNBOUND)
 
@@ -547,5 +549,5 @@ class Specialiser(Control):
         return iteration.collected(self, self._generator(node, node.elt))
 
     def visit_DictComp(self, node: Any) -> Any:
-        pairs = self.items(self._generator(node, gast.Tuple([node.key, node.value], gast.Load())))
-        return self.new(dict, {objects.key(key): value for key, value in pairs})
+        pairs = self._generator(node, gast.Tuple([node.key, node.value], gast.Load()))
+        return self.call(dict, self.new(types.GeneratorType, pairs))

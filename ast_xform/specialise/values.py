@@ -108,6 +108,7 @@ class Rows(Compound):
     kind: str
     classes: tuple[type, ...] = ()  # of the numbers, in native code
     tags: Any = None  # the class of each, if there are several
+    form: type = tuple  # the class of the items, if they are tuples
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,7 @@ class Ref:
     kind: type
     sealed: bool = False  # a merge took a copy of the contents, so they must not change
     serial: int = dataclasses.field(default_factory=next_serial)
+    most: Any = None  # the `maxlen` of a deque
 
 
 @dataclass(eq=False)

@@ -210,15 +210,20 @@ def store(low: Lowering, source: Op) -> None:
     low.write(sweep)
 
 
-def check(low: Lowering, source: Op) -> None:
-    view = low.view(source.args[0])
+def require_all(low: Lowering, view: View, test: str = "{0}") -> None:
+    """Give up unless the test holds of every element."""
 
     def compute(body: Body, index: Index) -> str:
-        _give_up_if(body, body.let("{0} ^ True", [holds := body.value(view, index)]))
+        holds = body.let(test, [body.value(view, index)])
+        _give_up_if(body, body.let("{0} ^ True", [holds]))
         return holds
 
     node = low.schedule.node(view.shape, np.bool_, compute=compute, operands=[view])
     low.schedule.tasks.append(Sweep(node.shape, node, None))
+
+
+def check(low: Lowering, source: Op) -> None:
+    require_all(low, low.view(source.args[0]))
 
 
 def coincide(low: Lowering, source: Op) -> str:

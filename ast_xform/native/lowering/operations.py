@@ -55,7 +55,7 @@ def elementwise(low: Lowering, source: Op) -> Any:
     pairs = zip(formula.operands, formula.dtypes, strict=True)
     operands = [low.converted(operand, dtype, shape) for operand, dtype in pairs]
     if source.fn in (op.pow, np.power) and target.type.dtype.kind != "f" and len(operands) > 1:
-        raise NotStaticError("a power of integers with a variable exponent has no native form")
+        indexing.require_all(low, operands[1], "{0} >= 0")
 
     def compute(body: Body, index: Index) -> str:
         return body.let(formula.text, [body.value(operand, index) for operand in operands])

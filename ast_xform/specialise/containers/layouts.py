@@ -44,6 +44,7 @@ class Layout:
     row: Array | tuple[Layout, ...]
     kind: str
     classes: tuple[type, ...] = ()
+    form: type = tuple
 
     @property
     def is_tagged(self) -> bool:
@@ -95,7 +96,15 @@ def sketch(s: Specialiser, item: Any, *, holders: int | None = None) -> Any:
         if isinstance(contents, tuple):
             return [sketch(s, part) for part in contents]
         return contents if isinstance(contents, Rows) else item
-    return tuple([sketch(s, part) for part in item]) if isinstance(item, tuple) else item
+    if isinstance(item, tuple) and not _is_record(s, item):
+        return tuple([sketch(s, part) for part in item])
+    return item
+
+
+def _is_record(s: Specialiser, item: Any) -> bool:
+    """Whether it is a tuple, perhaps a named one, whose positions get rows of their own."""
+    is_tuple = s.native and isinstance(item, tuple) and bool(item)
+    return is_tuple and all(is_number(x) or isinstance(x, Var) for x in item)
 
 
 def _can_be_owned(s: Specialiser, item: Any, contents: Any, holders: int) -> bool:
@@ -132,7 +141,7 @@ def element_kind(rows: Rows) -> str:
 
 def _of_rows(s: Specialiser, rows: Rows) -> Layout:
     if rows.kind == "tuples":
-        return Layout(tuple(_of_rows(s, part) for part in columns(rows)), "tuples")
+        return Layout(tuple(_of_rows(s, part) for part in columns(rows)), "tuples", form=rows.form)
     dtype, shape, classes = rows.array.type.dtype, rows.array.type.shape[1:], rows.classes
     if s.native and not (shape or classes) and rows.kind != "mixed":
         classes = (python_class(dtype) if rows.kind == "python" else dtype.type,)
@@ -146,9 +155,8 @@ def _of_sketch(s: Specialiser, item: Any, older: int) -> Layout:
         type_: Any = numeric(typed(item))
         classes = (EITHER if type_.python is None else type(sample(type_)),)
         return Layout(Array(type_.dtype, ()), _kind_of_classes(classes), classes)
-    is_record = type(item) is tuple and all(is_number(x) or isinstance(x, Var) for x in item)
-    if s.native and is_record and item:
-        return Layout(tuple(_of_sketch(s, part, older) for part in item), "tuples")
+    if _is_record(s, item):
+        return Layout(tuple(_of_sketch(s, x, older) for x in item), "tuples", form=type(item))
     contents = item.contents if isinstance(item, Owned) else item
     with s.nested():
         row: Any = without_symbols_after(_type(s, contents), older)
@@ -168,8 +176,10 @@ def _type(s: Specialiser, item: Any) -> Any:
 
 
 def _joined(a: Layout, b: Layout) -> Layout:
-    if isinstance(a.row, tuple) and isinstance(b.row, tuple) and len(a.row) == len(b.row):
-        return Layout(tuple(map(_joined, a.row, b.row)), "tuples")
+    if isinstance(a.row, tuple) and isinstance(b.row, tuple):
+        if len(a.row) != len(b.row) or a.form is not b.form:
+            raise NotStaticError("the items of a list of unknown length are not alike")
+        return replace(a, row=tuple(map(_joined, a.row, b.row)))
     kind = common_kind(a.kind, b.kind)
     if not (kind and isinstance(a.row, Array) and isinstance(b.row, Array)):
         raise NotStaticError("the items of a list of unknown length are not alike")

@@ -45,7 +45,8 @@ def _each(s: Specialiser, rows: Rows, change: Callable[[Var], Var], count: Any) 
 
 def blank(s: Specialiser, layout: Layout, capacity: Any, count: Any) -> Rows:
     if isinstance(layout.row, tuple):
-        return Rows(tuple(blank(s, part, capacity, count) for part in layout.row), None, "tuples")
+        parts = tuple(blank(s, part, capacity, count) for part in layout.row)
+        return Rows(parts, None, "tuples", form=layout.form)
     shape = (capacity, *map(s.extent_of, layout.row.shape))
     array = s.emit(np.empty, shape, layout.row.dtype.type)
     tags = s.emit(np.empty, shape, np.int8) if layout.is_tagged else None
@@ -57,7 +58,7 @@ def as_rows(s: Specialiser, contents: Any, layout: Layout, expected: Any = None)
     if isinstance(contents, Rows):
         return layouts.widened(s, contents, layout)
     room = _FIRST_CAPACITY if expected is None else expected
-    rows = blank(s, layout, s.call(op.add, room, len(contents) + 1), len(contents))
+    rows = blank(s, layout, s.call(op.add, room, len(contents)), len(contents))
     for position, value in enumerate(contents):
         rows = stored(s, rows, position, layouts.sketch(s, value, holders=1))
     return rows
@@ -67,7 +68,7 @@ def in_memory(s: Specialiser, contents: Any, *coming: Any) -> Rows:
     """A list's contents as rows, which can also take these sketches."""
     if isinstance(contents, Rows) and not (s.native and coming):
         return contents
-    return as_rows(s, contents, layouts.common(s, contents, coming, next_serial()), 0)
+    return as_rows(s, contents, layouts.common(s, contents, coming, next_serial()), 1)
 
 
 def _operand(s: Specialiser, sketch: Any) -> Any:
@@ -83,7 +84,8 @@ def _operand(s: Specialiser, sketch: Any) -> Any:
 def stored(s: Specialiser, rows: Rows, position: Any, sketch: Any) -> Rows:
     """Put an item in a row. The rows may then be of another kind."""
     if rows.kind == "tuples":
-        if type(sketch) is not tuple or len(sketch) != len(rows.array):
+        form: Any = type(sketch)
+        if form is not rows.form or len(sketch) != len(rows.array):
             raise NotStaticError("the items of a list of unknown length are not alike")
         pairs = zip(columns(rows), sketch, strict=True)
         return replace(rows, array=tuple(stored(s, c, position, x) for c, x in pairs))
@@ -130,18 +132,38 @@ def _give_up_if(s: Specialiser, test: Any) -> None:
     s.give_up_if(test)
 
 
-def _with_room(array: Any, count: int) -> Any:
-    if count == len(array):
-        array = np.concatenate([array, np.empty((count + 1, *array.shape[1:]), array.dtype)])
+def arrays(rows: Rows) -> list[Var]:
+    if rows.kind == "tuples":
+        return [array for part in columns(rows) for array in arrays(part)]
+    return [rows.array, rows.tags] if rows.tags else [rows.array]
+
+
+def with_count(s: Specialiser, rows: Rows, count: Any) -> Rows:
+    return _each(s, rows, lambda array: array, count)
+
+
+def _grown(array: Any, needed: int) -> Any:
+    if needed > len(array):
+        array = np.concatenate([array, np.empty((needed, *array.shape[1:]), array.dtype)])
     return array
+
+
+def with_room(s: Specialiser, rows: Rows, needed: Any) -> Rows:
+    """The rows with no count, in arrays that can hold that many."""
+
+    def grown(array: Var) -> Any:
+        fits = array in s.room and s.call(op.le, needed, s.room[array]) is True
+        return array if fits else s.call(_grown, array, needed)
+
+    return _each(s, rows, grown, None)
 
 
 def appended(s: Specialiser, rows: Rows, sketch: Any) -> Rows:
     rows, count = in_memory(s, rows, sketch), length(s, rows)
-    rows = _each(s, rows, lambda array: s.call(_with_room, array, count), None)
+    rows = with_room(s, rows, needed := s.call(op.add, count, 1))
     with unchecked(s, s.native and rows.kind not in ("lists", "nested")):
         rows = stored(s, rows, count, sketch)
-    return _each(s, rows, lambda array: array, s.call(op.add, count, 1))
+    return with_count(s, rows, needed)
 
 
 def replaced(s: Specialiser, rows: Rows, index: Any, sketch: Any) -> Rows:
@@ -180,7 +202,7 @@ def filled(s: Specialiser, value: Any, count: Any) -> Rows:
 
 def _counted(s: Specialiser, rows: Rows) -> Rows:
     """Rows with a count, which can be merged with those that have been appended to."""
-    return _each(s, rows, lambda array: array, length(s, rows)) if s.native else rows
+    return with_count(s, rows, length(s, rows)) if s.native else rows
 
 
 def _ready_made(s: Specialiser, items: list[Any]) -> Rows | None:
@@ -278,7 +300,7 @@ def copied(s: Specialiser, rows: Rows, index: Any = slice(None)) -> Rows:
 def returned(s: Specialiser, rows: Rows) -> Afterwards:
     """How Python makes the list, once the rows have been computed."""
     if rows.kind == "tuples":
-        return Afterwards(as_tuples, tuple(returned(s, part) for part in columns(rows)), {})
+        return Afterwards(as_tuples, (rows.form, *[returned(s, x) for x in columns(rows)]), {})
     if len(rows.array.type.shape) > 1 and rows.kind == "numpy":
         return Afterwards(as_arrays, (s.emit(np.copy, used(s, rows)),), {})
     if len(rows.array.type.shape) > 1 and rows.kind != "lists":
@@ -301,12 +323,28 @@ def row(s: Specialiser, rows: Rows, position: Any) -> Rows:
     return Rows(array, None, layouts.element_kind(rows), rows.classes, tags)
 
 
+def _past_the_count(s: Specialiser, rows: Rows, index: Any) -> tuple[Rows, Any]:
+    """The same item as one of all the rows, which spares a view whose length varies."""
+    if not getattr(numeric(typed(index)), "size", None):
+        return rows, index
+    if isinstance(index, int) and index < 0:
+        index = s.call(op.add, rows.count, index)
+        s.give_up_if(s.call(op.lt, index, 0))
+    elif s.call(op.ge, index, 0) is True:
+        s.give_up_if(s.call(op.ge, index, rows.count))
+    else:
+        return rows, index
+    return replace(rows, count=None), index
+
+
 def item(s: Specialiser, rows: Rows, index: Any) -> Any:
     """One item, or the contents of a new list for a slice."""
     if isinstance(index, slice):
         return copied(s, rows, index)
     if rows.kind == "tuples":
-        return tuple(item(s, part, index) for part in columns(rows))
+        return tuple.__new__(rows.form, [item(s, part, index) for part in columns(rows)])
+    if rows.array in s.room and rows.count is not None:
+        rows, index = _past_the_count(s, rows, _position(index))
     found = s.emit(op.getitem, used(s, rows), _position(index))
     if rows.kind in ("nested", "lists"):
         raise NotStaticError("a list of unknown length that holds sequences is indexed")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ast_xform.core.types import NotStaticError
 from ast_xform.specialise import iteration, objects
-from ast_xform.specialise.builtins import HANDLERS, handles
+from ast_xform.specialise.builtins import compiled_as, handles
 from ast_xform.specialise.containers import layouts, lists
 from ast_xform.specialise.values import Rows, is_constant
 
@@ -29,14 +29,6 @@ def _written_out(s: Specialiser, holder: Any, *positions: Any) -> list[Any] | No
 def _rows(s: Specialiser, holder: Any) -> Rows:
     objects.expect(s, holder)
     return lists.in_memory(s, objects.contents(s, holder))
-
-
-def _by(rule: Any, *fns: Any) -> None:
-    """These functions are compiled as that one."""
-
-    @handles(*fns)
-    def call(s: Specialiser, /, *args: Any, **keywords: Any) -> Any:
-        return s.call(rule, *args, **keywords)
 
 
 # Taking out and putting in
@@ -70,7 +62,7 @@ def _pop(s: Specialiser, holder: Any, index: Any = -1, /) -> Any:
 def _insert_at(items: Any, position: int, item: Any) -> None:
     count = len(items)
     position = max(position + count, 0) if position < 0 else min(position, count)
-    items.append(item)
+    list.append(items, item)
     for k in range(count, position, -1):
         items[k] = items[k - 1]
     items[position] = item
@@ -103,8 +95,41 @@ def _clear(s: Specialiser, holder: Any, /) -> None:
 
 
 @handles(deque)
-def _deque(s: Specialiser, iterable: Any = ()) -> Any:
-    return s.new(deque, s.state[iteration.collected(s, iterable)])
+def _deque(s: Specialiser, iterable: Any = (), maxlen: Any = None) -> Any:
+    if maxlen is None:
+        return s.new(deque, s.state[iteration.collected(s, iterable)])
+    made = s.new(deque, s.state[s.call(_last_items, iterable, most := s.call(op.index, maxlen))])
+    made.most = most
+    return made
+
+
+def _last_items(iterable: Any, most: int) -> Any:
+    if most < 0:
+        raise ValueError("maxlen must be non-negative")
+    items = list(iterable)
+    return items[max(len(items) - most, 0) :]
+
+
+def _adds(method: Any, put: Any, other_end: int) -> None:
+    def bounded(items: Any, item: Any, most: int) -> None:
+        put(items, item)
+        if len(items) > most:
+            list.pop(items, other_end)
+
+    @handles(method)
+    def add(s: Specialiser, holder: Any, item: Any, /) -> None:
+        most = getattr(holder, "most", None)
+        s.call(put, holder, item) if most is None else s.call(bounded, holder, item, most)
+
+
+def _append_each(items: Any, iterable: Any) -> None:
+    for item in iterable:
+        items.append(item)
+
+
+@handles(deque.extend)
+def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
+    s.call(_append_each, holder, s.call(list, iterable) if iterable is holder else iterable)
 
 
 def _pop_first(items: Any) -> Any:
@@ -119,11 +144,10 @@ def _remove(items: Any, item: Any) -> None:
     list.pop(items, list.index(items, item))
 
 
-_by(_pop_first, deque.popleft)
-_by(_put_first, deque.appendleft)
-_by(_remove, list.remove, deque.remove)
-handles(deque.append)(HANDLERS[id(list.append)])
-handles(deque.extend)(HANDLERS[id(list.extend)])
+compiled_as(_pop_first, deque.popleft)
+compiled_as(_remove, list.remove, deque.remove)
+_adds(deque.append, list.append, 0)
+_adds(deque.appendleft, _put_first, -1)
 
 
 # Searching
@@ -201,10 +225,10 @@ def _insort_right(a: Any, x: Any) -> None:
     a.insert(_bisect_right(a, x), x)
 
 
-_by(_bisect_left, bisect.bisect_left)
-_by(_bisect_right, bisect.bisect_right)
-_by(_insort_left, bisect.insort_left)
-_by(_insort_right, bisect.insort_right)
+compiled_as(_bisect_left, bisect.bisect_left)
+compiled_as(_bisect_right, bisect.bisect_right)
+compiled_as(_insort_left, bisect.insort_left)
+compiled_as(_insort_right, bisect.insort_right)
 
 
 # Sorting
