@@ -84,7 +84,7 @@ from .arithmetic import (
 from .arrays import address, new_array, stride
 from .compiler import compile_kernel
 from .fourier import LINES_AT_ONCE, fourier
-from .host import LANES
+from .host import HAS_CHEAP_MASKS, LANES
 from .lockstep import count_lanes, load_lanes, push_lanes, store_lanes, store_packed, top_of_lanes
 from .maths import cos, cosh, exp, expm1, log, log1p, power, power_below, sin, sinh, tanh
 from .memory import as_word, null, stack_buffer
@@ -136,6 +136,7 @@ from .workspace import (
 )
 
 __all__ = [
+    "HAS_CHEAP_MASKS",
     "LANES",
     "LEAST_SHARED_COST",
     "LINES_AT_ONCE",

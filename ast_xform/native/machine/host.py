@@ -11,4 +11,5 @@ if _FEATURES is None:
 
 IS_X86: bool = "+sse2" in _FEATURES.split(",")
 HAS_AVX512 = has_avx512(_FEATURES)
+HAS_CHEAP_MASKS = HAS_AVX512  # they have registers of their own, and stores take them
 LANES = lanes()

@@ -11,7 +11,7 @@ from .arithmetic import fma, minimum
 from .blas import Matrix
 from .control import Variable, give, loop, require_memory, subroutine, when
 from .datatypes import Vector, is_float
-from .host import HAS_AVX512, LANES
+from .host import LANES
 from .tiles import multiply_here, multiply_shared, operands_of
 from .values import Operand, Value, cast, constant, select, shuffle
 from .vectors import lanes, load, load_strided, prefetch, store
@@ -116,9 +116,8 @@ def _matmul(work: Value, *operands: Value) -> Operand:
     m, n, k, *rest = operands
     _finish_if_empty(*operands)
     count, has_vector = cast(m, types.float64) * n * k, (m == 1) | (n == 1)
-    if HAS_AVX512:  # otherwise masks cost more than calling BLAS does
-        with when(has_vector & (count <= _LARGEST_OWN_MATRIX) & (m * n >= LANES // 2)):
-            give(_with_vector(*operands))
+    with when(has_vector & (count <= _LARGEST_OWN_MATRIX) & (m * n >= LANES // 2)):
+        give(_with_vector(*operands))
     with when(~has_vector & (count >= _LEAST_SHARED_PRODUCT)):
         give(multiply_shared(*operands))
     blas.multiply(work, m, n, k, *operands_of(rest))

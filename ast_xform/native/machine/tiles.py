@@ -30,15 +30,16 @@ from .control import (
 )
 from .datatypes import Type, Vector, itemsize, llvm_type
 from .deferred import deferred
-from .host import CACHE_LINE, HAS_AVX512, LANES
+from .host import CACHE_LINE, HAS_AVX512, HAS_CHEAP_MASKS, LANES
 from .memory import as_pointer, as_word, stack_buffer
 from .pool import distribute, packed, thread_count, unpacked
 from .values import Operand, Value, advance, builder, constant_vector, select, shuffle, value
 from .vectors import prefetch, read_masked, write_masked
 
 _ROWS, _REGISTERS = 6, (4 if HAS_AVX512 else 2)  # of a tile
+_STEP = 1 if HAS_AVX512 else 4  # terms in one turn of a tile's loop, which dwarf its counting
 _DEPTH = 256  # the most terms that are summed before a tile is stored
-_BLOCK_BYTES = 2**19 if HAS_AVX512 else 2**17  # of the right factor, which stay in the L2 cache
+_BLOCK_BYTES = 2**19 if HAS_AVX512 else 2**18  # of the right factor, which stay in the L2 cache
 _ROWS_AHEAD = 4  # that are prefetched while packing
 _COLUMNS_AHEAD = 16  # elements of each column of the left factor, if it is held by columns
 _STACK_BYTES = 2**15
@@ -144,20 +145,38 @@ def _tile(
     sums = [[Variable(unit.zero) for _ in parts] for _ in rows]
     for number, part in itertools.product(range(_ROWS), parts):
         prefetch(c.at(number, 0).start, part)
-    with loop(0, k) as p:
-        prefetch(later.at(p & 7, p & -8).start, 0)
+
+    def add_term(p: Value) -> None:
         factors = [unit.load(panel, p * unit.tile_width + part) for part in parts]
         for row, totals in zip(rows, sums, strict=True):
             x = unit.splat(row[p * a.column_stride])
             for factor, total in zip(factors, totals, strict=True):
                 total.set(fma(x, factor, total.get()))
-    masks = [(unit.mask(n - part), unit.mask(kept - part)) for part in parts]
-    for number, totals in enumerate(sums):
-        with when(m > number, likely=True):
-            row = c.at(number, 0).start
-            for part, (stored, added), total in zip(parts, masks, totals, strict=True):
-                new = total.get() + unit.load(row, part, added)
-                write_masked(advance(row, part), new.ir, stored)
+
+    def put(is_whole: bool) -> None:
+        for number, totals in enumerate(sums):
+            with when(m > number, likely=True):
+                row = c.at(number, 0).start
+                for part, total in zip(parts, totals, strict=True):
+                    if is_whole:
+                        old = select(kept > 0, unit.load(row, part), unit.zero)
+                        unit.store(row, part, total.get() + old)
+                    else:
+                        new = total.get() + unit.load(row, part, unit.mask(kept - part))
+                        write_masked(advance(row, part), new.ir, unit.mask(n - part))
+
+    step = _STEP if registers == _REGISTERS else 1
+    with loop(0, k & -step, step) as p:
+        prefetch(later.at(p & 7, p & -8).start, 0)
+        for term in range(step):
+            add_term(p + term)
+    if step > 1:
+        with loop(k & -step, k) as p:
+            add_term(p)
+    if HAS_CHEAP_MASKS:
+        put(is_whole=False)
+    else:
+        either(n >= parts.stop, lambda: put(is_whole=True), lambda: put(is_whole=False))
 
 
 def _needed_later(a: Matrix, i: Value, m: Value, k: Value) -> Matrix:
@@ -174,14 +193,18 @@ def _needed_later(a: Matrix, i: Value, m: Value, k: Value) -> Matrix:
 
 def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value) -> Matrix:
     """A tile's rows of `a`, copied together if each of their columns is far from the last."""
-    copy = stack_buffer(value(_DEPTH * unit.lanes), a.start.dtype)
-    is_copied = is_reused & (a.row_stride == 1) & (a.column_stride > 16) & (unit.lanes >= _ROWS)
+    parts = range(0, _ROWS, unit.lanes)
+    height = len(parts) * unit.lanes
+    copy = stack_buffer(value(_DEPTH * height), a.start.dtype)
+    is_copied = is_reused & (a.row_stride == 1) & (a.column_stride > 16)
     with when(is_copied):
-        mask = unit.mask(m)
+        masks = [unit.mask(m - part) for part in parts]
         with loop(0, k) as p:
             prefetch(a.start, p * a.column_stride + 2 * _ROWS)
-            unit.store(copy, p * unit.lanes, unit.load(a.start, p * a.column_stride, mask))
-    step = select(is_copied, unit.lanes, a.column_stride)
+            for part, mask in zip(parts, masks, strict=True):
+                items = unit.load(a.start, p * a.column_stride + part, mask)
+                unit.store(copy, p * height + part, items)
+    step = select(is_copied, height, a.column_stride)
     return Matrix(select(is_copied, copy, a.start), a.row_stride, step)
 
 

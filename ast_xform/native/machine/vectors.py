@@ -11,7 +11,7 @@ from numba.core import types
 from .arithmetic import maximum, minimum
 from .control import either, stack_slot
 from .datatypes import Vector, is_bool, itemsize, llvm_type, mangled, stored
-from .host import HAS_AVX512, LANES
+from .host import HAS_CHEAP_MASKS, LANES
 from .values import (
     Operand,
     Value,
@@ -69,25 +69,21 @@ def _storable(items: Operand, pointer: Value) -> Value:
     return splat(cast(cast(items, pointer.dtype), stored(pointer.dtype)))
 
 
-def _under(mask: Value, access: Callable[[ir.Value], Value | None]) -> Value | None:
-    """Make a masked access. Masks cost time without AVX-512, so a full one has a fast path."""
-    if HAS_AVX512:
-        return access(mask.ir)
-    full = constant(1, mask.type)
-    return either(reduce_all(mask), lambda: access(full.ir), lambda: access(mask.ir), likely=True)
-
-
 def load(pointer: Value, offset: Operand, mask: Value) -> Value:
     """Consecutive elements, and zero in the lanes that are masked off."""
-    start = advance(pointer, offset)
-    items = _under(mask, lambda active: _loaded(read_masked(start, active), pointer))
-    assert items is not None
-    return items
+    return _loaded(read_masked(advance(pointer, offset), mask.ir), pointer)
 
 
 def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
     start, vector = advance(pointer, offset), _storable(items, pointer)
-    _under(mask, lambda active: write_masked(start, vector.ir, active))
+
+    def under(active: Value) -> Callable[[], None]:
+        return lambda: write_masked(start, vector.ir, active.ir)
+
+    if HAS_CHEAP_MASKS:
+        under(mask)()
+    else:
+        either(reduce_all(mask), under(constant(1, mask.type)), under(mask), likely=True)
 
 
 def _pieces(start: Value, count: int) -> Iterator[tuple[range, ir.Value]]:
@@ -198,7 +194,7 @@ def load_strided(pointer: Value, offset: Operand, stride: Value, mask: Value) ->
     start = advance(pointer, offset)
     if stride.literal == -1:
         return _reversed(load(start, 1 - LANES, _reversed(mask)))
-    if HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
+    if stride.literal in _SHUFFLED_STRIDES:
         wide = read_masked(start, _spread(mask.ir, stride.literal))
         picks = range(0, stride.literal * LANES, stride.literal)
         return _loaded(shuffle(wide, wide, picks), pointer)
@@ -215,7 +211,7 @@ def store_strided(
     start, vector = advance(pointer, offset), _storable(items, pointer)
     if stride.literal == -1:
         store(start, 1 - LANES, _reversed(vector), _reversed(mask))
-    elif HAS_AVX512 and stride.literal in _SHUFFLED_STRIDES:
+    elif HAS_CHEAP_MASKS and stride.literal in _SHUFFLED_STRIDES:
         write_masked(start, _spread(vector.ir, stride.literal), _spread(mask.ir, stride.literal))
     else:
         either(

@@ -99,6 +99,7 @@ class Node(Source):
     factors: bool = field(kw_only=True, default=False)  # it is the product of its two operands
     dtypes: Sequence[np.dtype[Any]] = field(kw_only=True, default=())  # those it computes in
     clips: bool = field(kw_only=True, default=False)  # at its edges, it reads at other indices
+    border: int = field(kw_only=True, default=0)  # how far from an edge it may be zero instead
     value: Linear | None = field(kw_only=True, default=None)  # what each element equals
     support: Linear | None = field(kw_only=True, default=None)  # it is zero where this is negative
     is_zero: bool = field(kw_only=True, default=False)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ast_xform.native.code import Code, Int, literal
-from ast_xform.native.machine import LANES
+from ast_xform.native.machine import HAS_CHEAP_MASKS, LANES
 from ast_xform.native.nests.arrays import Index, Node, Position, View
 from ast_xform.native.nests.body import Body
 from ast_xform.native.nests.fusion import Group, own_pattern
@@ -256,7 +256,7 @@ class Nest:
         extent = self.code.canonical(self.extents[loop])
         is_short = isinstance(extent, int) and extent <= _MOST_MASKED
         is_bound_by_memory = sum(node.cost for node in self.nodes) < _COSTLY_BODY
-        return is_repeated and is_bound_by_memory and not is_short
+        return (is_repeated or not HAS_CHEAP_MASKS) and is_bound_by_memory and not is_short
 
     def _write_with_scalar_end(self) -> None:
         """A vector access waits long for a recent store of one of its elements, and so does a
@@ -273,17 +273,33 @@ class Nest:
             self._iteration(Body(code))
         self._finish_totals(0, is_vector=False)
 
-    def _whole_vectors(self, loop: int, start: Int, stop: Int) -> str:
+    def _whole_vectors(self, loop: int, start: Int, stop: Int, border: int = 0) -> str:
         """Write a loop without masks, and give the position at which it ends."""
         code, i = self.code, self.code.fresh("i")
         end = code.assign(f"{stop} - ({stop} - {start} & {LANES - 1})", "end")
         with code.block(f"for {i} in range({start}, {end}, {LANES}):"):
             self.positions[loop] = Position(i, 1)
             mask = code.assign(f"lanes({LANES})", "mask")
-            body = Body(code, mask)
-            body.is_long = True
+            body = Body(code, mask, streams=self.rows is not None and not HAS_CHEAP_MASKS)
+            body.is_long, body.inland = True, (self.positions[loop], border)
             self._iteration(body)
         return end
+
+    def _border(self) -> int:
+        """The elements at each end of a row that are worth leaving to the masked iterations."""
+        widest = max((node.border for node in self.nodes), default=0)
+        return 0 if HAS_CHEAP_MASKS or widest > LANES else widest
+
+    @contextmanager
+    def _edges(self, loop: int, start: Int, stop: Int) -> Iterator[str]:
+        """Masked iterations at both ends of a stencil's row, around a loop that tests nothing."""
+        code, border = self.code, self._border()
+        i = code.assign(str(start), "i")
+        with code.block(f"while {i} < {stop}:"):
+            yield code.assign(i, "edge")
+            after = code.assign(f"{i} + {LANES}")
+            last = code.assign(f"max({after}, min({stop}, {self.extents[loop]} - {border}))")
+            code.line(f"{i} = {self._whole_vectors(loop, after, last, border)}")
 
     def write(self) -> None:
         code, is_vector, mask = self.code, self.is_vector(), None
@@ -302,12 +318,14 @@ class Nest:
                 if depth + 1 == len(self.order):
                     start, stop = self._innermost_span(start, stop)
                 if is_vector and depth + 1 == len(self.order):
-                    if self._is_worth_splitting(loop, is_repeated):
-                        i = self._whole_vectors(loop, start, stop)
-                        header = f"if {i} < {stop}:"
-                    else:
+                    if not self._is_worth_splitting(loop, is_repeated):
                         header = f"for {i} in range({start}, {stop}, {LANES}):"
-                    stack.enter_context(code.block(header))
+                        stack.enter_context(code.block(header))
+                    elif self._border():
+                        i = stack.enter_context(self._edges(loop, start, stop))
+                    else:
+                        i = self._whole_vectors(loop, start, stop)
+                        stack.enter_context(code.block(f"if {i} < {stop}:"))
                     mask = code.assign(f"lanes({stop} - {i})", "mask")
                 else:
                     stack.enter_context(code.block(f"for {i} in range({start}, {stop}):"))

@@ -21,8 +21,13 @@ if TYPE_CHECKING:
 _WIDEST_BORDER = 8
 
 
-def _widen(schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, Int]]) -> None:
-    """For some axes of the target's source: begin so much earlier, and have that new length."""
+def _widen(
+    schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, Int]], border: int
+) -> None:
+    """For some axes of the target's source: begin so much earlier, and have that new length.
+
+    No end of an axis moves by more than `border`.
+    """
     assert isinstance(sweep.target, View)
     code, value = schedule.code, sweep.value
     shape, axes, limits = list(sweep.shape), list(sweep.target.axes), {}
@@ -37,6 +42,8 @@ def _widen(schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, In
     def compute(body: Body, index: Index) -> str:
         inside, mask, clipped = [], body.mask, list(index)
         for k, (first, stop) in limits.items():
+            if body.inland and body.inland[0] == index[k] and border <= body.inland[1]:
+                continue
             i = body.number(index[k])
             tests = [f"({{0}} >= {first})"] * (first > 0)
             tests += [f"({{0}} < {stop})"] * (stop != shape[k])
@@ -47,27 +54,28 @@ def _widen(schedule: Schedule, sweep: Sweep, borders: Mapping[int, tuple[int, In
                 clipped[k] = Position(code.let(f"min(max({i}, {first}), {code.add(stop, -1)})"))
         with body.masked(mask):
             found = body.value(shifted, tuple(clipped))
+        if not inside:
+            return found
         test = " & ".join(f"{{{k + 1}}}" for k in range(len(inside)))
         return body.let(f"select({test}, {{0}}, {literal(0, value.dtype)})", [found, *inside])
 
     sweep.shape = tuple(shape)
-    sweep.value = schedule.node(
-        shape, value.dtype, compute=compute, operands=[shifted], positional=True, clips=True
-    )
+    recipe = {"compute": compute, "operands": [shifted], "positional": True}
+    sweep.value = schedule.node(shape, value.dtype, **recipe, clips=True, border=border)
     sweep.target = View(sweep.target.source, sweep.shape, tuple(axes))
 
 
 def widen_to_whole(schedule: Schedule, sweep: Sweep) -> None:
     """Widen a sum into all but the edges of an array. The part must not be empty."""
     assert isinstance(sweep.target, View)
-    code, whole, borders = schedule.code, sweep.target.source.shape, {}
+    code, whole, borders, widest = schedule.code, sweep.target.source.shape, {}, 0
     for k, (along, step, offset) in enumerate(sweep.target.axes):
         if along is not None and step == 1 and isinstance(offset, int):
             (own, short), (full, long) = map(code.split, (sweep.shape[along], whole[k]))
             if own and own == full and 0 < long - short <= _WIDEST_BORDER:
-                borders[k] = offset, whole[k]
+                borders[k], widest = (offset, whole[k]), max(widest, offset, long - short - offset)
     if borders:
-        _widen(schedule, sweep, borders)
+        _widen(schedule, sweep, borders, widest)
 
 
 def widen_overlapping(schedule: Schedule) -> None:
@@ -85,4 +93,4 @@ def widen_overlapping(schedule: Schedule) -> None:
         if 0 < high - low <= _WIDEST_BORDER:
             wider = code.let(f"select({length} > 0, {length} + {high - low}, 0)")
             for task, shift in members:
-                _widen(schedule, task, {len(source.shape) - 1: (shift - low, wider)})
+                _widen(schedule, task, {len(source.shape) - 1: (shift - low, wider)}, high - low)
