@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.spatial import distance
 from ast_xform.core.records import definition
 from ast_xform.runtime.arithmetic import stop_gradient
 
-from .support import inexact, own_source
+from .support import own_source
 
 
 def _between(a: Any, b: Any, metric: Any, options: Any) -> Any:
@@ -49,10 +50,15 @@ def _pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
 
 @definition(distance.squareform)
 def _squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
-    given = inexact(X)
-    made = own_source(distance.squareform)(stop_gradient(given), force, checks)
+    given = np.atleast_1d(X)
+    if force != "no" or given.ndim != 1:
+        own_source(distance.squareform)(stop_gradient(given), force, checks)  # for its errors
     if given.ndim == 2:
         return given[np.triu_indices(len(given), 1)]
-    first, second = np.triu_indices(len(made), 1)
-    made[first, second] = made[second, first] = given
-    return made
+    n = int(math.sqrt(2 * len(given))) + 1
+    if n * (n - 1) != 2 * len(given):
+        raise ValueError(f"{len(given)} distances are not one for each pair of some points")
+    rows, columns = np.arange(n)[:, None], np.arange(n)
+    low, gap = np.minimum(rows, columns), np.absolute(rows - columns)
+    places = np.where(gap > 0, (low * (2 * n - 1 - low) >> 1) + gap, 0)
+    return np.concatenate((np.zeros(1, given.dtype), given))[places]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 import ast_xform as ax
-from tests.compiler.checks import assert_same
+from tests.compiler.checks import assert_same, check_gradient, check_native
 
 
 def points(n, width=3, seed=0):
@@ -200,3 +200,19 @@ def test_rows_one_longer_than_a_vector():
 def test_a_mask_of_another_length_raises():
     with pytest.raises(IndexError):
         ax.jit(lambda x, y: np.sum(x[y > 0]))(np.ones(20), np.ones(21))
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 23])
+def test_a_square_of_distances(n):
+    def f(x):
+        return np.sum(np.exp(-squareform(pdist(x))) @ np.arange(len(x)))
+
+    x = np.random.default_rng(n).normal(size=(n, 3))
+    check_native(f, (x,))
+    check_gradient(f, x)
+    check_native(lambda v: squareform(v), (np.arange(n * (n - 1) // 2),))
+
+
+def test_distances_that_fill_no_square():
+    with pytest.raises(ValueError, match="binomial"):
+        ax.jit(lambda v: squareform(v))(np.ones(4))

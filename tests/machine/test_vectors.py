@@ -82,7 +82,7 @@ def test_reductions_see_zeros_in_masked_lanes(dtype):
 @pytest.mark.skipif(mc.LANES == 4 or not HAS_AVX512, reason="needs to start from AVX-512")
 def test_with_four_lanes_and_no_avx512():
     settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    selection = "float64 or power or maths or tape"
+    selection = "float64 or power or maths or tape or stencil"
     command = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).parent), "-k", selection]
     command += ["-p", "no:cacheprovider"]
     environment = os.environ | settings | {"AST_XFORM_LANES": ""}

@@ -20,11 +20,8 @@ from ast_xform.native.nests.triangles import narrowed, shared_support
 
 VECTOR_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.bool_)))
 _GATHER_WEIGHT = 2  # in strided accesses
-_MOST_MASKED, _LIGHT_BODY, _COSTLY_BODY = (
-    32,
-    10,
-    80,
-)  # elements in a loop, and operations in its body
+_MOST_MASKED = 32  # elements in a loop
+_LIGHT_BODY, _COSTLY_BODY = 10, 80  # operations
 
 
 @dataclass
@@ -36,6 +33,7 @@ class _Total:
     unrolled: tuple[int, ...]
     dtype: np.dtype[Any]
     depth: int
+    relief: str | None = None  # a second sum, which takes turns with it to halve the waiting
 
 
 def _strides(code: Code, group: Group) -> list[list[Int]]:
@@ -101,6 +99,7 @@ class Nest:
         self.axes = {task: task.loop_axes(code) for task in self.tasks}
         self.nodes = [node for node, _ in group.nodes]
         self.nodes += [task.defines for task in self.tasks if task.defines]
+        self._cost = sum(node.cost for node in self.nodes)
         self.order = self._order()
         self.totals: dict[tuple[Sweep, Index], _Total] = {}
 
@@ -179,13 +178,28 @@ class Nest:
                         name = self.code.assign(
                             f"splat({neutral})" if is_vector else neutral, "total"
                         )
-                        self.totals[slot] = _Total(name, task, values, dtype, depth)
+                        self.totals[slot] = total = _Total(name, task, values, dtype, depth)
+                        if is_vector and self._waits_for_its_sum(total):
+                            total.relief = self.code.assign(name, "relief")
+
+    def _waits_for_its_sum(self, total: _Total) -> bool:
+        """Whether the nest may be long, and does little else than add to that total."""
+        is_sum = total.task.combiner is SUM and total.dtype.kind == "f"
+        is_alone = len(self.tasks) == len(self.totals) == 1
+        return (
+            is_sum and is_alone and self._cost < _LIGHT_BODY and not self._is_short(self.order[-1])
+        )
+
+    def _is_short(self, loop: int) -> bool:
+        extent = self.code.canonical(self.extents[loop])
+        return isinstance(extent, int) and extent <= _MOST_MASKED
 
     def _finish_totals(self, depth: int, is_vector: bool) -> None:
         body = Body(self.code)
         for total in [total for total in self.totals.values() if total.depth == depth]:
             task, value = total.task, total.name
             assert task.combiner
+            value = f"{value} + {total.relief}" if total.relief else value
             value = (
                 self.code.assign(f"{task.combiner.across_lanes}({value})") if is_vector else value
             )
@@ -210,7 +224,10 @@ class Nest:
         else:
             value = body.convert(body.value(task.value, index), task.value.dtype, total.dtype)
             new = task.combiner.text.format(total.name, masked(value))
-        self.code.line(f"{total.name} = {new}")
+        if total.relief:
+            new = self.code.assign(new)
+            self.code.line(f"{total.name} = {total.relief}")
+        self.code.line(f"{total.relief or total.name} = {new}")
 
     def _put(self, body: Body, task: Sweep, index: Index, value: str) -> None:
         target = task.target
@@ -253,10 +270,8 @@ class Nest:
 
     def _is_worth_splitting(self, loop: int, is_repeated: bool) -> bool:
         """Masks cost time, and keep the processor from fetching ahead. But it doubles the code."""
-        extent = self.code.canonical(self.extents[loop])
-        is_short = isinstance(extent, int) and extent <= _MOST_MASKED
-        is_bound_by_memory = sum(node.cost for node in self.nodes) < _COSTLY_BODY
-        return (is_repeated or not HAS_CHEAP_MASKS) and is_bound_by_memory and not is_short
+        is_bound_by_memory = self._cost < _COSTLY_BODY and not self._is_short(loop)
+        return is_bound_by_memory and (is_repeated or not HAS_CHEAP_MASKS)
 
     def _write_with_scalar_end(self) -> None:
         """A vector access waits long for a recent store of one of its elements, and so does a
@@ -304,7 +319,7 @@ class Nest:
     def write(self) -> None:
         code, is_vector, mask = self.code, self.is_vector(), None
         is_repeated = code.loop_depth > 0
-        is_light = sum(node.cost for node in self.nodes) < _LIGHT_BODY
+        is_light = self._cost < _LIGHT_BODY
         if code.is_triangular and is_vector and is_light and len(self.order) == 1 and not self.rows:
             self._write_with_scalar_end()
             return

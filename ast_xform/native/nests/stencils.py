@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ast_xform.native.code import Int, literal
 from ast_xform.native.nests.arrays import Axis, Index, Position, View
@@ -60,7 +60,7 @@ def _widen(
         return body.let(f"select({test}, {{0}}, {literal(0, value.dtype)})", [found, *inside])
 
     sweep.shape = tuple(shape)
-    recipe = {"compute": compute, "operands": [shifted], "positional": True}
+    recipe: dict[str, Any] = {"compute": compute, "operands": [shifted], "positional": True}
     sweep.value = schedule.node(shape, value.dtype, **recipe, clips=True, border=border)
     sweep.target = View(sweep.target.source, sweep.shape, tuple(axes))
 
