@@ -116,12 +116,12 @@ def _contestant(
         return workload.PEERS[who](args)
     if who.startswith("numba"):
         return _under_numba(workload, with_helpers=who == "numba-all")
-    ax = importlib.import_module("ast_xform")
+    ax, strict = importlib.import_module("ast_xform"), getattr(workload, "STRICT", True)
     if who == "jit":
-        return ax.jit(workload.f, strict=True)
+        return ax.jit(workload.f, strict=strict)
     is_batched = workload.FAMILY == "batched"
     g = ax.vmap(workload.f, workload.IN_AXES) if is_batched else ax.grad(workload.f, workload.WRT)
-    return ax.jit(g, strict=True) if who == "native" else g
+    return ax.jit(g, strict=strict) if who == "native" else g
 
 
 def _child(output: str, name: str, who: str, keep: str, *sizes: str) -> None:

@@ -4,7 +4,7 @@ A module has `f` in plain NumPy, the positions `WRT` to differentiate, `make_arg
 `PEERS`, which maps a library to a maker of that gradient as an expert in the library would write
 it. A library is imported only when its maker is called. A batched workload has `IN_AXES` in place
 of `WRT`, and its peers give the results of the batch. The `STANDARD` ones also have the size
-"huge", which is ten times the work of "large".
+"huge", which is ten times the work of "large". One with `STRICT = False` has no single kernel.
 """
 
 import importlib
