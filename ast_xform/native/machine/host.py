@@ -10,6 +10,7 @@ if _FEATURES is None:
     _FEATURES = codegen.get_host_cpu_features()
 
 IS_X86: bool = "+sse2" in _FEATURES.split(",")
+HAS_AVX2: bool = "+avx2" in _FEATURES.split(",")
 HAS_AVX512 = has_avx512(_FEATURES)
 HAS_CHEAP_MASKS = HAS_AVX512  # they have registers of their own, and stores take them
 LANES = lanes()

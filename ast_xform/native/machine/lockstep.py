@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba.core import types
 
 from .control import either
-from .datatypes import Type, is_float, mangled
-from .host import LANES
+from .datatypes import Type, is_float, itemsize, mangled
+from .host import HAS_AVX2, HAS_AVX512, LANES
 from .values import Operand, Value, builder, call, cast, select, splat, value
 from .vectors import (
     gather,
@@ -43,17 +43,35 @@ def store_lanes(pointer: Value, offset: Value, step: Value, items: Operand, mask
         store_strided(pointer, offset, step, items, mask)
 
 
+def _as_bits(mask: Value) -> ir.Value:
+    return builder().zext(builder().bitcast(mask.ir, ir.IntType(LANES)), ir.IntType(64))
+
+
 def count_lanes(mask: Value) -> Value:
-    bits = builder().ctpop(builder().bitcast(mask.ir, ir.IntType(LANES)))
-    return Value(builder().zext(bits, ir.IntType(64)), types.int64)
+    return Value(builder().ctpop(_as_bits(mask)), types.int64)
+
+
+def _packed_by_table(vector: ir.Value, mask: Value) -> ir.Value:
+    """AVX2 has no instruction for this, but can permute the halves of four wide lanes."""
+    emit, halves = builder(), ir.VectorType(ir.IntType(32), 8)
+    if (table := emit.module.globals.get("packings")) is None:
+        orders = (sorted(range(8), key=lambda k: not bits >> k // 2 & 1) for bits in range(16))
+        rows = ir.Constant.literal_array([halves(order) for order in orders])
+        table = ir.GlobalVariable(emit.module, rows.type, "packings")
+        table.initializer, table.global_constant = rows, True
+    order = emit.load(emit.gep(table, [value(0).ir, _as_bits(mask)]))
+    moved = call("llvm.x86.avx2.permd", halves, emit.bitcast(vector, halves), order)
+    return emit.bitcast(moved, vector.type)
 
 
 def store_packed(pointer: Value, offset: Value, items: Operand, mask: Value) -> None:
     """Store the chosen lanes side by side. The rest of a whole vector after them is overwritten."""
     vector = splat(cast(items, pointer.dtype))
-    type_ = vector.ir.type
-    name = f"llvm.experimental.vector.compress.{mangled(type_)}"
-    packed = call(name, type_, vector.ir, mask.ir, vector.ir)
+    if HAS_AVX2 and not HAS_AVX512 and (LANES, itemsize(vector.dtype)) == (4, 8):
+        packed = _packed_by_table(vector.ir, mask)
+    else:
+        name = f"llvm.experimental.vector.compress.{mangled(vector.ir.type)}"
+        packed = call(name, vector.ir.type, vector.ir, mask.ir, vector.ir)
     store(pointer, offset, Value(packed, vector.type), lanes(LANES))
 
 
