@@ -25,6 +25,6 @@ def test_a_stencil_of_each_length(reach):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_products_of_ragged_sizes(dtype):
     native = ax.jit(lambda a, b, c: a.T @ b + c @ b, strict=True)
-    for m, n, k in RNG.integers(65, 300, (12, 3)):
+    for m, n, k in [*RNG.integers(65, 300, (12, 3)), (71, 45, 1024)]:
         a, b, c = (RNG.integers(-9, 9, shape).astype(dtype) for shape in ((k, m), (k, n), (m, k)))
         np.testing.assert_array_equal(native(a, b, c), a.T @ b + c @ b)

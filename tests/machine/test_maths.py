@@ -80,6 +80,15 @@ def test_vector_forms_of_libm_are_within_three_ulps():
         assert worst_ulps(erfcs, np.vectorize(math.erfc)(x)) <= 7  # the reference has its own
 
 
+@np.errstate(all="ignore")
+def test_vector_cube_roots():
+    whole = np.arange(-5000.0, 5000)
+    x = np.concatenate([whole**3, samples(10_000), EDGES])
+    _, (roots,) = evaluate(["libm('cbrt', a)"], x, x)
+    assert_array_equal(roots[: len(whole)], whole)
+    assert worst_ulps(roots, np.cbrt(x.astype(np.longdouble))) <= 1
+
+
 def test_logarithms_of_powers_are_whole():
     powers = np.arange(-22.0, 23)
     for tens, twos in evaluate(["libm('log10', a)", "libm('log2', b)"], 10**powers, 2**powers):

@@ -96,6 +96,12 @@ def _ceiling(a: Operand, b: Operand) -> Value:
     return floor_divide(value(a) + b - 1, b)
 
 
+def _opaque(x: Value) -> Value:
+    """The same word. LLVM would otherwise keep an address for each row and term, on the stack."""
+    prototype = ir.FunctionType(x.ir.type, [x.ir.type])
+    return Value(builder().asm(prototype, "", "=r,0", [x.ir], side_effect=False), x.type)
+
+
 def _pack(unit: _Registers, panels: Value, spacing: Value, b: Matrix, k: Value, n: Value) -> None:
     """Copy `b` as panels a tile wide, each with its rows one after another."""
     width, lanes = unit.tile_width, unit.lanes
@@ -143,13 +149,15 @@ def _tile(
     parts = range(0, registers * unit.lanes, unit.lanes)
     rows = [a.at(minimum(row, m - 1), 0).start for row in range(_ROWS)]
     sums = [[Variable(unit.zero) for _ in parts] for _ in rows]
-    for number, part in itertools.product(range(_ROWS), parts):
-        prefetch(c.at(number, 0).start, part)
+    lines = [*range(0, parts.stop, CACHE_LINE // itemsize(panel.dtype)), parts.stop - 1]
+    for number, line in itertools.product(range(_ROWS), lines):
+        prefetch(c.at(number, 0).start, line)
 
     def add_term(p: Value) -> None:
         factors = [unit.load(panel, p * unit.tile_width + part) for part in parts]
+        offset = p * a.column_stride if _STEP == 1 else _opaque(p * a.column_stride)
         for row, totals in zip(rows, sums, strict=True):
-            x = unit.splat(row[p * a.column_stride])
+            x = unit.splat(row[offset])
             for factor, total in zip(factors, totals, strict=True):
                 total.set(fma(x, factor, total.get()))
 
@@ -205,7 +213,19 @@ def _near_rows(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value
                 items = unit.load(a.start, p * a.column_stride + part, mask)
                 unit.store(copy, p * height + part, items)
     step = select(is_copied, height, a.column_stride)
-    return Matrix(select(is_copied, copy, a.start), a.row_stride, step)
+    near = Matrix(select(is_copied, copy, a.start), a.row_stride, step)
+    return near if HAS_AVX512 else _staggered(unit, near, m, k, is_reused)
+
+
+def _staggered(unit: _Registers, a: Matrix, m: Value, k: Value, is_reused: Value) -> Matrix:
+    """A tile's rows, copied if they are whole pages apart and so compete for a set of the cache."""
+    spacing = _DEPTH + 2 * unit.lanes
+    copy = stack_buffer(value(_ROWS * spacing), a.start.dtype)
+    compete = is_reused & (a.column_stride == 1) & (a.row_stride * itemsize(copy.dtype) & 4095 == 0)
+    with when(compete), loop(0, minimum(m, _ROWS)) as i, loop(0, k, unit.lanes) as p:
+        items = unit.load(a.start, i * a.row_stride + p, unit.mask(k - p))
+        unit.store(copy, i * spacing + p, items)
+    return choose(compete, Matrix(copy, value(spacing), value(1)), a)
 
 
 @subroutine

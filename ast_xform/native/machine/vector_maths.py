@@ -24,6 +24,7 @@ from .maths import (
     exp_of_reduced,
     extended_log,
     in_float64,
+    log,
     log1p,
     polynomial,
     sin,
@@ -162,6 +163,13 @@ def _erf(x: Value) -> Value:
     return select(absolute(x) < 1, _small_erf(x), copysign(-_erfc_of_size(x) + 1.0, x))
 
 
+def _cbrt(x: Value) -> Value:
+    """A step of Newton's method, from a root that is good to 13 digits."""
+    rough = copysign(exp(log(absolute(x)) * (1 / 3)), x)
+    root = fma(x / (rough * rough) - rough, 1 / 3, rough)
+    return select((x == 0) | ~isfinite(x), x, root)
+
+
 _FORMS: dict[str, Callable[..., Value]] = {
     "tan": lambda x: sin(x) / cos(x),
     "atan": lambda x: _angle(at_least(at_most(x, _SAFE), -_SAFE), constant(1, x.type)),
@@ -172,6 +180,7 @@ _FORMS: dict[str, Callable[..., Value]] = {
     "log2": _logarithm(2),
     "log10": _logarithm(10),
     "exp2": _exp2,
+    "cbrt": _cbrt,
     "asinh": _asinh,
     "atanh": _atanh,
     "erf": _erf,
