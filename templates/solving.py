@@ -249,9 +249,12 @@ def _det(dy: Any, y: Any, a: Any) -> Any:
         if np.all(determinants != 0):
             return np.mean(per_matrix(dy * determinants) * flipped(np.linalg.inv(sides)), 0)
     # Cofactor (i, j) is the determinant with row i replaced by the unit vector j.
-    unit = np.eye(a.shape[-1], dtype=a.dtype)
-    replaced = np.where(unit[:, None, :, None] == 1, unit[:, None, :], a[..., None, None, :, :])
-    return per_matrix(dy) * np.linalg.det(replaced)
+    # They share an axis, which is too long for native code to unroll.
+    n, order = a.shape[-1], np.arange(a.shape[-1])
+    cells = np.arange(n * n)[:, None, None]
+    unit = (cells % n == order).astype(a.dtype)
+    replaced = np.where(cells // n == order[:, None], unit, a[..., None, :, :])
+    return per_matrix(dy) * np.reshape(np.linalg.det(replaced), a.shape)
 
 
 @result(np.linalg.slogdet)
