@@ -38,6 +38,12 @@ def _matmul_type(a: Any, b: Any) -> Any:
     return value_of(np.result_type(a.dtype, b.dtype), shape, len(shape) < 3)
 
 
+def _summed_over_stack(a: Any, b: Any, axis: int) -> Any:
+    """For a matrix that a stack shares: one long product, and not one for each of the stack."""
+    axes = [*range(a.ndim - 2), axis]
+    return np.tensordot(a, b, (axes, axes))
+
+
 @linear(np.matmul, op.matmul, wrt=0)
 def _left(dy: Any, a: Any, b: Any) -> Any:
     b = np.asarray(b)
@@ -45,6 +51,8 @@ def _left(dy: Any, a: Any, b: Any) -> Any:
         return dy * b if np.ndim(a) == 1 else dy[..., None] * b
     if np.ndim(a) == 1:
         return b @ dy if b.ndim == 2 else over_batch(dy[..., None, :] @ flipped(b), a)
+    if np.ndim(a) == 2 < b.ndim:
+        return _summed_over_stack(dy, b, b.ndim - 1)
     return over_batch(dy @ flipped(b), a)
 
 
@@ -55,6 +63,8 @@ def _right(dy: Any, a: Any, b: Any) -> Any:
         return dy * a if np.ndim(b) == 1 else a[:, None] * dy[..., None, :]
     if np.ndim(b) == 1:
         return dy @ a if a.ndim == 2 else over_batch(dy[..., None, :] @ a, b)
+    if np.ndim(b) == 2 < a.ndim:
+        return _summed_over_stack(a, dy, a.ndim - 2)
     return over_batch(flipped(a) @ dy, b)
 
 

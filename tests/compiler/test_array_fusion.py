@@ -216,3 +216,14 @@ def test_a_square_of_distances(n):
 def test_distances_that_fill_no_square():
     with pytest.raises(ValueError, match="binomial"):
         ax.jit(lambda v: squareform(v))(np.ones(4))
+
+
+@pytest.mark.parametrize("shape", [(17, 5, 6), (3, 18, 1, 6), (0, 5, 6), (2, 3, 17, 6)])
+def test_a_stack_times_a_shared_matrix(shape):
+    def f(w, x):
+        return np.sum(np.sin(x @ w)) + np.sum(np.cos(w.T @ np.swapaxes(x[::2], -1, -2)))
+
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(6, 7)), rng.normal(size=shape)
+    check_native(lambda w, x: (x @ w, x[..., 1:, :] @ w, x[1:] @ w[:, 0]), (w, x))
+    check_gradient(f, w, x)

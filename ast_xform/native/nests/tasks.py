@@ -142,13 +142,23 @@ class Product:
         is_by_columns = matrix.layout(code)[1][-2] == 1
         return loops[-2:][:: -1 if is_by_columns else 1]
 
+    def _continues_rows(self, code: Code, loop: int, height: Int) -> bool:
+        """Whether the matrices along a loop share `b`, and are the parts of one tall matrix."""
+        a, b, c = (view.layout(code)[1] for view in (self.a, self.b, self.c))
+        return b[loop] == 0 and all(
+            steps[-2] != 0 and steps[loop] == code.multiply(height, steps[-2]) for steps in (a, c)
+        )
+
     def write(self, code: Code, rows: Rows | None = None) -> None:
         starts: list[Int] = [0] * len(self.shape)
         sizes = list(map(code.canonical, self.shape))
         if rows:
             starts[rows.loop], sizes[rows.loop] = rows.start, code.subtract(rows.stop, rows.start)
+        batch = list(range(len(sizes) - 3))
+        while batch and self._continues_rows(code, batch[-1], sizes[-3]):
+            sizes[-3] = code.multiply(sizes[batch.pop()], sizes[-3])
         with ExitStack() as stack:
-            for loop, size in enumerate(sizes[:-3]):
+            for loop, size in zip(batch, sizes):
                 stack.enter_context(code.block(f"for {(i := code.fresh('i'))} in range({size}):"))
                 starts[loop] = code.add(starts[loop], i)
             words = sizes[-3:]
