@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import string
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ast_xform.core.records import definition
 
-from .support import of_dtype, permuted, unwrapped, volume
+from .support import as_matrices, of_dtype, permuted, unwrapped, volume
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _BROADCAST_LABELS = "".join(map(chr, range(0x100, 0x140)))  # for the axes under an ellipsis
@@ -54,9 +55,16 @@ def _repeated(labels: str) -> str:
 
 
 @functools.cache
-def _partner(labels: str, terms: tuple[str, ...]) -> int:
-    """Which term to multiply by next: the one that shares most labels."""
-    return max(range(len(terms)), key=lambda k: len(set(labels) & set(terms[k])))
+def _next_pair(terms: tuple[str, ...], output: str) -> tuple[int, int]:
+    """Which two terms to multiply: of those that sum a label away, the ones that leave fewest."""
+
+    def cost(pair: tuple[int, int]) -> tuple[bool, bool, int]:
+        first, second = (set(terms[k]) for k in pair)
+        needed = set(output).union(*(term for k, term in enumerate(terms) if k not in pair))
+        shared = first & second
+        return shared <= needed, not shared, len((first | second) & needed)
+
+    return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
 def _reduced(a: Any, labels: str, needed: str) -> Any:
@@ -102,10 +110,14 @@ def _product(a: Any, first: str, b: Any, second: str, needed: str) -> Any:
     elif len(inner) > 1 and own != other:
         raise ValueError("operands could not be broadcast together")
     depth = volume(b.shape[lead:split])
-    if len(left) > 1 or len(inner) > 1:
-        a = np.reshape(a, (*a.shape[:lead], *([volume(rows)] if left else []), depth))
-    if len(right) > 1 or len(inner) > 1:
-        b = np.reshape(b, (*b.shape[:lead], depth, *([volume(columns)] if right else [])))
+    if left and len(left + inner) > 2:
+        a = as_matrices(a, lead, lead + len(left), is_turned=first[-1] in left)
+    elif len(inner) > 1:
+        a = np.reshape(a, (depth,))
+    if right and len(inner + right) > 2:
+        b = as_matrices(b, lead, split, is_turned=second[-1] in inner)
+    elif len(inner) > 1:
+        b = np.reshape(b, (depth,))
     c = a @ b
     return c if c.ndim == len(labels) else np.reshape(c, (*c.shape[:lead], *rows, *columns)), labels
 
@@ -126,12 +138,12 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
         raise TypeError("the operands cannot be cast to that dtype according to the rule 'safe'")
     arrays = [of_dtype(a, dtype) for a in arrays]
     terms, output = _parsed(subscripts, tuple([a.ndim for a in arrays]))
-    total, labels, terms = arrays.pop(0), terms[0], terms[1:]
-    total, labels = _reduced(total, labels, output + "".join(terms))
-    for _ in tuple(range(len(terms))):
-        k = _partner(labels, terms)
-        term, terms = terms[k], terms[:k] + terms[k + 1 :]
-        needed = output + "".join(terms)
-        factor, term = _reduced(arrays.pop(k), term, needed + labels)
-        total, labels = _product(total, labels, factor, term, needed)
+    for _ in tuple(range(len(terms) - 1)):
+        i, j = _next_pair(terms, output)
+        needed = output + "".join(terms[:i] + terms[i + 1 : j] + terms[j + 1 :])
+        a, first = _reduced(arrays[i], terms[i], needed + terms[j])
+        b, second = _reduced(arrays.pop(j), terms[j], needed + first)
+        arrays[i], labels = _product(a, first, b, second, needed)
+        terms = (*terms[:i], labels, *terms[i + 1 : j], *terms[j + 1 :])
+    total, labels = _reduced(arrays[0], terms[0], output)
     return unwrapped(_aligned(total, labels, output))

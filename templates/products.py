@@ -18,7 +18,7 @@ from ast_xform.core.types import (
     value_of,
 )
 
-from .support import conj, flipped, listed, over_batch, permuted, positions, volume
+from .support import as_matrices, conj, flipped, listed, over_batch, permuted, positions
 
 
 def _conforms(a: Any, b: Any) -> bool:
@@ -126,8 +126,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     left = [k for k in range(a.ndim) if k not in first]
     right = [k for k in range(b.ndim) if k not in second]
     rows, columns = [a.shape[k] for k in left], [b.shape[k] for k in right]
-    a = np.reshape(permuted(a, left + first), (volume(rows), volume(inner)))
-    b = np.reshape(permuted(b, second + right), (volume(inner), volume(columns)))
+    a = as_matrices(permuted(a, left + first), 0, len(left), is_turned=0 in first)
+    b = as_matrices(permuted(b, second + right), 0, len(second), is_turned=0 in right)
     return np.reshape(a @ b, (*rows, *columns))
 
 

@@ -90,6 +90,18 @@ def with_extent(shape: Any, axis: int, extent: Any) -> Any:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
+def as_matrices(a: Any, lead: int, split: int, *, is_turned: bool) -> Any:
+    """The axes from `lead` to `split` as rows, and the later ones as columns.
+
+    If the array was turned so from the other order, merging them in that one needs no copy.
+    """
+    stack, rows, columns = a.shape[:lead], volume(a.shape[lead:split]), volume(a.shape[split:])
+    if not is_turned:
+        return np.reshape(a, (*stack, rows, columns))
+    order = [*range(lead), *range(split, a.ndim), *range(lead, split)]
+    return flipped(np.reshape(permuted(a, order), (*stack, columns, rows)))
+
+
 def permuted(a: Any, order: Any) -> Any:
     return a if list(order) == list(range(a.ndim)) else np.transpose(a, tuple(order))
 

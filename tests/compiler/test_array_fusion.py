@@ -227,3 +227,18 @@ def test_a_stack_times_a_shared_matrix(shape):
     w, x = rng.normal(size=(6, 7)), rng.normal(size=shape)
     check_native(lambda w, x: (x @ w, x[..., 1:, :] @ w, x[1:] @ w[:, 0]), (w, x))
     check_gradient(f, w, x)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_einstein_sums(seed):
+    rng = np.random.default_rng(seed)
+    sizes = dict(zip("abcde", (2, 3, 5, 6, 7), strict=True))
+    terms = ["".join(rng.choice([*sizes], rng.integers(1, 5))) for _ in range(rng.integers(2, 5))]
+    used = rng.permutation(sorted(set("".join(terms))))
+    subscripts = f"{','.join(terms)}->{''.join(used[: rng.integers(len(used) + 1)])}"
+    arrays = [rng.normal(size=[sizes[label] for label in term]) for term in terms]
+
+    def f(*arrays):
+        return np.einsum(subscripts, *arrays)
+
+    np.testing.assert_allclose(ax.jit(f, strict=True)(*arrays), f(*arrays), atol=1e-9)

@@ -244,7 +244,7 @@ class Body:
                 self.code.line(f"store_short({pointer}, {base}, {value}, {self.short})")
             elif step == 1:
                 self.code.line(f"store({pointer}, {base}, {value}, {self.full_mask})")
-            elif step:
+            elif step or value in self.vectors:  # an empty array may have a stride of zero
                 self.code.line(
                     f"store_strided({pointer}, {base}, {step}, {value}, {self.full_mask})"
                 )
