@@ -22,6 +22,15 @@ def test_a_stencil_of_each_length(reach):
         np.testing.assert_allclose(native(x), plain(x), atol=1e-12)
 
 
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_a_stencil_of_a_stencil(order):
+    plain = ax.grad(lambda x: np.sum(np.diff(x, order) ** 2))
+    native = ax.jit(plain, strict=True)
+    for n in range(17, 34):
+        x = RNG.normal(size=n + 4)[:n]
+        np.testing.assert_allclose(native(x), plain(x), atol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_products_of_ragged_sizes(dtype):
     native = ax.jit(lambda a, b, c: a.T @ b + c @ b, strict=True)

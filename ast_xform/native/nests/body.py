@@ -26,7 +26,7 @@ class Body:
         self.whole: tuple[Index, tuple[Int, ...]] | None = None  # if it runs through one vector
         self.short = ""  # in a short loop: how many elements remain, and how many its end has
         self.is_long = False  # whether its loop is likely to run for many vectors
-        self.inland: tuple[Position, int] | None = None  # one that is so far from both its ends
+        self.margins: dict[tuple[Position, Int], int] = {}  # from both ends of an axis so long
         self._prefetched: set[tuple[Source, Index]] = set()
         self.vectors: set[str] = set()
         self._known: dict[tuple[Source, Index, str | None], str] = {}

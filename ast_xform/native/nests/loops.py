@@ -296,7 +296,8 @@ class Nest:
             self.positions[loop] = Position(i, 1)
             mask = code.assign(f"lanes({LANES})", "mask")
             body = Body(code, mask, streams=self.rows is not None and not HAS_CHEAP_MASKS)
-            body.is_long, body.inland = True, (self.positions[loop], border)
+            body.is_long = True
+            body.margins[self.positions[loop], code.canonical(self.extents[loop])] = border
             self._iteration(body)
         return end
 

@@ -42,7 +42,7 @@ def _widen(
     def compute(body: Body, index: Index) -> str:
         inside, mask, clipped = [], body.mask, list(index)
         for k, (first, stop) in limits.items():
-            if body.inland and body.inland[0] == index[k] and border <= body.inland[1]:
+            if border <= body.margins.get((index[k], code.canonical(shape[k])), 0):
                 continue
             i = body.number(index[k])
             tests = [f"({{0}} >= {first})"] * (first > 0)
