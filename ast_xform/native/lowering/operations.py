@@ -182,8 +182,11 @@ def _transpose(low: Lowering, source: Op) -> View:
 
 @lowers(np.broadcast_to)
 def _broadcast_to(low: Lowering, source: Op) -> View:
-    shape = _extents(low, source.args[1])
-    return low.converted(source.args[0], source.target.type.dtype, shape)
+    array, shape = source.args[0], _extents(low, source.args[1])
+    is_array = isinstance(array, Var) and array.is_array
+    if is_array and not source.derived and low.facts.memory.is_written(array):
+        return low.view(array).broadcast(low.code, shape)  # a copy would miss the writes
+    return low.converted(array, source.target.type.dtype, shape)
 
 
 @lowers(unbroadcast)
@@ -309,7 +312,8 @@ def _spectrum(low: Lowering, source: Op) -> View:
         roots, shape = schedule.store(low.view(source.args[1])), parts.shape[1:]
         schedule.flush([schedule.store(parts), roots])
         outer, n, inner = code.product(shape[:axis]), shape[axis], code.product(shape[axis + 1 :])
-        room = code.add(code.multiply(n, code.extreme(min, inner, LINES_AT_ONCE)), LANES)
+        lines = code.extreme(min, code.multiply(outer, inner), LINES_AT_ONCE)
+        room = code.add(code.multiply(n, lines), LANES)
         scratch = low.allocator.scratch(code.multiply(4, room), parts.dtype)
         pointers = f"{parts.pointer(code)}, {roots.pointer(code)}, {scratch}"
         code.line(f"fourier({pointers}, {outer}, {n}, {inner})")

@@ -17,7 +17,7 @@ from .control import Variable, loop, subroutine, when
 from .host import LANES
 from .memory import stack_buffer
 from .values import Operand, Value, advance, cast, select, splat, value
-from .vectors import lanes, load, store
+from .vectors import lanes, load, load_strided, store, store_strided
 
 LINES_AT_ONCE = 2 * LANES
 _MOST_STAGES = 40
@@ -33,12 +33,19 @@ class _Parts(NamedTuple):
     def item(self, k: Operand) -> Complex:
         return self.start[k], self.start[self.gap + k]
 
-    def load(self, k: Operand, mask: Value) -> Complex:
-        return load(self.start, k, mask), load(self.start, self.gap + k, mask)
+    def load(self, k: Value, mask: Value, step: Value | None = None) -> Complex:
+        real, imag = (
+            load(self.start, at, mask) if step is None else load_strided(self.start, at, step, mask)
+            for at in (k, self.gap + k)
+        )
+        return real, imag
 
-    def store(self, k: Operand, z: Complex, mask: Value) -> None:
-        store(self.start, k, z[0], mask)
-        store(self.start, self.gap + k, z[1], mask)
+    def store(self, k: Value, z: Complex, mask: Value, step: Value | None = None) -> None:
+        for at, part in zip((k, self.gap + k), z):
+            if step is None:
+                store(self.start, at, part, mask)
+            else:
+                store_strided(self.start, at, step, part, mask)
 
 
 def _times(a: Complex, b: Complex) -> Complex:
@@ -107,16 +114,19 @@ def _fourier(
 ) -> Operand:
     radices = stack_buffer(value(_MOST_STAGES), types.int64)
     stages, whole = _radices(n, radices), _Parts(data, outer * n * inner)
-    with loop(0, outer) as i, loop(0, inner, LINES_AT_ONCE) as first:
-        width, start = minimum(inner - first, LINES_AT_ONCE), i * n * inner + first
-        is_whole = width == inner
+    are_rows = inner == 1  # then the lines that go together are whole rows, which are turned
+    count, step = select(are_rows, outer, inner), select(are_rows & (outer > 1), n, 1)
+    with loop(0, select(are_rows, 1, outer)) as i, loop(0, count, LINES_AT_ONCE) as first:
+        width, start = minimum(count - first, LINES_AT_ONCE), i * n * inner + first * step
+        is_whole = (width == inner) & (step == 1)
         rows, length = select(is_whole, 1, n), select(is_whole, n * inner, width)
 
         def side(stage: Value, gap: Value = n * width + LANES) -> _Parts:
             return _Parts(advance(scratch, (stage & 1) * 2 * gap), gap)
 
         with loop(0, rows) as row, _vectors(length) as (k, mask):
-            side(value(0)).store(row * width + k, whole.load(start + row * inner + k, mask), mask)
+            given = whole.load(start + row * inner + k * step, mask, step)
+            side(value(0)).store(row * width + k, given, mask)
         done = Variable(1)
         with loop(0, stages) as stage:
             _stage(
@@ -124,7 +134,8 @@ def _fourier(
             )
             done.set(done.get() * radices[stage])
         with loop(0, rows) as row, _vectors(length) as (k, mask):
-            whole.store(start + row * inner + k, side(stages).load(row * width + k, mask), mask)
+            found = side(stages).load(row * width + k, mask)
+            whole.store(start + row * inner + k * step, found, mask, step)
     return 1
 
 
@@ -132,6 +143,6 @@ def fourier(data: Value, roots: Value, scratch: Value, *extents: Operand) -> Non
     """Transform in place the axis `n` of an array of shape `(2, outer, n, inner)`.
 
     `roots` has the two parts of `exp(-2j * pi * arange(n) / n)`, and no prime factor of `n` is
-    above 13. `scratch` has room for `4 * (n * min(inner, LINES_AT_ONCE) + LANES)` numbers.
+    above 13. `scratch` has room for `4 * (n * min(outer * inner, LINES_AT_ONCE) + LANES)` numbers.
     """
     _fourier(data, roots, scratch, *(cast(n, types.int64) for n in extents))
