@@ -95,6 +95,8 @@ def _scalar_type(kind: type) -> None:
     def convert(value: Any, /) -> Any:
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
+        if isinstance(value, np.ndarray) and value.dtype == kind:
+            return value
         return cast(np.array(value) if isinstance(value, (list, tuple)) else value, kind)
 
 

@@ -27,6 +27,10 @@ def add_at(array: Any, index: Any, values: Any) -> None:
     """`array[index] += values`, where an element that is indexed twice receives both."""
     items = index if isinstance(index, tuple) else (index,)
     if any(isinstance(item, (np.ndarray, list, tuple, range)) for item in items):
+        if np.ndim(values) == 1 == array.ndim and any(np.ndim(item) > 1 for item in items):
+            values = np.reshape(
+                values, (1, -1)
+            )  # NumPy does not broadcast these, and reads past their end
         np.add.at(array, index, values)
     else:
         array[index] += values

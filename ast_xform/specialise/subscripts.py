@@ -12,7 +12,7 @@ import numpy as np
 from ast_xform.core.form import Var
 from ast_xform.core.indexing import items_of
 from ast_xform.core.records import lookup
-from ast_xform.core.types import FaultyCallError, NotStaticError
+from ast_xform.core.types import FaultyCallError, NotStaticError, Scalar
 from ast_xform.specialise.attributes import special_method
 from ast_xform.specialise.containers import hashing, labelled, layouts, lists, texts
 from ast_xform.specialise.objects import (
@@ -133,10 +133,24 @@ def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     return s.new(list, found) if isinstance(index, slice) else found
 
 
+def _check_range(s: Specialiser, number: Any, array: Var) -> None:
+    """An integer that is too large for an array raises, though an array of them would wrap."""
+    if not (isinstance(number, Var) and isinstance(own := number.type, Scalar) and array.is_array):
+        return
+    dtype = array.type.dtype
+    is_checked = dtype.kind == "i" or (dtype.kind == "u" and own.python is not False)
+    if is_checked and own.dtype.kind in "iu" and not np.can_cast(own.dtype, dtype):
+        (low, high), held = (np.iinfo(dtype).min, np.iinfo(dtype).max), np.iinfo(own.dtype)
+        for test, limit in ((op.lt, max(low, held.min)), (op.gt, min(high, held.max))):
+            s.give_up_if(s.call(test, number, limit))
+
+
 def set_item(s: Specialiser, holder: Any, index: Any, value: Any) -> None:
     if isinstance(holder, Var):
         value = operand(s, value)
         stored = s.emit(np.array, value) if isinstance(value, (list, tuple)) else value
+        if s.native or s.batches:
+            _check_range(s, stored, holder)
         s.emit(op.setitem, holder, array_index(s, index), stored)
     elif kind(holder) is dict and (table := hashing.for_key(s, holder, index)):
         hashing.store(s, table, index, value)

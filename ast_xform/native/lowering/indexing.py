@@ -196,8 +196,9 @@ def store(low: Lowering, source: Op) -> None:
         return
     buffer = view.source.buffer
     for index in indices:
-        accesses = schedule.footprint().read(index, None).accesses
-        if isinstance(index.source, Node) and any(buffer.may_be(a.buffer) for a in accesses):
+        read = schedule.footprint().read(index, None)
+        buffers = [a.buffer for a in read.accesses] + [node.buffer for node, _ in read.nodes]
+        if isinstance(index.source, Node) and any(map(buffer.may_be, buffers)):
             schedule.store(index)
     commutes = adds and source.derived
     sweep = Sweep(

@@ -96,9 +96,9 @@ def _clear(s: Specialiser, holder: Any, /) -> None:
 
 @handles(deque)
 def _deque(s: Specialiser, iterable: Any = (), maxlen: Any = None) -> Any:
-    if maxlen is None:
-        return s.new(deque, s.state[iteration.collected(s, iterable)])
-    made = s.new(deque, s.state[s.call(_last_items, iterable, most := s.call(op.index, maxlen))])
+    most = None if maxlen is None else s.call(op.index, maxlen)
+    items = s.call(list, iterable) if most is None else s.call(_last_items, iterable, most)
+    made = s.new(deque, objects.contents(s, items))
     made.most = most
     return made
 

@@ -12,8 +12,19 @@ from typing import Any
 import numpy as np
 
 from ast_xform.analysis.classes import Case, Classes, mixed_outputs, mixes_dtypes, passed_on
-from ast_xform.analysis.memory import closure
-from ast_xform.core.form import COPY, Op, Program, Var, ops, substitute, typed
+from ast_xform.analysis.memory import Memory, closure
+from ast_xform.core.form import (
+    COPY,
+    Op,
+    Program,
+    Var,
+    ops,
+    reads,
+    substitute,
+    typed,
+    variables,
+    walk,
+)
 from ast_xform.core.intrinsics import larger, select
 from ast_xform.core.tags import class_of, may_be_narrow, of_class
 from ast_xform.core.types import PYTHON_NUMBERS, NotStaticError, Scalar, numeric, sample
@@ -267,6 +278,23 @@ def with_exact_classes(s: Specialiser, program: Program) -> Program:
         return program
     following = FollowClasses(s, program)
     return following.result() if following.tagged or has_lists else program
+
+
+def require_firm_dtypes(program: Program) -> None:
+    """Generated Python has no tags, so a number's class must not decide how others are rounded.
+
+    It does where an array of it is written, or is made only for its dtype, as in `np.full`.
+    """
+    made = [source for source in ops(program.body) if source.fn is np.array]
+    if not (any(map(_is_mixed, (var for x in made for var in x.reads))) and mixes_dtypes(program)):
+        return
+    classes, memory = Classes(program), Memory(program)
+    used = {var for stmt in walk(program.body) for var in reads(stmt)}
+    used.update(variables(program.outputs))
+    for source in made:
+        lends_dtype = source.target not in used or memory.is_written(source.target)
+        if lends_dtype and not classes.is_faithful(source):
+            raise NotStaticError("the dtype of an array depends on the path taken")
 
 
 def with_tagged_outputs(s: Specialiser, program: Program) -> Program:

@@ -14,7 +14,11 @@ from ast_xform.passes.redundancy import HoistInvariants, ShareResults
 from ast_xform.passes.subscripts import with_joined_subscripts, with_merged_updates
 from ast_xform.passes.views import SettleViews, is_uncertain
 from ast_xform.runtime.arithmetic import unchanged
-from ast_xform.specialise.rewrites.classes import doubting_constants, with_exact_classes
+from ast_xform.specialise.rewrites.classes import (
+    doubting_constants,
+    require_firm_dtypes,
+    with_exact_classes,
+)
 from ast_xform.specialise.rewrites.complexes.splitting import without_complex
 from ast_xform.specialise.rewrites.contractions.tables import with_matrix_products
 from ast_xform.specialise.rewrites.opening import with_open_calls
@@ -35,6 +39,8 @@ def simplified(s: Specialiser, program: Program) -> Program:
     if s.native:
         program = with_exact_classes(s, program)
         program = without_complex(s, program) if holds_complex(program) else program
+    else:
+        require_firm_dtypes(program)
     program = DropDeadCode.run(program)
     if any(map(is_uncertain, ops(program.body))):
         program = SettleViews.run(program)
