@@ -21,18 +21,24 @@ from ast_xform.frontend.quoting import constant
 from ast_xform.frontend.signatures import signature_of
 from ast_xform.runtime.pairs import paired
 from ast_xform.specialise.containers import labelled
-from ast_xform.specialise.objects import change, contents, is_instance, kind, present, usable
+from ast_xform.specialise.objects import (
+    change,
+    contents,
+    is_deque,
+    is_instance,
+    kind,
+    present,
+    usable,
+)
 from ast_xform.specialise.outside import is_plain_tuple
 from ast_xform.specialise.policy import is_library
 from ast_xform.specialise.values import (
     Callback,
     Flat,
-    Frozen,
     Labelled,
     Method,
     Outside,
     Range,
-    Ref,
     Super,
 )
 
@@ -136,7 +142,7 @@ def _replace(original: Any, /, **changes: Any) -> Any:
 
 def get_attribute(s: Specialiser, value: Any, attribute: str) -> Any:
     value = present(s, value)
-    if getattr(value, "kind", None) is deque and isinstance(value, (Ref, Frozen)):
+    if is_deque(value):
         if not callable(method := getattr(deque, attribute, None)):
             raise NotStaticError(f"nothing is known about a deque's {attribute!r}")
         return Method(method, (value,))

@@ -36,6 +36,10 @@ def kind(value: Any) -> type | None:
     return list if cls is deque or isinstance(value, Row) else cls
 
 
+def is_deque(value: Any) -> bool:
+    return isinstance(value, (Ref, Frozen)) and value.kind is deque
+
+
 def is_instance(value: Any) -> bool:
     """Whether it is an object of one of the user's classes."""
     cls = kind(value)

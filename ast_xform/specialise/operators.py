@@ -160,6 +160,8 @@ def binary(s: Specialiser, fn: Any, left: Any, right: Any) -> Any:
     if fn is op.or_ and kinds == (dict, dict):
         s.call(dict.update, both := s.call(dict, left), right)
         return both
+    if objects.is_deque(left) or objects.is_deque(right):
+        raise NotStaticError("an operator is applied to a deque")
     if fn is op.mul and list in kinds:
         items, count = (left, right) if kinds[0] is list else (right, left)
         is_long = isinstance(count, Var) or (
@@ -204,6 +206,8 @@ def _all(s: Specialiser, tests: list[Any], fn: Any, neutral: bool) -> Any:
 
 
 def _equal(s: Specialiser, left: Any, right: Any) -> Any:
+    if objects.is_deque(left) != objects.is_deque(right):
+        raise NotStaticError("a deque is compared with something else")
     if objects.kind(left) is list is objects.kind(right):
         left, right = tuple(s.items(left)), tuple(s.items(right))
     if isinstance(left, tuple) and isinstance(right, tuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator as op
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ast_xform.specialise.objects import (
     contents,
     entries,
     expect,
+    is_deque,
     is_instance,
     key,
     kind,
@@ -78,7 +78,7 @@ def _is_fixed_list(value: Any) -> bool:
 
 def get_item(s: Specialiser, holder: Any, index: Any) -> Any:
     holder, index = present(s, holder), present(s, index)
-    if isinstance(index, slice) and getattr(holder, "kind", None) is deque:
+    if isinstance(index, slice) and is_deque(holder):
         raise FaultyCallError("a deque is sliced")
     if isinstance(holder, Text):
         return texts.item(s, holder, index)

@@ -61,6 +61,24 @@ def test_an_array_that_is_its_own_index(x):
     check_native(f, (x,))
 
 
+@pytest.mark.parametrize(
+    "g",
+    [lambda q: sum(q + q), lambda q: sum(q * 2), lambda q: q == list(q), lambda q: type(q) is list],
+)
+def test_a_deque_is_no_list(g):
+    assert ax.jit(lambda x: g(deque(x, maxlen=3)))(VECTORS[1]) == g(deque(VECTORS[1], maxlen=3))
+
+
+@pytest.mark.parametrize("n", [17, 18, 21])
+def test_a_constant_that_one_branch_gives_to_numpy(n):
+    def f(x):
+        ones = np.broadcast_to(2.0, x.shape)
+        return x @ (np.sort(ones) if x[0] > 0 else np.cumsum(ones)) + ones @ x
+
+    check_native(f, (np.ones(n),), (-np.ones(n),))
+    check_gradient(lambda x: np.sum(np.fft.irfft(x)), np.arange(float(n)))
+
+
 def filled(x):
     out = np.full(3, 0 if x[0] < 1.5 else x[0] * 1.3)
     out[1] = x[1] * 1.3

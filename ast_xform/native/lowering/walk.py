@@ -68,6 +68,7 @@ class Lowering:
         self._holders: dict[Var, Buffer] = {}  # of the arrays known only by their types
         self._unknown: dict[Var, set[int]] = {}
         self._position = self._open_branches = 0
+        self._trivial: set[Node] = set()  # single numbers, which enter blocks without memory
         self._current: Sequence[Var] = ()
 
     # Operands
@@ -246,7 +247,7 @@ class Lowering:
     # Statements
 
     def block(self, stmts: Block) -> None:
-        flow = self.facts.flow
+        flow, unstored = self.facts.flow, [node for node in self._trivial if not node.computed]
         for are_copies, group in itertools.groupby(stmts, lambda s: s.op and s.op.record is COPY):
             run = list(group)
             for stmt in run[-1:] if are_copies else run:
@@ -266,6 +267,8 @@ class Lowering:
         self._current = ()
         self.flush()
         self.tape.settle()
+        for node in unstored:  # any memory that they got here is not there on other paths
+            node.stored = node.computed = False
 
     def _operation(self, source: Op) -> None:
         fn = source.fn
@@ -401,9 +404,10 @@ class Lowering:
         }
         has_lanes = any(map(is_independent, inside))  # they read even a constant from memory
         for var in list(self._arrays):
-            if var in used and (
-                has_lanes or not _is_trivial(self.view(var), facts.memory.is_written(var))
-            ):
+            node, is_fixed = self.view(var).source, not (has_lanes or facts.memory.is_written(var))
+            if is_fixed and isinstance(node, Node) and node.cost == 0 and not node.shape:
+                self._trivial.add(node)
+            elif var in used:
                 self.schedule.store(self.view(var))
         written = {
             root for w in facts.memory.writes if facts.flow.within(w.stmt, stmt) for root in w.roots
@@ -513,9 +517,3 @@ def _only_raises(stmt: Stmt) -> bool:
     if not isinstance(stmt, gast.If) or stmt.orelse or not stmt.body or not stmt.body[-1].op:
         return False
     return stmt.body[-1].op.fn is intrinsics.throw
-
-
-def _is_trivial(view: View, is_written: bool) -> bool:
-    """Whether it is a constant or one scalar, which need no memory however often they are read."""
-    node = view.source
-    return isinstance(node, Node) and not is_written and node.cost == 0 and not node.shape

@@ -42,7 +42,7 @@ def _remove_at(items: Any, position: int) -> Any:
     return item
 
 
-@handles(list.pop, deque.pop)
+@handles(list.pop)
 def _pop(s: Specialiser, holder: Any, index: Any = -1, /) -> Any:
     objects.expect(s, holder)
     if (items := _written_out(s, holder, index)) is not None:
@@ -132,6 +132,10 @@ def _extend(s: Specialiser, holder: Any, iterable: Any, /) -> None:
     s.call(_append_each, holder, s.call(list, iterable) if iterable is holder else iterable)
 
 
+def _pop_last(items: Any) -> Any:
+    return list.pop(items)
+
+
 def _pop_first(items: Any) -> Any:
     return list.pop(items, 0)
 
@@ -144,6 +148,7 @@ def _remove(items: Any, item: Any) -> None:
     list.pop(items, list.index(items, item))
 
 
+compiled_as(_pop_last, deque.pop)
 compiled_as(_pop_first, deque.popleft)
 compiled_as(_remove, list.remove, deque.remove)
 _adds(deque.append, list.append, 0)
