@@ -164,7 +164,15 @@ def _best_match(candidates: list[Any], code: types.CodeType) -> ast.AST | None:
     """The candidate that compiles to `code`; among twins, the one at the same columns."""
     matches = {}
     for node in candidates:
-        if (again := recompile(node, code)) and same_program(code, again, node):
+        try:
+            again = recompile(node, code)
+        except RecursionError:  # Python compiles deeper text than it does trees
+            raise UnsupportedError(
+                f"an expression in {code.co_qualname} is too long for this version of Python",
+                Origin(code.co_filename, code.co_name, code.co_firstlineno),
+                "Split it into several statements.",
+            ) from None
+        if again and same_program(code, again, node):
             matches[node] = len(set(again.co_positions()).intersection(code.co_positions()))
     return max(matches, key=matches.__getitem__, default=None)
 

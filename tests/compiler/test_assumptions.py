@@ -1,6 +1,7 @@
 """Compiled code follows the running program: its globals, cells, defaults and arguments."""
 
 import abc
+import ast
 import threading
 import types
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import ast_xform as ax
+from ast_xform.frontend.recursion import deep_recursion
 from tests.compiler.checks import assert_same
 
 X = np.linspace(0.5, 2.0, 7)
@@ -153,7 +155,14 @@ def test_long_chains_of_elif(compiled, count, module_from):
 @both
 def test_a_sum_of_two_thousand_terms(compiled, module_from):
     module = module_from("def f(x):\n    return " + " + ".join(f"{k} * x" for k in range(2000)))
-    assert compiled(ax.grad(module.f))(1.0) == sum(range(2000))
+    try:
+        with deep_recursion():
+            compile(ast.parse("+".join("x" * 2000)), "", "exec")
+    except RecursionError:  # as on Python 3.12.1
+        with pytest.raises(ax.UnsupportedError, match="too long"):
+            compiled(ax.grad(module.f))(1.0)
+    else:
+        assert compiled(ax.grad(module.f))(1.0) == sum(range(2000))
 
 
 @both
