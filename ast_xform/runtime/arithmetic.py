@@ -28,9 +28,8 @@ def add_at(array: Any, index: Any, values: Any) -> None:
     items = index if isinstance(index, tuple) else (index,)
     if any(isinstance(item, (np.ndarray, list, tuple, range)) for item in items):
         if np.ndim(values) == 1 == array.ndim and any(np.ndim(item) > 1 for item in items):
-            values = np.reshape(
-                values, (1, -1)
-            )  # NumPy does not broadcast these, and reads past their end
+            # NumPy does not broadcast these, and reads past their end.
+            values = np.reshape(values, (1, -1))
         np.add.at(array, index, values)
     else:
         array[index] += values

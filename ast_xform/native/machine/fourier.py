@@ -17,7 +17,7 @@ from .control import Variable, loop, subroutine, when
 from .host import LANES
 from .memory import stack_buffer
 from .values import Operand, Value, advance, cast, select, splat, value
-from .vectors import lanes, load, load_strided, store, store_strided
+from .vectors import lanes, load_strided, store_strided
 
 LINES_AT_ONCE = 2 * LANES
 _MOST_STAGES = 40
@@ -33,19 +33,13 @@ class _Parts(NamedTuple):
     def item(self, k: Operand) -> Complex:
         return self.start[k], self.start[self.gap + k]
 
-    def load(self, k: Value, mask: Value, step: Value | None = None) -> Complex:
-        real, imag = (
-            load(self.start, at, mask) if step is None else load_strided(self.start, at, step, mask)
-            for at in (k, self.gap + k)
-        )
+    def load(self, k: Value, mask: Value, step: Operand = 1) -> Complex:
+        real, imag = (load_strided(self.start, at, value(step), mask) for at in (k, self.gap + k))
         return real, imag
 
-    def store(self, k: Value, z: Complex, mask: Value, step: Value | None = None) -> None:
-        for at, part in zip((k, self.gap + k), z):
-            if step is None:
-                store(self.start, at, part, mask)
-            else:
-                store_strided(self.start, at, step, part, mask)
+    def store(self, k: Value, z: Complex, mask: Value, step: Operand = 1) -> None:
+        store_strided(self.start, k, value(step), z[0], mask)
+        store_strided(self.start, self.gap + k, value(step), z[1], mask)
 
 
 def _times(a: Complex, b: Complex) -> Complex:

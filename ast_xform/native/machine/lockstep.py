@@ -13,7 +13,6 @@ from .vectors import (
     gather,
     iota,
     lanes,
-    load,
     load_strided,
     reduce_all,
     reduce_max,
@@ -30,15 +29,12 @@ def load_lanes(pointer: Value, offset: Value, step: Value, mask: Value) -> Value
         return gather(pointer, offset + iota(0) * step, mask)
     if step.literal == 0:
         return pointer[offset]
-    is_dense = step.literal == 1
-    return load(pointer, offset, mask) if is_dense else load_strided(pointer, offset, step, mask)
+    return load_strided(pointer, offset, step, mask)
 
 
 def store_lanes(pointer: Value, offset: Value, step: Value, items: Operand, mask: Value) -> None:
     if offset.is_vector:
         scatter(pointer, offset + iota(0) * step, items, mask)
-    elif step.literal == 1:
-        store(pointer, offset, items, mask)
     else:
         store_strided(pointer, offset, step, items, mask)
 

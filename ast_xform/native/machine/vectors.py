@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 
@@ -76,14 +77,12 @@ def load(pointer: Value, offset: Operand, mask: Value) -> Value:
 
 def store(pointer: Value, offset: Operand, items: Operand, mask: Value) -> None:
     start, vector = advance(pointer, offset), _storable(items, pointer)
-
-    def under(active: Value) -> Callable[[], None]:
-        return lambda: write_masked(start, vector.ir, active.ir)
-
+    write = functools.partial(write_masked, start, vector.ir)
     if HAS_CHEAP_MASKS:
-        under(mask)()
-    else:
-        either(reduce_all(mask), under(constant(1, mask.type)), under(mask), likely=True)
+        write(mask.ir)
+    else:  # a full mask then has a fast path
+        full = constant(1, mask.type)
+        either(reduce_all(mask), lambda: write(full.ir), lambda: write(mask.ir), likely=True)
 
 
 def _pieces(start: Value, count: int) -> Iterator[tuple[range, ir.Value]]:
@@ -191,6 +190,8 @@ def _reversed(vector: Value) -> Value:
 
 
 def load_strided(pointer: Value, offset: Operand, stride: Value, mask: Value) -> Value:
+    if stride.literal == 1:
+        return load(pointer, offset, mask)
     start = advance(pointer, offset)
     if stride.literal == -1:
         return _reversed(load(start, 1 - LANES, _reversed(mask)))
@@ -209,7 +210,9 @@ def store_strided(
     pointer: Value, offset: Operand, stride: Value, items: Operand, mask: Value
 ) -> None:
     start, vector = advance(pointer, offset), _storable(items, pointer)
-    if stride.literal == -1:
+    if stride.literal == 1:
+        store(start, 0, vector, mask)
+    elif stride.literal == -1:
         store(start, 1 - LANES, _reversed(vector), _reversed(mask))
     elif HAS_CHEAP_MASKS and stride.literal in _SHUFFLED_STRIDES:
         write_masked(start, _spread(vector.ir, stride.literal), _spread(mask.ir, stride.literal))
